@@ -1,0 +1,44 @@
+"""Palate learns each person's taste from their first swipe, and knows how sure it is."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from palate import policies
+    from palate.compute import watch
+    from palate.data import datasets, synthetic
+    from palate.data.log import Log
+    from palate.data.read import read
+    from palate.errors import InputError
+    from palate.events import Event
+    from palate.loading import load
+    from palate.recommender import Recommender
+
+# Imported on first use, so that a command pays only for what it needs.
+_HOMES = {
+    "Event": "events:Event",
+    "InputError": "errors:InputError",
+    "Log": "data.log:Log",
+    "Recommender": "recommender:Recommender",
+    "datasets": "data.datasets",
+    "load": "loading:load",
+    "policies": "policies",
+    "read": "data.read:read",
+    "synthetic": "data.synthetic",
+    "watch": "compute:watch",
+}
+__all__ = ["Event", "InputError", "Log", "Recommender", "datasets", "load", "policies", "read", "synthetic", "watch"]
+__version__ = "0.1.0"
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'palate' has no attribute {name!r}")
+    module, _, member = _HOMES[name].partition(":")
+    home = importlib.import_module(f"palate.{module}")
+    globals()[name] = getattr(home, member) if member else home
+    return globals()[name]
+
+
+def __dir__() -> list[str]:
+    return __all__

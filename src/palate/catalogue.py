@@ -1,0 +1,109 @@
+"""The items or users that are known by id, with their attributes."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+
+from palate.compute import Array
+from palate.data.attributes import Attributes, Records
+from palate.data.ids import Id, Vocabulary, as_list, key
+from palate.errors import InputError
+
+_CACHED_FILTERS = 32
+
+
+class Catalogue:
+    """Rows are never reused. Arrays are replaced, not changed, so a reader may keep the old ones.
+
+    A change is checked first and returns the function that makes it, which cannot fail.
+    """
+
+    def __init__(self, ids: Vocabulary, attributes: Attributes, available: Array) -> None:
+        self.ids, self.attributes, self.available = ids, attributes, available
+        self._filters: dict[str, Array] = {}
+
+    @classmethod
+    def of(cls, ids: list[Id], table: Records | None = None, complete: bool = False) -> "Catalogue":
+        """If the table is `complete`, its ids are added, and only they are available."""
+        vocabulary, attributes = Vocabulary(ids), Attributes()
+        if table is None:
+            return cls(vocabulary, attributes, np.ones(len(ids), bool))
+        rows = vocabulary.find(table.ids)
+        if complete:
+            rows = np.array([vocabulary.add(id) for id in table.ids], np.int32)
+        inside = np.flatnonzero(rows >= 0)
+        cells = table.cells
+        if len(inside) < len(rows):
+            cells = {name: [column[at] for at in inside] for name, column in cells.items()}
+        available = np.full(len(vocabulary), not complete)
+        available[rows[inside]] = True
+        return cls(vocabulary, attributes.with_rows(rows[inside], cells), available)
+
+    def row(self, item: Any) -> int:
+        row = self.ids.rows.get(item if type(item) is str else key(item, "the item"))
+        return int(self.rows([item])[0]) if row is None else row
+
+    def rows(self, items: Any, what: str = "the items") -> Array:
+        items = as_list(items, what)
+        rows = self.ids.find(items, what)
+        if len(rows) and rows.min() < 0:
+            unknown = items[int(rows.argmin())]
+            raise InputError(f"item {unknown!r} is not in the catalogue; add it with add_items")
+        return rows
+
+    def matching(self, where: Mapping[str, Any]) -> Array:
+        name = repr(where)
+        if name not in self._filters:
+            if len(self._filters) >= _CACHED_FILTERS:
+                del self._filters[next(iter(self._filters))]
+            self._filters[name] = self.attributes.matching(where, len(self.ids))
+        return self._filters[name]
+
+    def adding(self, records: Records, again: bool = False) -> Callable[[], Array]:
+        """Adding a removed id brings it back. With `again`, a present one is updated."""
+        rows = self.ids.find(records.ids)
+        present = [id for id, row in zip(records.ids, rows, strict=True) if row >= 0 and self.available[row]]
+        if present and not again:
+            raise InputError(f"item {present[0]!r} is already in the catalogue; use update_items")
+        fresh = np.flatnonzero(rows < 0)
+        rows[fresh] = len(self.ids) + np.arange(len(fresh))
+        attributes = self.attributes.with_rows(rows, records.cells, keep=True)
+
+        def add() -> Array:
+            for place in fresh.tolist():
+                self.ids.add(records.ids[place])
+            self.available = np.append(self.available, np.ones(len(fresh), bool))
+            self.available[rows] = True
+            self.attributes, self._filters = attributes, {}
+            return rows[fresh]
+
+        return add
+
+    def updating(self, records: Records) -> Callable[[], None]:
+        attributes = self.attributes.with_rows(self.rows(records.ids), records.cells, keep=True)
+
+        def update() -> None:
+            self.attributes, self._filters = attributes, {}
+
+        return update
+
+    def removing(self, items: list[Id]) -> Callable[[], None]:
+        available = self.available.copy()
+        available[self.rows(items)] = False
+        return lambda: setattr(self, "available", available)
+
+    def erase(self, id: str) -> None:
+        if (row := self.ids.rows.pop(id, -1)) >= 0:
+            self.ids.ids[row] = f" {row}"
+            self.attributes = self.attributes.without(row)
+
+    def frozen(self) -> "Catalogue":
+        return Catalogue(Vocabulary(self.ids.ids), self.attributes, self.available)
+
+    def state(self) -> dict[str, Any]:
+        return {"ids": self.ids.to_json(), "available": self.available, **self.attributes.state()}
+
+    @classmethod
+    def restore(cls, state: dict[str, Any]) -> "Catalogue":
+        return cls(Vocabulary.from_json(state["ids"]), Attributes.restore(state), state["available"])

@@ -1,0 +1,38 @@
+"""The `palate` command. Each command imports what it needs when it runs, so start-up is quick."""
+
+import logging
+import sys
+
+import typer
+
+from palate.cli import evaluating, models, trying
+from palate.errors import InputError
+
+app = typer.Typer(
+    help="Learn each person's taste from their first swipe.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+for commands in (models.app, trying.app, evaluating.app):
+    app.add_typer(commands)
+
+
+def main(arguments: list[str] | None = None) -> None:
+    # Commands print a fit's summary themselves.
+    logging.getLogger("palate").setLevel(logging.ERROR)
+    try:
+        status = app(arguments, prog_name="palate", standalone_mode=False)
+    except typer.Abort:
+        status = 130
+    except (InputError, OSError) as error:
+        status = _fail(str(error))
+    except typer.TyperException as error:
+        status = _fail(error.format_message())
+    sys.exit(status or 0)
+
+
+def _fail(message: str) -> int:
+    if message:
+        print("error:", " ".join(message.split()), file=sys.stderr)
+    return 2

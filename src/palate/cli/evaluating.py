@@ -1,0 +1,58 @@
+"""Commands that write reports."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from palate.cli import options, printing
+
+app = typer.Typer()
+Names = Annotated[list[str] | None, typer.Option(help="Names, with commas or repeated.")]
+
+
+@app.command()
+def evaluate(
+    context: typer.Context,
+    log: options.LogPath,
+    output: options.Output = Path("report.html"),
+    policy: Names = None,
+    protocol: Names = None,
+    objective: options.Objective = None,
+    model: options.ModelName = None,
+    like_at: options.LikeAt = None,
+    items: options.Items = None,
+    split: Annotated[str, typer.Option(help="random or time.")] = "random",
+    seed: options.Seed = 0,
+    as_json: options.Json = False,
+    as_csv: options.Csv = False,
+    user: options.Column = None,
+    item: options.Column = None,
+    rating: options.Column = None,
+    time: options.Column = None,
+    event: options.Column = None,
+    values: options.Values = None,
+    strengths: options.Strengths = None,
+    impressions: options.Impressions = None,
+    time_format: options.TimeFormat = None,
+) -> None:
+    """Compare policies and baselines on a log, and write an HTML and a JSON report."""
+    from palate.errors import choose
+    from palate.evaluate import evaluate_log
+
+    for suffix in (".html", ".json"):
+        options.check_output(output.with_suffix(suffix), log, items)
+    with printing.progress():
+        report = evaluate_log(
+            options.read_log(log, context.params),
+            policies=options.listed(policy),
+            protocols=options.listed(protocol),
+            objective=objective,
+            model=model,
+            like_at=like_at,
+            items=items,
+            by_time=choose({"random": False, "time": True}, split, "split"),
+            seed=seed,
+            title=f"Palate on {log.resolve().name}",
+        )
+    printing.report(report, output, as_json, as_csv)

@@ -1,0 +1,81 @@
+"""Options that several commands share."""
+
+import json
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from palate.errors import InputError
+
+if TYPE_CHECKING:
+    from palate.data.log import Log
+
+
+def _reading(text: str, *names: str) -> Any:
+    return typer.Option(*names, help=text, rich_help_panel="Reading the log")
+
+
+LogPath = Annotated[Path, typer.Argument(metavar="LOG", help="A table, or a MovieLens folder or zip.")]
+ModelPath = Annotated[Path, typer.Argument(metavar="MODEL", help="A model file.")]
+Output = Annotated[Path, typer.Option("--output", "-o", help="The file to write.")]
+Column = Annotated[str | None, _reading("This column's header, its number from 1, or 'none'.")]
+Values = Annotated[str | None, _reading("ratings, counts, binary or none.")]
+Strengths = Annotated[list[str] | None, _reading("EVENT=NUMBER; may be repeated.", "--strengths")]
+Impressions = Annotated[bool | None, _reading("Whether zeros were shown and not taken up.")]
+TimeFormat = Annotated[str | None, _reading("Such as %d/%m/%Y.")]
+Objective = Annotated[str | None, typer.Option(help="like (the default) or rating.")]
+ModelName = Annotated[str | None, typer.Option("--model", help="A model's name.")]
+PolicyName = Annotated[str | None, typer.Option(help="A policy, such as thompson or ucb:0.8.")]
+LikeAt = Annotated[float | None, typer.Option(help="The lowest value that is a like.")]
+Items = Annotated[Path | None, typer.Option(help="A table of items and their attributes.")]
+Seed = Annotated[int, typer.Option(help="Equal seeds give equal results.")]
+Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+Csv = Annotated[bool, typer.Option("--csv", help="Print CSV.")]
+
+_READING = ("user", "item", "rating", "time", "event", "values", "impressions", "time_format")
+_UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
+
+
+def read_log(path: Path, given: dict[str, Any]) -> "Log":
+    """Read a log with the reading options among a command's parameters."""
+    from palate.data.read import read
+
+    strengths = pairs(given["strengths"], "--strengths")
+    return read(path, strengths=strengths, **{name: given[name] for name in _READING})
+
+
+def pairs(texts: list[str] | None, option: str) -> dict[str, Any]:
+    """NAME=VALUE options, where a value is JSON or else text."""
+    found = {}
+    for text in texts or []:
+        name, equals, value = text.partition("=")
+        if not equals:
+            raise InputError(f"{option} takes NAME=VALUE, not {text!r}")
+        try:
+            found[name] = json.loads(value)
+        except (ValueError, RecursionError):
+            found[name] = value
+    return found
+
+
+def listed(texts: list[str] | None) -> list[str] | None:
+    """An option that may be repeated, or hold commas."""
+    return [part.strip() for text in texts for part in text.split(",")] if texts else None
+
+
+def seconds(text: str | None) -> float | None:
+    if text is None:
+        return None
+    try:
+        return float(text[:-1]) * _UNITS[text[-1]] if text[-1:] in _UNITS else float(text)
+    except ValueError:
+        raise InputError(f"{text!r} is not a duration such as 90s, 30m, 12h or 7d") from None
+
+
+def check_output(path: Path, *inputs: Path | None) -> None:
+    """Fail before the long work, not after it."""
+    if not path.resolve().parent.is_dir() or path.is_dir():
+        raise InputError(f"{path}: is not a file in a folder that exists")
+    if any(source and source.resolve() == path.resolve() for source in inputs):
+        raise InputError(f"{path}: is an input, and would be overwritten; choose another output")

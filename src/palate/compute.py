@@ -1,0 +1,105 @@
+"""Compiled kernels, and the map that spreads them over the cores."""
+
+import contextlib
+import functools
+import os
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextvars import ContextVar
+from typing import Any, TypeAlias, TypeVar, cast
+
+import numba
+import numpy as np
+from numpy.typing import NDArray
+
+Array: TypeAlias = NDArray[Any]
+Progress: TypeAlias = Callable[[str, int, int], None]
+F = TypeVar("F", bound=Callable[..., Any])
+T = TypeVar("T")
+
+# Enough freedom to vectorise sums, while NaN and infinity keep their meaning.
+_OPTIONS: dict[str, Any] = {
+    "nogil": True,
+    "error_model": "numpy",
+    "fastmath": {"reassoc", "contract", "arcp", "nsz"},
+}
+_ENTRIES_PER_BLOCK = 250_000
+_listener: ContextVar[Progress | None] = ContextVar("progress", default=None)
+
+
+def kernel(function: F) -> F:
+    """Compile on first use, keep the machine code on disk, and run without the GIL."""
+    return cast(F, numba.njit(cache=True, **_OPTIONS)(function))
+
+
+def inline(function: F) -> F:
+    """A small piece of a kernel, compiled into its callers."""
+    return cast(F, numba.njit(forceinline=True, **_OPTIONS)(function))
+
+
+@inline
+def span(start: int, stop: int) -> range:
+    """An unsigned range: with no negative index to allow for, a loop over it vectorises."""
+    return range(np.uint64(start), np.uint64(stop))
+
+
+def cores() -> int:
+    return int(numba.config.NUMBA_NUM_THREADS)
+
+
+@functools.cache
+def _threads(process: int) -> ThreadPoolExecutor:
+    """A pool for each process, because threads do not survive a fork."""
+    return ThreadPoolExecutor(cores(), thread_name_prefix="palate")
+
+
+def spread(work: Callable[[Any], T], tasks: list[Any]) -> list[T]:
+    """Map over the cores, keeping order. `work` must not itself call `spread`."""
+    if len(tasks) < 2:
+        return [work(task) for task in tasks]
+    return list(_threads(os.getpid()).map(work, tasks))
+
+
+def map_rows(work: Callable[[int, int], T], starts: Array) -> list[T]:
+    """Call `work(first, last)` on blocks of sparse rows that cost about the same.
+
+    The blocks depend on the data alone, so the number of cores changes no result.
+    """
+    rows = len(starts) - 1
+    cost = starts + 30 * np.arange(rows + 1)
+    blocks = 1 if cost[-1] < 20_000 else 2 * (1 + int(cost[-1]) // _ENTRIES_PER_BLOCK)
+    edges = np.searchsorted(cost, np.linspace(0, cost[-1], min(blocks, 256) + 1)).tolist()
+    return spread(lambda block: work(edges[block], edges[block + 1]), list(range(len(edges) - 1)))
+
+
+@functools.cache
+def _libraries() -> Any:
+    from threadpoolctl import ThreadpoolController
+
+    return ThreadpoolController()
+
+
+def serial_blas() -> contextlib.AbstractContextManager[Any]:
+    """Idle BLAS threads spin on the cores that the kernels need."""
+    return _libraries().limit(limits=1, user_api="blas")
+
+
+@contextlib.contextmanager
+def watch(listener: Progress) -> Iterator[None]:
+    """Have long work inside the block call `listener(task, done, total)`."""
+    token = _listener.set(listener)
+    try:
+        yield
+    finally:
+        _listener.reset(token)
+
+
+def steps(task: str, total: int) -> Iterator[int]:
+    """`range(total)` that reports to whoever is watching."""
+    listener = _listener.get()
+    for step in range(total):
+        if listener:
+            listener(task, step, total)
+        yield step
+    if listener:
+        listener(task, total, total)

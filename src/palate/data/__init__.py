@@ -1,0 +1,1 @@
+"""Logs, tables, ids and data sets."""

@@ -1,0 +1,212 @@
+"""Attributes of items or users, held by column, for filters and features."""
+
+import numbers
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from palate.compute import Array
+from palate.data.ids import Id, Vocabulary
+from palate.errors import InputError, finite
+
+MAX_TAGS = 100
+MAX_ATTRIBUTES = 5000
+TITLES = ("title", "name", "productname", "producttitle", "itemname")
+
+
+class Records(NamedTuple):
+    """A table on its way in: ids, and for each attribute one cell an id."""
+
+    ids: list[Id]
+    cells: dict[str, Any]
+
+
+class Column(NamedTuple):
+    values: Array  # (rows, width): numbers with NaN for missing, or label rows with -1
+    labels: Vocabulary | None
+
+
+class Attributes:
+    """An immutable set of columns. A column shorter than the table is blank from there on."""
+
+    def __init__(self, columns: dict[str, Column] | None = None) -> None:
+        self.columns = columns or {}
+
+    def with_rows(self, rows: Array, cells: Mapping[str, Any], keep: bool = False) -> "Attributes":
+        """These attributes with some cells set. With `keep`, a blank leaves the old cell alone."""
+        columns = dict(self.columns)
+        if len(columns.keys() | cells.keys()) > MAX_ATTRIBUTES:
+            raise InputError(f"there can be at most {MAX_ATTRIBUTES} attributes")
+        for name, given in cells.items():
+            old = columns.get(name)
+            if old and not _filled(old).any():
+                old = None
+            new = _parse(name, given, old)
+            chosen = _filled(new) if keep else slice(None)
+            size = max(int(rows.max(initial=-1)) + 1, len(old.values) if old else 0)
+            width = max(new.values.shape[1], old.values.shape[1] if old else 0)
+            values = _padded(old or Column(new.values[:0], new.labels), size, width)
+            values[rows[chosen]] = _padded(new, len(rows), width)[chosen]
+            columns[name] = Column(values, new.labels)
+        return Attributes(columns)
+
+    def without(self, row: int) -> "Attributes":
+        """These attributes with one row blank, and no trace of labels that only it had."""
+        columns = {}
+        for name, (values, labels) in self.columns.items():
+            values, own = values.copy(), values[row : row + 1]
+            values[row : row + 1] = np.nan if labels is None else -1
+            if labels is not None:
+                gone = set(own[~np.isin(own, values)].tolist())
+                labels = Vocabulary(f" {at}" if at in gone else x for at, x in enumerate(labels.ids))
+            columns[name] = Column(values, labels)
+        return Attributes(columns)
+
+    def take(self, name: str, rows: Array) -> Array:
+        column = self.columns[name]
+        inside = rows < len(column.values)
+        values = _padded(Column(column.values[:0], column.labels), len(rows))
+        values[inside] = column.values[rows[inside]]
+        return values
+
+    def row(self, row: int) -> dict[str, Any]:
+        """One row's cells, without the blanks."""
+        cells: dict[str, Any] = {}
+        for name, (values, labels) in self.columns.items():
+            found = values[row].tolist() if row < len(values) else []
+            if labels is None:
+                found = [value for value in found if value == value]
+            else:
+                found = [labels.ids[code] for code in found if code >= 0]
+            if found:
+                cells[name] = found if values.shape[1] > 1 else found[0]
+        return cells
+
+    def title(self, row: int) -> str | None:
+        for name, (values, labels) in self.columns.items():
+            if labels and is_title(name) and row < len(values) and values[row, 0] >= 0:
+                return str(labels.ids[values[row, 0]])
+        return None
+
+    def matching(self, where: Mapping[str, Any], size: int) -> Array:
+        """Which rows meet every condition. A blank meets none."""
+        if not isinstance(where, Mapping):
+            raise InputError("where must be a dict from attribute to a value, a list or a range")
+        mask = np.ones(size, bool)
+        for name, wanted in where.items():
+            if name not in self.columns:
+                known = ", ".join(self.columns) or "none; give some with items= or update_items"
+                raise InputError(f"unknown attribute {name!r} in where; the items have {known}")
+            met = _meets(name, self.columns[name], wanted)
+            mask[: len(met)] &= met
+            mask[len(met) :] = False
+        return mask
+
+    def state(self) -> dict[str, Any]:
+        return {
+            "columns": [
+                {"name": name, "values": values, "labels": None if labels is None else labels.ids[:]}
+                for name, (values, labels) in self.columns.items()
+            ]
+        }
+
+    @classmethod
+    def restore(cls, state: dict[str, Any]) -> "Attributes":
+        columns = {}
+        for column in state["columns"]:
+            labels = None if column["labels"] is None else Vocabulary(column["labels"])
+            columns[column["name"]] = Column(column["values"], labels)
+        return cls(columns)
+
+
+def is_title(name: str) -> bool:
+    return "".join(filter(str.isalnum, name.lower())) in TITLES
+
+
+def _filled(column: Column) -> Array:
+    return (~np.isnan(column.values) if column.labels is None else column.values >= 0).any(axis=1)
+
+
+def _padded(column: Column, size: int, width: int | None = None) -> Array:
+    old = column.values
+    blank = np.nan if column.labels is None else -1
+    values = np.full((size, width or old.shape[1]), blank, old.dtype)
+    values[: len(old), : old.shape[1]] = old
+    return values
+
+
+def _is_blank(cell: Any) -> bool:
+    return cell is None or (isinstance(cell, float | str) and (cell != cell or cell == ""))
+
+
+def _is_number(cell: Any) -> bool:
+    return isinstance(cell, float | int | numbers.Real | np.bool_)
+
+
+def _label(cell: Any) -> str:
+    return f"{cell:.15g}" if isinstance(cell, float) else str(cell).strip()
+
+
+def _parse(name: str, cells: Any, old: Column | None) -> Column:
+    """Cells as a column of the same sort as the one that they go into."""
+    labelled = old is not None and old.labels is not None
+    if isinstance(cells, np.ndarray) and cells.dtype.kind in "fiub" and not labelled:
+        return _numbers(name, cells.reshape(len(cells), -1), old)
+    lists: list[Any] = []
+    for cell in cells:
+        if isinstance(cell, str) and cell and not is_title(name):
+            lists.append(cell.split("|"))
+        elif isinstance(cell, list | tuple | set | np.ndarray):
+            lists.append(sorted(cell, key=str) if isinstance(cell, set) else cell)
+        else:
+            lists.append(() if _is_blank(cell) else (cell,))
+    widths = set(map(len, lists)) - {0}
+    words = [x for cell in lists for x in cell if not _is_number(x) and x is not None]
+    if nested := [word for word in words if not isinstance(word, str)]:
+        raise InputError(f"{name!r} holds {nested[0]!r:.60}; use numbers, text or lists of them")
+    if old and not labelled and words:
+        raise InputError(f"{name!r} holds numbers, so {words[0]!r} does not belong in it")
+    fractions = not words and any(x is not None and x % 1 for cell in lists for x in cell)
+    if not labelled and not words and (old or fractions or len(widths) <= 1):
+        if len(widths) > 1:
+            raise InputError(f"{name!r} holds vectors of different lengths: {sorted(widths)}")
+        blank = [np.nan] * max(widths, default=old.values.shape[1] if old else 1)
+        return _numbers(name, [cell if len(cell) else blank for cell in lists], old)
+    if max(widths, default=0) > MAX_TAGS:
+        raise InputError(f"{name!r} has a cell with over {MAX_TAGS} tags")
+    # Labels are only ever added, so older attributes can share the vocabulary.
+    labels = old.labels if old and old.labels is not None else Vocabulary()
+    codes = np.full((len(lists), max(widths, default=1)), -1, np.int32)
+    for row, cell in enumerate(lists):
+        for place, label in enumerate(cell):
+            codes[row, place] = -1 if label is None else labels.add(_label(label))
+    return Column(codes, labels)
+
+
+def _numbers(name: str, rows: Any, old: Column | None) -> Column:
+    try:
+        values = np.array(rows, np.float64, ndmin=2)
+    except OverflowError:
+        values = np.array([[np.inf]])
+    if old and values.shape[1] != old.values.shape[1]:
+        raise InputError(f"{name!r} takes {old.values.shape[1]} numbers each, not {values.shape[1]}")
+    if (np.abs(values) > 1e30).any():
+        raise InputError(f"{name!r} holds an infinite number")
+    return Column(values.astype(np.float32) if values.shape[1] > 1 else values, None)
+
+
+def _meets(name: str, column: Column, wanted: Any) -> Array:
+    values, labels = column
+    if isinstance(wanted, Mapping):
+        if labels is not None or not wanted or wanted.keys() - {"min", "max"}:
+            raise InputError(f"a range on {name!r} needs a numeric attribute and min, max or both")
+        low = finite(wanted["min"], f"min of {name!r}") if "min" in wanted else -np.inf
+        high = finite(wanted["max"], f"max of {name!r}") if "max" in wanted else np.inf
+        return ((values >= low) & (values <= high)).any(axis=1)
+    options = list(wanted) if isinstance(wanted, list | tuple | set) else [wanted]
+    if labels is None:
+        return np.isin(values, [finite(option, f"{name!r}") for option in options]).any(axis=1)
+    hit = np.zeros(len(labels) + 1, bool)
+    hit[[labels.rows[text] for text in map(_label, options) if text in labels.rows]] = True
+    return hit[values].any(axis=1)

@@ -1,0 +1,93 @@
+"""Attributes as a matrix of features, and regression on them."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from palate.compute import Array
+from palate.data.attributes import Attributes, is_title
+
+_MAX_CELLS = 40_000_000
+_MAX_FEATURES = 512
+
+
+class Encoder(NamedTuple):
+    """Numbers are standardised and common labels flagged. Blanks and other labels encode as 0."""
+
+    parts: list[dict[str, Any]]
+
+    @classmethod
+    def fit(cls, attributes: Attributes, rows: Array) -> "Encoder":
+        parts: list[dict[str, Any]] = []
+        room = int(np.clip(_MAX_CELLS / max(len(rows), 1) / max(len(attributes.columns), 1), 8, _MAX_FEATURES))
+        for name, column in attributes.columns.items():
+            values = attributes.take(name, rows[:: 1 + len(rows) // 100_000])
+            if column.labels is not None:
+                counts = np.bincount(values[values >= 0], minlength=1)
+                common = np.argsort(-counts, kind="stable")[:room]
+                common = common[(counts[common] >= 3) & (counts[common] < len(values))]
+                if len(common) and not is_title(name):
+                    parts.append({"name": name, "codes": np.sort(common)})
+            elif len(values := values[~np.isnan(values).any(axis=1)]) > 1 and values.std(axis=0).any():
+                centre = values.mean(axis=0)
+                # A vector keeps its main directions, so that its length does not decide its say.
+                _, spread, turn = np.linalg.svd((values - centre)[:5000], full_matrices=False)
+                scale = np.sqrt(min(len(values), 5000)) / max(spread[0], 1e-30)
+                parts.append({"name": name, "centre": centre, "turn": turn[: min(room, 64)].T * scale})
+        return cls(parts)
+
+    def encode(self, attributes: Attributes, rows: Array) -> Array:
+        blocks = [np.empty((len(rows), 0), np.float32)]
+        for part in self.parts:
+            values = attributes.take(part["name"], rows)
+            if "codes" in part:
+                block = np.zeros((len(rows), len(part["codes"])), np.float32)
+                found, slots = np.nonzero(np.isin(values, part["codes"]))
+                block[found, np.searchsorted(part["codes"], values[found, slots])] = 1
+            else:
+                block = (np.nan_to_num(values - part["centre"]) @ part["turn"]).clip(-4, 4) / 2
+            blocks.append(block.astype(np.float32))
+        return np.hstack(blocks)
+
+
+class Regression(NamedTuple):
+    """From attributes to the mean of some vector, by ridge regression that picks its own penalty."""
+
+    parts: list[dict[str, Any]]
+    centre: Array
+    slopes: Array
+    mean: Array
+    covariance: Array  # of what the attributes leave unexplained
+
+    @classmethod
+    def fit(cls, attributes: Attributes, rows: Array, targets: Array) -> "Regression":
+        encoder = Encoder.fit(attributes, rows)
+        features = encoder.encode(attributes, rows).astype(float)
+        centre, mean = features.mean(axis=0), targets.mean(axis=0, dtype=float)
+        features, targets = features - centre, targets - mean
+        energy, turn = np.linalg.eigh(features.T @ features)
+        pulls, total = turn.T @ (features.T @ targets), (targets**2).sum(axis=0)
+
+        def error(penalty: float) -> Array:
+            """Generalised cross-validation, for each target."""
+            explained = ((energy + 2 * penalty) / (energy + penalty) ** 2) @ pulls**2
+            return (total - explained) / (1 - (energy / (energy + penalty)).sum() / len(rows)) ** 2
+
+        penalties = np.logspace(0, 6, 13)
+        chosen = penalties[np.argmin([error(penalty) for penalty in penalties], axis=0)]
+        slopes = turn @ (pulls / (energy[:, None] + chosen))
+        residual = targets - features @ slopes
+        return cls(encoder.parts, centre, slopes, mean, residual.T @ residual / len(rows))
+
+    def predict(self, attributes: Attributes, rows: Array) -> Array:
+        means = np.tile(self.mean, (len(rows), 1))
+        for start in range(0, len(rows) if self.parts else 0, 65_536):
+            block = slice(start, start + 65_536)
+            features, first = Encoder(self.parts).encode(attributes, rows[block]), 0
+            for part in self.parts:
+                width = len(part["codes"]) if "codes" in part else part["turn"].shape[1]
+                own = slice(first, first := first + width)
+                # With no known label an item is ordinary, not one that lacks every label.
+                known = features[:, own].any(axis=1, keepdims=True)
+                means[block] += known * (features[:, own] - self.centre[own]) @ self.slopes[own]
+        return means

@@ -1,0 +1,85 @@
+"""Ids at the edge, row numbers inside."""
+
+import functools
+import numbers
+import uuid
+from collections.abc import Iterable
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from palate.compute import Array
+from palate.errors import InputError
+
+Id: TypeAlias = str | int | uuid.UUID
+MAX_ID_LENGTH = 1000
+
+
+def key(id: Any, what: str = "id") -> str:
+    """The text that identifies an id: 7 and "7" share one, and "007" has another."""
+    if isinstance(id, str):
+        text = id.strip()
+        if len(text) > MAX_ID_LENGTH:
+            raise InputError(f"{what} {text[:20]!r}… is over {MAX_ID_LENGTH} characters long")
+        if text:
+            return text
+    elif type(id) is int or isinstance(id, np.integer | uuid.UUID):
+        return str(id)
+    elif isinstance(id, numbers.Real) and not isinstance(id, bool) and float(id).is_integer():
+        return str(int(float(id)))
+    raise InputError(f"{what} must be text, a whole number or a UUID, not {id!r}")
+
+
+def as_list(ids: Any, what: str) -> list[Any]:
+    if isinstance(ids, str | bytes) or not isinstance(ids, Iterable):
+        raise InputError(f"{what} must be a list of ids, such as [{ids!r}]")
+    return ids.tolist() if isinstance(ids, np.ndarray) else list(ids)
+
+
+def plain(id: Any) -> Id:
+    """An id as Python's own type."""
+    text = key(id)
+    return id if isinstance(id, uuid.UUID) else text if isinstance(id, str) else int(text)
+
+
+class Vocabulary:
+    """Ids in row order, each in the type that it came with."""
+
+    def __init__(self, ids: Iterable[Id] = ()) -> None:
+        self.ids = list(ids)
+
+    @functools.cached_property
+    def rows(self) -> dict[str, int]:
+        return dict(zip(map(str, self.ids), range(len(self.ids)), strict=True))
+
+    def __len__(self) -> int:
+        return len(self.ids)
+
+    def __contains__(self, id: Any) -> bool:
+        return key(id) in self.rows
+
+    def find(self, ids: Any, what: str = "ids") -> Array:
+        """The row of each id, or -1."""
+        row = self.rows.get
+        # The text of a known id needs no checking.
+        found = [row(str(id)) for id in ids] if isinstance(ids, list) else None
+        if found is None or None in found:
+            found = [row(key(id, f"each of {what}"), -1) for id in as_list(ids, what)]
+        return np.array(found, np.int32)
+
+    def add(self, id: Id) -> int:
+        row = self.rows.setdefault(str(id), len(self.ids))
+        if row == len(self.ids):
+            self.ids.append(id)
+        return row
+
+    def take(self, rows: Array) -> Array:
+        small = all(type(id) is int and abs(id) < 2**63 for id in self.ids)
+        return np.array(self.ids, np.int64 if small else object)[rows]
+
+    def to_json(self) -> list[Any]:
+        return [id if isinstance(id, str | int) else {"uuid": str(id)} for id in self.ids]
+
+    @classmethod
+    def from_json(cls, ids: list[Any]) -> "Vocabulary":
+        return cls(uuid.UUID(id["uuid"]) if isinstance(id, dict) else id for id in ids)

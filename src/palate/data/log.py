@@ -1,0 +1,132 @@
+"""A log: one row for each pair of user and item."""
+
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from palate.compute import Array, kernel
+from palate.data.attributes import Records
+from palate.data.ids import Vocabulary
+from palate.data.scale import Kind, Scale
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Log:
+    user_ids: Vocabulary
+    item_ids: Vocabulary
+    user_rows: Array
+    item_rows: Array
+    ratings: Array
+    kinds: Array
+    scale: Scale
+    times: Array | None = None  # seconds since 1970
+    weights: Array | None = None  # impressions behind each row; its rating is then their mean
+    item_table: Records | None = None  # titles and genres that came with the log
+    user_table: Records | None = None
+    dropped: dict[str, int] = field(default_factory=dict)  # rows left out, by reason
+
+    def __len__(self) -> int:
+        return len(self.ratings)
+
+    def __repr__(self) -> str:
+        return f"<Log: {self.describe()}>"
+
+    @property
+    def users(self) -> Array:
+        return self.user_ids.take(self.user_rows)
+
+    @property
+    def items(self) -> Array:
+        return self.item_ids.take(self.item_rows)
+
+    @property
+    def liked(self) -> Array:
+        return self.scale.liked(self.ratings, self.kinds)
+
+    def describe(self) -> str:
+        size = f"{len(self):,} rows, {len(self.user_ids):,} users, {len(self.item_ids):,} items"
+        dropped = "".join(f"; dropped {count:,} {why}" for why, count in self.dropped.items())
+        return f"{size}; {self.scale.describe()}{dropped}"
+
+    def __getitem__(self, rows: Array | slice) -> "Log":
+        """The log of some rows, which knows only their users and items."""
+        part = self._select(rows)
+        user_ids, user_rows = _renumber(self.user_ids, part.user_rows)
+        item_ids, item_rows = _renumber(self.item_ids, part.item_rows)
+        ids = {"user_ids": user_ids, "item_ids": item_ids}
+        return replace(part, user_rows=user_rows, item_rows=item_rows, dropped={}, **ids)  # type: ignore[arg-type]
+
+    def _select(self, rows: Array | slice) -> "Log":
+        names = ("user_rows", "item_rows", "ratings", "kinds", "times", "weights")
+        columns = {name: getattr(self, name) for name in names}
+        return replace(self, **{name: c[rows] for name, c in columns.items() if c is not None})
+
+    def merged(self) -> "Log":
+        """One row a pair: the later rating, the strongest event, the total count or the rate."""
+        starts, order = group(self.user_rows, len(self.user_ids))
+        first = _first_of_pair(starts, order, self.item_rows, len(self.item_ids))
+        shown = np.bincount(first, minlength=len(self))
+        repeats = int(np.count_nonzero(shown == 0))
+        if not repeats:
+            return self
+        involved = np.flatnonzero(shown[first] > 1)
+        keys = [involved if self.times is None else self.times[involved]]
+        if self.scale.values == "events" or self.scale.impressions:
+            keys.append(self.ratings[involved])
+        elif self.scale.zero_is_unrated:
+            keys.append(self.ratings[involved] != 0)
+        ranked = involved[np.lexsort([*keys, first[involved]])]
+        last_of_pair = np.append(first[ranked][1:] != first[ranked][:-1], True)
+        keep = np.ones(len(self), bool)
+        keep[ranked[~last_of_pair]] = False
+        log = self
+        if self.scale.values == "counts":
+            log = replace(self, ratings=np.bincount(first, self.ratings)[first])
+        elif self.scale.impressions:
+            weights = shown[first]
+            if self.scale.values == "binary":
+                log = replace(log, ratings=np.bincount(first, self.ratings)[first] / weights)
+            else:
+                # An event's own row follows the impression that led to it.
+                weights = np.bincount(first, self.kinds == Kind.MISSED)[first]
+                weights = np.where(self.kinds == Kind.MISSED, weights, 1)
+            log = replace(log, weights=weights.astype(np.float32))
+        dropped = {**self.dropped, "merged into another row of their pair": repeats}
+        return replace(log._select(keep), dropped=dropped)
+
+
+def _renumber(vocabulary: Vocabulary, rows: Array) -> tuple[Vocabulary, Array]:
+    used = np.bincount(rows, minlength=len(vocabulary)) > 0
+    ids = Vocabulary(vocabulary.ids[row] for row in np.flatnonzero(used).tolist())
+    return ids, (np.cumsum(used, dtype=np.int32) - 1)[rows]
+
+
+def group(keys: Array, size: int) -> tuple[Array, Array]:
+    """A stable counting sort: where each key's run starts, and the order that makes the runs."""
+    return _group(np.require(keys, np.int32, "CW"), size)
+
+
+@kernel
+def _group(keys: Array, size: int) -> tuple[Array, Array]:
+    starts = np.zeros(size + 2, np.int64)
+    for key in keys:
+        starts[key + 2] += 1
+    for key in range(size + 1):
+        starts[key + 1] += starts[key]
+    order = np.empty(len(keys), np.int32)
+    for row in range(len(keys)):
+        order[starts[keys[row] + 1]] = row
+        starts[keys[row] + 1] += 1
+    return starts[:-1], order
+
+
+@kernel
+def _first_of_pair(starts: Array, order: Array, items: Array, n_items: int) -> Array:
+    first = np.empty(len(order), np.int32)
+    last_user, seen_at = np.full(n_items, -1, np.int32), np.empty(n_items, np.int32)
+    for user in range(len(starts) - 1):
+        for row in order[starts[user] : starts[user + 1]]:
+            if last_user[items[row]] != user:
+                last_user[items[row]], seen_at[items[row]] = user, row
+            first[row] = seen_at[items[row]]
+    return first

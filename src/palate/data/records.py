@@ -1,0 +1,140 @@
+"""A table of items or users, from a file, a frame or plain Python."""
+
+import contextlib
+import json
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from palate.data.attributes import Records
+from palate.data.ids import Id, as_list, key, plain
+from palate.errors import InputError
+
+if TYPE_CHECKING:
+    from palate.data.tables import Table
+
+
+def read_records(source: Any, role: str) -> Records:
+    """A table with a column of ids, or a dict from id to attributes. `role` is item or user."""
+    if isinstance(source, Records):
+        return source
+    if isinstance(source, Mapping) and all(isinstance(row, Mapping) for row in source.values()):
+        return with_features(list(source), list(source.values()), role)
+    if isinstance(source, list) and all(isinstance(row, Mapping) for row in source):
+        source = _by_column(source)
+    if isinstance(source, Mapping):
+        name = _id_column(list(map(str, source)), role)
+        others = {column: cells for column, cells in source.items() if column != name}
+        return with_features(source[name], others, role)
+    from palate.data import columns, tables
+
+    def is_name(cell: str) -> bool:
+        return columns.is_header(cell) or columns.squeeze(cell) in ("id", "name", "arm")
+
+    return from_table(tables.read_table(source, is_name), role)
+
+
+def with_features(ids: Any, features: Any, role: str) -> Records:
+    """Ids and, in the same order, their features: columns, rows, a frame or a matrix."""
+    ids = _distinct([plain(id) for id in as_list(ids, f"the {role}s")], role)
+    cells: dict[str, Any]
+    if features is None:
+        cells = {}
+    elif isinstance(features, Mapping) and all(isinstance(x, Mapping) for x in features.values()):
+        rows = {key(id): row for id, row in features.items()}
+        cells = _by_column([rows.get(str(id), {}) for id in ids])
+    elif isinstance(features, Mapping):
+        cells = {str(name): column for name, column in features.items()}
+    elif isinstance(features, list) and all(isinstance(row, Mapping) for row in features):
+        cells = _by_column(features)
+    elif isinstance(features, np.ndarray | list):
+        cells = {"embedding": features}
+    else:
+        return _aligned(ids, features, role)
+    for name, column in cells.items():
+        if isinstance(column, str) or not hasattr(column, "__len__") or len(column) != len(ids):
+            raise InputError(f"feature {name!r} must have one entry for each of {len(ids)} {role}s")
+    return Records(ids, cells)
+
+
+def _aligned(ids: list[Id], source: Any, role: str) -> Records:
+    """A table's rows for some ids: by its id column if it has one, or else in order."""
+    from palate.data import columns, tables
+
+    table = tables.read_table(source, columns.is_header)
+    if not any(columns.tier(h, role) in (0, 1) or h.lower() == "id" for h in table.frame.columns):
+        return with_features(ids, {h: _cells(table, h) for h in table.frame.columns}, role)
+    found = from_table(table, role)
+    rows = {str(id): row for row, id in enumerate(found.ids)}
+    if missing := [id for id in ids if str(id) not in rows]:
+        raise InputError(f"the features have no row for {role} {missing[0]!r}")
+    order = [rows[str(id)] for id in ids]
+    return Records(ids, {name: [cells[at] for at in order] for name, cells in found.cells.items()})
+
+
+def from_table(table: "Table", role: str) -> Records:
+    from palate.data import cells
+
+    if table.frame.is_empty():
+        table.fail("there are no rows")
+    headers = [header for header in table.frame.columns if not header.startswith("Unnamed")]
+    name = _id_column(headers, role)
+    table.keep(cells.present(table.frame[name]))
+    column = table.frame[name]
+    table.refuse(~column.is_first_distinct(), column, f"is listed twice; keep one row for each {role}")
+    ids = cells.ids(table, name)[0].ids
+    return Records(ids, {header: _cells(table, header) for header in headers if header != name})
+
+
+def _id_column(headers: list[str], role: str) -> str:
+    from palate.data import columns
+
+    def doubt(header: str) -> float:
+        tier = columns.tier(header, "item" if role == "arm" else role)
+        exact = columns.squeeze(header) in (role, f"{role}id")
+        return -1 if exact else 0.5 if header.lower() == "id" else 3 if tier is None else tier
+
+    if not headers:
+        raise InputError(f"the {role} table is empty")
+    return min(headers, key=doubt)
+
+
+def _cells(table: "Table", header: str) -> Any:
+    """A column as Python values. Text may spell numbers, tags (a|b) or lists ([1, 2])."""
+    from palate.data import cells
+
+    column = table.frame[header]
+    if column.dtype.is_temporal():
+        return column.cast(str).to_list()
+    if column.dtype.is_numeric():
+        return column.cast(float).to_numpy()
+    if not table.from_text:
+        return [_tags(cell) for cell in column.to_list()]
+    text = column.set(column.is_in(["NA", "N/A", "n/a", "NaN", "nan", "null", "NULL", "?"]), None)
+    numbers = cells.try_numbers(text.str.replace_all(r"^[$€£]\s?|\s?[$€£]$", ""))
+    coded = text.str.contains(r"^0\d|^[FfTtNnYy]$").any()
+    if numbers.null_count() == text.null_count() < len(text) and not coded:
+        return numbers.to_numpy()
+    return [_tags(cell) for cell in column.to_list()]
+
+
+def _tags(cell: Any) -> Any:
+    if isinstance(cell, str) and cell.startswith("["):
+        with contextlib.suppress(ValueError, RecursionError):
+            return json.loads(cell)
+    return cell
+
+
+def _by_column(rows: list[Any]) -> dict[str, Any]:
+    names = dict.fromkeys(name for row in rows for name in row)
+    return {str(name): [row.get(name) for row in rows] for name in names}
+
+
+def _distinct(ids: list[Id], role: str) -> list[Id]:
+    seen = set()
+    for id in ids:
+        if str(id) in seen:
+            raise InputError(f"{role} {id!r} is listed twice")
+        seen.add(str(id))
+    return ids

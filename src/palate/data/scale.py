@@ -1,0 +1,156 @@
+"""What a log's values mean: their range, what counts as a like, and how much of one."""
+
+import enum
+import math
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from palate.compute import Array
+from palate.errors import InputError, finite
+
+VALUES = ("ratings", "counts", "binary", "none")
+STRENGTHS = {"impression": 0.0, "view": 1.0, "click": 1.0, "cart": 2.0, "purchase": 4.0}
+_SYNONYMS = {
+    "impression": "shown show display exposure",
+    "view": "viewed views pageview productview viewitem detail pv",
+    "click": "clicked clicks",
+    "cart": "addtocart addedtocart addcart basket addtobasket",
+    "purchase": "purchased purchases buy bought order transaction",
+}
+_EVENT_NAMES = {word: name for name, words in _SYNONYMS.items() for word in (name, *words.split())}
+_USUAL_TOPS = (5, 7, 10, 20, 100)
+
+
+class Kind(enum.IntEnum):
+    """How a user answered an item. Odd kinds took it up; from SKIPPED on it is not offered again."""
+
+    MISSED = 0  # shown and passed over
+    BROWSED = 1  # a view or a cart
+    SKIPPED = 2
+    TAKEN = 3  # rated or bought
+
+
+def event_name(text: str) -> str:
+    squeezed = "".join(filter(str.isalnum, text.lower()))
+    return _EVENT_NAMES.get(squeezed, text.strip().lower())
+
+
+@dataclass(frozen=True)
+class Scale:
+    values: str = "none"  # one of VALUES, or "events"
+    low: float = 0.0
+    high: float = 1.0
+    like_at: float | None = None  # None: anything above 0
+    levels: tuple[float, ...] = ()  # the stars, where ratings are discrete
+    zero_is_unrated: bool = False
+    impressions: bool = False  # the log records what was shown and not taken up
+    strengths: dict[str, float] = field(default_factory=lambda: dict(STRENGTHS))
+
+    @classmethod
+    def of_ratings(cls, ratings: Array) -> "Scale":
+        levels, counts = np.unique(ratings, return_counts=True)
+        # Real ratings thin out towards the bottom, so a spike at 0 means "not rated".
+        unrated = bool(
+            len(levels) > 2
+            and levels[0] == 0
+            and len(levels) <= 21
+            and levels[-1] >= 4
+            and counts[0] > max(2, 1.5 * counts[1:][levels[1:] <= 0.4 * levels[-1]].sum())
+        )
+        levels = levels[int(unrated) :]
+        least, most = float(levels[0]), float(levels[-1])
+        if least < 0:
+            low, high = float(math.floor(least)), float(max(math.ceil(most), 1))
+            signed = min(-low, high) >= max(-low, high) / 2
+            like_at = None if signed else low + 0.7 * (high - low)
+        else:
+            # A short log may not happen to reach either end of its scale.
+            tops = (1, *_USUAL_TOPS) if len(levels) > 2 else _USUAL_TOPS
+            high = float(next((top for top in tops if top >= most), most))
+            if len(ratings) >= 200 and len(levels) > 1 and most < 0.95 * high:
+                high = float(math.ceil(most))
+            low = min(least, 1.0) if high > 1 else 0.0
+            like_at = round(0.8 * high if high >= 5 else 0.75 * high, 6)
+            if like_at <= least < most and high > _USUAL_TOPS[-1]:
+                low, like_at = least, least + 0.7 * (most - least)
+        discrete = 2 < len(levels) <= 21 and bool(np.all(levels * 2 == np.round(levels * 2)))
+        stars = tuple(levels.tolist()) if discrete else ()
+        return cls("ratings", low, high, like_at, stars, unrated)
+
+    def with_like_at(self, like_at: float | None) -> "Scale":
+        if like_at is None:
+            return self
+        if self.values == "ratings" and not self.low <= like_at <= self.high:
+            raise InputError(f"like_at={like_at:g} is off the scale, {self.low:g} to {self.high:g}")
+        return replace(self, like_at=like_at)
+
+    def check(self, value: object) -> float:
+        """Feedback as a number, if this scale allows it."""
+        number = finite(value, "the value")
+        if self.values == "ratings":
+            # Stars end where they end. A continuous scale is known only by its sample.
+            slack = 0.0 if self.levels and self.high >= 5 else max(self.high - self.low, 4)
+            if not min(self.low, 0) - slack <= number <= self.high + slack:
+                raise InputError(f"{number:g} is off the scale, {self.low:g} to {self.high:g}")
+        elif self.values == "binary" and number not in (-1, 0, 1):
+            raise InputError(f"the log's values are 0 and 1, so {number:g} means nothing here")
+        return max(number, 0.0) if self.values == "binary" else number
+
+    def event(self, text: str) -> tuple[float, Kind]:
+        """The value and kind of answer that a named event stands for."""
+        name = event_name(str(text))
+        if name not in self.strengths:
+            known = ", ".join(self.strengths)
+            raise InputError(f"unknown event {text!r}; use {known}, or add it with strengths=")
+        strength = self.strengths[name]
+        if strength <= 0:
+            return 0.0, Kind.MISSED
+        kind = Kind.TAKEN if strength >= self.strengths["purchase"] else Kind.BROWSED
+        if self.values == "ratings":
+            return math.nan, kind  # taken up, but not rated
+        return strength if self.values == "events" else self.like_at or 1.0, kind
+
+    def answered(self, values: Array, kinds: Array) -> Array:
+        """Which answers carry a value of their own."""
+        valued = ~np.isnan(values) & ((values != 0) | (not self.zero_is_unrated))
+        return (kinds & 1).astype(bool) & valued
+
+    def liked(self, values: Array, kinds: Array) -> Array:
+        below = values <= 0 if self.like_at is None else values < self.like_at
+        return ~below & (kinds & 1).astype(bool)
+
+    def liking(self, values: Array, kinds: Array) -> Array:
+        """How much of a like each answer is: 0 for a miss, 1 for a plain like.
+
+        A middling rating still shows what a person picks, and a top rating says more than one at
+        the threshold. The lowest rating counts as a miss.
+        """
+        if self.values == "ratings":
+            threshold, values = self.like_at or 0.0, values.astype(np.float32)
+            below = (values - self.low) / max(threshold - self.low, 1e-9)
+            above = (values - threshold) / max(self.high - threshold, 1e-9)
+            liked = self.liked(values, kinds)
+            graded = np.where(liked, 1 + above.clip(0, 1) / 3, below.clip(0, 1) ** 2)
+            unrated = np.flatnonzero(~self.answered(values, kinds))
+            graded[unrated] = np.where(np.isnan(values[unrated]) & (kinds[unrated] == Kind.TAKEN), 1, 0.6)
+        elif self.values == "events" and self.like_at is None:
+            graded = np.sqrt(values.clip(0) / max(self.strengths.values()))
+        elif self.values == "binary":
+            graded = values
+        else:
+            graded = self.liked(values, kinds)
+        return (graded * (kinds & 1)).astype(np.float32)
+
+    def describe(self) -> str:
+        like = "above 0" if self.like_at is None else f"{self.like_at:g} or more"
+        if self.values == "ratings":
+            zero = "; 0 means not rated" if self.zero_is_unrated else ""
+            return f"ratings from {self.low:g} to {self.high:g}; a like is {like}{zero}"
+        if self.impressions:
+            return "impressions; items rank by the rate at which they are taken up"
+        if self.values == "events":
+            return "events: " + ", ".join(f"{n} {s:g}" for n, s in self.strengths.items())
+        if self.values == "none":
+            return "no values; every row is a like"
+        return f"{'0/1 values' if self.values == 'binary' else 'counts'}; a like is {like}"

@@ -1,0 +1,6 @@
+"""Protocols, metrics and reports."""
+
+from palate.evaluate.logs import evaluate_log
+from palate.evaluate.results import Report
+
+__all__ = ["Report", "evaluate_log"]

@@ -1,0 +1,122 @@
+"""The launch protocol: new items must find their audience."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from palate.compute import Array, steps
+from palate.data.attributes import Records
+from palate.data.log import Log, group
+from palate.errors import InputError
+from palate.evaluate.new_users import Policies, answerer
+from palate.evaluate.results import Figure, Plot, Section, Series, verdict
+from palate.evaluate.splits import Truth
+from palate.recommender import Recommender
+
+_MOST_USERS, _MOST_ITEMS = 1000, 2000
+# Each is the prior's mean and its weight in answers.
+_BETA_PRIORS = ((0.5, 2), (0.03, 5), (0.03, 20), (0.03, 60), (0.1, 10), (0.01, 30))
+
+
+class Launch:
+    """Half of the items are new. Users visit in shuffled rounds, and get one item a visit."""
+
+    def __init__(self, log: Log, seed: int, rounds: int = 20, new_share: float = 0.5) -> None:
+        self.log, self.seed, rng = log, seed, np.random.default_rng(seed)
+        n_items = len(log.item_ids)
+        self.is_new = rng.random(n_items) < min(new_share, _MOST_ITEMS / n_items)
+        self.new = np.flatnonzero(self.is_new)
+        if not len(self.new):
+            raise InputError("the log has too few items to launch any")
+        users = rng.permutation(len(log.user_ids))[:_MOST_USERS]
+        self.rounds = min(rounds, max(1, len(self.new) // 2))
+        self.visits = np.array([rng.permutation(len(users)) for _ in range(self.rounds)])
+        (starts, order), liked = group(log.user_rows, len(log.user_ids)), log.liked
+        self.truths = []
+        for user in users.tolist():
+            own = order[starts[user] : starts[user + 1]]
+            answers = log.item_rows[own], log.ratings[own], log.kinds[own], liked[own]
+            self.truths.append(Truth(log.user_ids.ids[user], *answers))
+        self.likes = [set(truth.items[truth.liked].tolist()) for truth in self.truths]
+        self.new_ids = [log.item_ids.ids[row] for row in self.new.tolist()]
+
+    @property
+    def train(self) -> Log:
+        return self.log[~self.is_new[self.log.item_rows]]
+
+    def play(self, pick: Callable[[int], int]) -> Array:
+        """Likes, as (users, rounds). `pick` chooses for a user, and learns from the answer."""
+        hits = np.zeros((len(self.truths), self.rounds), bool)
+        for round, users in enumerate(self.visits.tolist()):
+            for user in users:
+                hits[user, round] = pick(user) in self.likes[user]
+        return hits
+
+    def by_recommender(self, rec: Recommender, **options: Any) -> Array:
+        """`options` go to `recommend`."""
+        answers = [answerer(rec, self.log, truth.user, truth) for truth in self.truths]  # type: ignore[arg-type]
+        shown: list[list[Any]] = [[] for _ in self.truths]
+
+        def pick(user: int) -> int:
+            (item,) = rec.recommend(self.truths[user].user, 1, exclude=shown[user], **options).items  # type: ignore[call-overload]
+            row = self.log.item_ids.rows[str(item)]
+            shown[user].append(item)
+            answers[user](item, row)
+            return row
+
+        return self.play(pick)
+
+    def by_beta_thompson(self, mean: float, weight: float) -> Array:
+        rng = np.random.default_rng(self.seed)
+        counts = np.outer([mean * weight, (1 - mean) * weight], np.ones(len(self.new)))
+        shown: list[list[int]] = [[] for _ in self.truths]
+        # One table of draws serves many visits: only the chosen item's column goes stale.
+        draws, used = np.empty((0, 0)), 0
+
+        def pick(user: int) -> int:
+            nonlocal draws, used
+            if used == len(draws):
+                draws, used = rng.beta(*counts, (64, len(self.new))), 0
+            draws[used, shown[user]] = -1
+            place = int(draws[used].argmax())
+            shown[user].append(place)
+            counts[int(self.new[place] not in self.likes[user]), place] += 1
+            used += 1
+            draws[used:, place] = rng.beta(*counts[:, place], len(draws) - used)
+            return int(self.new[place])
+
+        return self.play(pick)
+
+    def tuned_beta_thompson(self) -> Array:
+        return max((self.by_beta_thompson(*prior) for prior in _BETA_PRIORS), key=np.sum)
+
+    def features(self, table: Records | None) -> dict[str, Any] | None:
+        if table is None:
+            return None
+        places = {str(id): place for place, id in enumerate(table.ids)}
+        rows = [places.get(str(id)) for id in self.new_ids]
+        return {name: [None if r is None else cells[r] for r in rows] for name, cells in table.cells.items()}
+
+
+def launch(rec: Recommender, world: Launch, policies: Policies) -> Section:
+    """`rec` is fitted on `world.train`, for likes."""
+    runs = [(name, policy, None) for name, policy in policies.items()]
+    if features := world.features(world.log.item_table):
+        runs.append((f"{runs[0][0]}, with attributes", runs[0][1], features))  # type: ignore[arg-type]
+    hits = {}
+    for _, (name, policy, table) in zip(steps("Launch", len(runs)), runs, strict=True):
+        fresh = rec.copy(policy)
+        fresh.add_items(world.new_ids, table)
+        hits[name] = world.by_recommender(fresh, candidates=world.new_ids)
+    hits["Beta-Thompson (tuned)"] = world.tuned_beta_thompson()
+    curves = [Series.of(name, hit, name.startswith("Beta")) for name, hit in hits.items()]
+    return Section(
+        "launch",
+        "New items",
+        f"{len(world.new):,} items are left out of the fit and then added. {len(world.truths):,} "
+        f"users visit {world.rounds} times, and get one new item a visit. Here users do teach each other.",
+        {name: {"likes a visit": Figure.of(hit.mean(axis=1))} for name, hit in hits.items()},
+        verdict({name: hit.mean(axis=1) for name, hit in hits.items()}, "likes a visit"),
+        [Plot("Likes in each round", "round", "likes a visit", curves)],
+    )

@@ -1,0 +1,95 @@
+"""`palate evaluate`: every protocol that a log supports."""
+
+import dataclasses
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from palate.data.log import Log
+from palate.data.read import read
+from palate.data.records import read_records
+from palate.errors import InputError, choose
+from palate.evaluate import splits
+from palate.evaluate.known_users import rating_accuracy, warm_ranking
+from palate.evaluate.launch import Launch, launch
+from palate.evaluate.new_users import open_catalogue, rated_replay
+from palate.evaluate.results import Report, Section
+from palate.policies import POLICIES, Policy, resolve
+from palate.recommender import Recommender
+
+PROTOCOLS = {
+    "open-catalogue": "like",
+    "rated-replay": "rating",
+    "warm-ranking": "like",
+    "rating-accuracy": "rating",
+    "launch": "like",
+}
+_USUAL_POLICIES = [name for name in POLICIES if name not in ("bayes-ucb", "kl-ucb")]
+_LAUNCH_POLICIES = ("balanced", "greedy")
+
+
+def evaluate_log(
+    log: Any,
+    *,
+    policies: Iterable[str] | Mapping[str, str | Policy] | None = None,
+    protocols: Iterable[str] | None = None,
+    objective: str | None = None,
+    model: Any = None,
+    like_at: float | None = None,
+    items: Any = None,
+    by_time: bool = False,
+    seed: int = 0,
+    title: str = "Palate on your log",
+) -> Report:
+    """Compare policies and baselines on held-out parts of a log.
+
+    `objective` keeps the protocols of that objective. `model` serves the rating protocols, or
+    all of them if the objective is "like". `items` gives the launch protocol attributes.
+    """
+    log = read(log)
+    log = dataclasses.replace(log, scale=log.scale.with_like_at(like_at))
+    if items is not None:
+        log = dataclasses.replace(log, item_table=read_records(items, "item"))
+    if min(len(log.user_ids), len(log.item_ids)) < 3:
+        raise InputError(f"evaluation needs at least 3 users and 3 items; this log has {log.describe()}")
+    names = policies or _USUAL_POLICIES
+    chosen = {name: resolve(names[name] if isinstance(names, Mapping) else name) for name in names}
+    objectives = {name: choose(PROTOCOLS, name, "protocol") for name in protocols or PROTOCOLS}
+    if objective is not None:
+        Recommender(objective, model=model)
+        objectives = {name: aim for name, aim in objectives.items() if aim == objective}
+    if log.scale.values != "ratings" and not protocols and objective != "rating":
+        objectives = {name: aim for name, aim in objectives.items() if aim == "like"}
+
+    def fitted(train: Log, aim: str) -> Recommender:
+        own = model if aim == (objective or Recommender(model=model).objective) else None
+        return Recommender(aim, model=own, seed=seed).fit(train)
+
+    def run(protocol: str, aim: str) -> Section:
+        if protocol == "launch":
+            world = Launch(log, seed)
+            few = chosen if policies else {name: chosen[name] for name in _LAUNCH_POLICIES}
+            return launch(fitted(world.train, aim), world, few)
+        if protocol == "open-catalogue":
+            split = splits.by_user(log, 200, 20, seed, by_time)
+            return open_catalogue(fitted(split.train, aim), split, chosen)
+        if protocol == "rated-replay":
+            split = splits.by_user(log, 100, 100, seed, by_time)
+            return rated_replay(fitted(split.train, aim), split, chosen)
+        split = splits.by_row(log, 0.2, seed, by_time)
+        if protocol == "warm-ranking":
+            return warm_ranking(fitted(split.train, aim), split, chosen)
+        return rating_accuracy(fitted(split.train, aim), log, split)
+
+    sections = []
+    for protocol, aim in objectives.items():
+        try:
+            sections.append(run(protocol, aim))
+        except InputError as error:
+            if len(objectives) == 1 or (by_time and "by time" in str(error)):
+                raise
+            sections.append(Section(protocol.replace("-", "_"), protocol.capitalize(), f"Not run: {error}."))
+    how = "by time" if by_time else f"at random, with seed {seed}"
+    about = f"{log.describe()}.\nSplit {how}. Intervals are 95%, over users."
+    if log.scale.impressions:
+        about += " An item that the log never showed to a user counts as a miss, which favours what was shown most."
+    return Report(title, about, sections)

@@ -1,0 +1,208 @@
+"""Protocols in which held-out users answer one recommendation at a time."""
+
+from collections.abc import Callable, Iterator, Mapping
+from typing import NamedTuple
+
+import numpy as np
+
+from palate.compute import Array, steps
+from palate.data.ids import Id
+from palate.data.log import Log
+from palate.data.scale import Kind
+from palate.evaluate import baselines, metrics
+from palate.evaluate.results import Cell, Figure, Plot, Section, Series, verdict
+from palate.evaluate.splits import Split, Truth
+from palate.policies import Policy
+from palate.recommender import Recommender
+from palate.scores import top_places
+
+BASELINES = ("popularity", "item mean", "EASE (tuned)", "random order")
+NEWCOMER = "held-out user"
+Policies = Mapping[str, str | Policy]
+
+
+def answerer(rec: Recommender, log: Log, user: Id, truth: Truth) -> Callable[[Id, int], None]:
+    """A function that gives a user's true answer to an item, and a skip where they have none."""
+    answers = dict(zip(truth.items.tolist(), zip(truth.ratings.tolist(), truth.kinds, strict=True), strict=True))
+    events = {strength: name for name, strength in log.scale.strengths.items()}
+
+    def answer(item: Id, row: int) -> None:
+        value, kind = answers.get(row, (0.0, Kind.MISSED))
+        if kind == Kind.MISSED:
+            rec.skip(user, item)
+        elif log.scale.values == "events":
+            rec.observe(user, item, event=events[value])
+        else:
+            rec.observe(user, item, float(value > 0) if log.scale.impressions else value)
+
+    return answer
+
+
+def session(rec: Recommender, log: Log, truth: Truth, length: int, among: list[Id] | None = None) -> Iterator[tuple[int, float]]:
+    """Each pick's row and predicted mean, yielded once answered. The user is then forgotten."""
+    answer, rows = answerer(rec, log, NEWCOMER, truth), log.item_ids.rows
+    # A view leaves an item on offer, but the protocols show nothing twice.
+    shown: list[Id] | None = [] if log.scale.values == "events" else None
+    for _ in range(length):
+        slate = rec.recommend(NEWCOMER, 1, candidates=among, exclude=shown)
+        (item,) = slate.items
+        answer(item, rows[str(item)])
+        if shown is not None:
+            shown.append(item)
+        yield rows[str(item)], slate.mean[0]
+    rec.forget(NEWCOMER)
+
+
+def hits_of(picks: Array, truths: list[Truth]) -> Array:
+    return np.array([np.isin(row, t.items[t.liked]) for row, t in zip(picks, truths, strict=True)])
+
+
+def ranking_cells(hits: Array, relevant: Array) -> dict[str, Cell]:
+    k = hits.shape[1]
+    return {
+        f"precision@{k}": Figure.of(metrics.precision(hits)),
+        f"recall@{k}": Figure.of(metrics.recall(hits, relevant)),
+        f"mAP@{k}": Figure.of(metrics.average_precision(hits, relevant)),
+        f"NDCG@{k}": Figure.of(metrics.ndcg(hits, relevant)),
+    }
+
+
+def calibration(predicted: Array, observed: Array, title: str, what: str) -> Plot:
+    bins = np.array_split(np.argsort(predicted), int(np.clip(len(predicted) // 40, 1, 10)))
+    x, y = ([float(values[rows].mean()) for rows in bins] for values in (predicted, observed))
+    return Plot(title, f"predicted {what}", f"observed {what}", [Series("Palate", x, y)], "calibration")
+
+
+def _ease_sessions(split: Split, length: int) -> Array:
+    """EASE at the penalty that does best on these very users, which flatters it."""
+    tries, popular = [], baselines.popularity(split.train)
+    everyone = np.arange(len(split.truths))
+    for items, weights in baselines.ease(split.train):
+        likes = np.array([np.isin(items, truth.items[truth.liked]) for truth in split.truths])
+        scores, picks = np.tile(1e-9 * popular[items], (len(likes), 1)), []
+        for _ in range(length):
+            pick = scores.argmax(axis=1)
+            scores[everyone, pick] = -np.inf
+            scores += likes[everyone, pick][:, None] * weights[pick]
+            picks.append(items[pick])
+        tries.append(np.transpose(picks))
+    return max(tries, key=lambda picks: hits_of(picks, split.truths).sum())
+
+
+def open_catalogue(rec: Recommender, split: Split, policies: Policies, length: int = 40) -> Section:
+    """`rec` is fitted on `split.train`, for likes."""
+    train, truths, _ = split
+    n_items, rng = len(train.item_ids), np.random.default_rng(rec.seed)
+    length = min(length, max(1, n_items // 2))
+    picks, means = {}, {}
+    for _, (name, policy) in zip(steps("Open catalogue", len(policies)), policies.items(), strict=True):
+        rec.policy = policy
+        played = np.array([list(session(rec, train, truth, length)) for truth in truths])
+        picks[name], means[name] = played[..., 0].astype(int), played[..., 1]
+    picks["popularity"] = np.tile(top_places(baselines.popularity(train), length), (len(truths), 1))
+    picks["EASE (tuned)"] = _ease_sessions(split, length)
+    picks["random order"] = np.array([rng.choice(n_items, length, replace=False) for _ in truths])
+
+    hits = {name: hits_of(rows, truths) for name, rows in picks.items()}
+    relevant, early = np.array([truth.liked.sum() for truth in truths]), min(10, length)
+    section = Section(
+        "open_catalogue",
+        "New users, open catalogue",
+        f"{len(truths)} held-out users each get {length} recommendations, one at a time, from all "
+        f"{n_items:,} items. They give their real answer, or skip an item that they never took up.",
+        verdict=verdict({name: h.sum(axis=1) for name, h in hits.items()}, f"likes at {length}"),
+    )
+    for name, hit in hits.items():
+        section.rows[name] = {
+            **{f"likes at {at}": Figure.of(hit[:, :at].sum(axis=1)) for at in (early, length)},
+            **ranking_cells(hit[:, :early], relevant),
+            "coverage": len(np.unique(picks[name])) / n_items,
+            f"chance said, first {early}": float(means[name][:, :early].mean()) if name in means else None,
+        }
+    gains = [
+        Series.of(name, (hit.astype(int) - hits["popularity"]).cumsum(axis=1), name in BASELINES)
+        for name, hit in hits.items()
+        if hit.sum() > hits["popularity"].sum() / 2
+    ]
+    curves = [Series.of(name, hit.cumsum(axis=1), name in BASELINES) for name, hit in hits.items()]
+    first = next(iter(policies))
+    section.plots = [
+        Plot("Likes so far", "recommendations", "likes a user", curves),
+        *([Plot("Likes beyond popularity's", "recommendations", "gain a user", gains)] if gains else []),
+        calibration(means[first].ravel(), hits[first].ravel(), f"Calibration of {first}", "chance of a like"),
+    ]
+    return section
+
+
+class Replay(NamedTuple):
+    truths: list[Truth]
+    length: int
+
+    @classmethod
+    def of(cls, split: Split, length: int = 50) -> "Replay":
+        """Rated items only, and as many picks as most users can fill."""
+        truths = []
+        for truth in split.truths:
+            rated = split.train.scale.answered(truth.ratings, truth.kinds)
+            truths.append(Truth(truth.user, *(column[rated] for column in truth[1:])))  # type: ignore[index]
+        length = min(length, max(1, int(np.quantile([len(truth.items) for truth in truths], 0.25))))
+        return cls([truth for truth in truths if len(truth.items) >= length], length)
+
+    def by_policy(self, rec: Recommender, log: Log, after_each: Callable[[Truth, list[int]], None] | None = None) -> list[Array]:
+        """Each user's picks, as places in their truth."""
+        orders = []
+        for truth in self.truths:
+            among = [log.item_ids.ids[row] for row in truth.items.tolist()]
+            places, order = {row: at for at, row in enumerate(truth.items.tolist())}, []
+            for row, _ in session(rec, log, truth, self.length, among):
+                order.append(places[row])
+                if after_each:
+                    after_each(truth, order)
+            orders.append(np.array(order))
+        return orders
+
+    def by_score(self, score: Callable[[Truth], Array]) -> list[Array]:
+        return [top_places(score(truth), self.length) for truth in self.truths]
+
+    def regrets(self, orders: list[Array]) -> Array:
+        return np.array([metrics.regrets(t.ratings, o) for t, o in zip(self.truths, orders, strict=True)])
+
+    def discounted(self, orders: list[Array]) -> Array:
+        pairs = zip(self.truths, orders, strict=True)
+        return np.array([metrics.discounted_regret(truth.ratings, order) for truth, order in pairs])
+
+    def hits(self, orders: list[Array]) -> tuple[Array, Array]:
+        """Likes among the first ten picks, and how many each user had to find."""
+        hits = [truth.liked[order[:10]] for truth, order in zip(self.truths, orders, strict=True)]
+        return np.array(hits), np.array([truth.liked.sum() for truth in self.truths])
+
+
+def rated_replay(rec: Recommender, split: Split, policies: Policies) -> Section:
+    """`rec` is fitted on `split.train`, for ratings."""
+    replay, orders, rng = Replay.of(split), {}, np.random.default_rng(rec.seed)
+    section = Section(
+        "rated_replay",
+        "New users, among items that they rated",
+        f"{len(replay.truths)} held-out users each get {replay.length} picks from the items that they "
+        "rated. Regret sums the best rating still available minus the one received; lower is better.",
+    )
+    if not replay.truths:
+        return section
+    for _, (name, policy) in zip(steps("Rated replay", len(policies)), policies.items(), strict=True):
+        rec.policy = policy
+        orders[name] = replay.by_policy(rec, split.train)
+    means, popular = baselines.item_mean(split.train), baselines.popularity(split.train)
+    orders["item mean"] = replay.by_score(lambda truth: means[truth.items])
+    orders["popularity"] = replay.by_score(lambda truth: popular[truth.items])
+    orders["random order"] = replay.by_score(lambda truth: rng.random(len(truth.items)))
+    regrets = {name: replay.regrets(order) for name, order in orders.items()}
+    for name, order in orders.items():
+        section.rows[name] = {
+            "regret": Figure.of(regrets[name].sum(axis=1)),
+            "discounted regret": Figure.of(replay.discounted(order)),
+            **ranking_cells(*replay.hits(order)),
+        }
+    section.verdict = verdict({name: r.sum(axis=1) for name, r in regrets.items()}, "regret", False)
+    curves = [Series.of(name, r.cumsum(axis=1), name in BASELINES) for name, r in regrets.items()]
+    section.plots = [Plot("Regret so far", "picks", "regret a user", curves)]
+    return section

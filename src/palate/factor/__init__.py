@@ -1,0 +1,1 @@
+"""Models over ids: each turns a log into a posterior, and a user's answers into a belief."""

@@ -1,0 +1,215 @@
+"""The posterior that linear models share: score = offset + vector·w, with w ~ N(0, I) at first."""
+
+import functools
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from palate import gaussian
+from palate.compute import Array, inline, kernel, map_rows, span
+from palate.factor import search
+from palate.factor.model import Answers, Pool, Rows
+from palate.factor.output import Output
+from palate.factor.search import DOUBT, NOISE, OFFSET, SILENCE
+from palate.scores import Bonus, Scores
+
+
+def item_table(vectors: Array, offsets: Array, doubt: Any, noise: Any, silence: Any = 0) -> Array:
+    """`doubt` is the variance that an item's own uncertainty adds to its score, and so to `noise`.
+
+    `silence` is the weight, as a miss, of a known user's having no answer for it.
+    """
+    columns = offsets, np.linalg.norm(vectors, axis=1), doubt, noise + doubt, silence
+    return np.column_stack(np.broadcast_arrays(*columns)).astype(np.float32)
+
+
+@dataclass(frozen=True, eq=False)
+class Factors:
+    """A fitted user starts from precision I + known·diag(known_precision), and their `shift`."""
+
+    vectors: Array  # (items, rank) float32
+    table: Array  # (items, 5) float32, from `item_table`
+    known_precision: Array  # (rank,)
+    known: Array  # (users,) bool: those whom the fit knew more about than their answers
+    shift: Array  # (users, rank) float32: prior precision × prior mean
+    output: Output
+
+    @classmethod
+    def empty(cls, output: Output) -> "Factors":
+        vectors = np.zeros((0, 1), np.float32)
+        table = item_table(vectors, np.zeros(0), 0, 0)
+        return cls(vectors, table, np.zeros(1), np.zeros(0, bool), vectors, output)
+
+    @property
+    def n_items(self) -> int:
+        return len(self.vectors)
+
+    @functools.cached_property
+    def tiers(self) -> tuple[Array, Array]:
+        return search.make_tiers(self.table)
+
+    def belief(self, user: int, answers: Answers, kept: float = 1.0) -> Array:
+        known, shift = 0.0, np.zeros(self.vectors.shape[1])
+        if self.knows(user):
+            known = kept
+            shift += kept * self.shift[user]
+        targets = self.output.scores_of(answers.targets)
+        prior = 1 + known * self.known_precision
+        return _build(self.vectors, self.table, prior, shift, known, answers.items, targets, answers.weights)
+
+    def update(
+        self, belief: Array, user: int, item: int, target: float, weight: float, kept: float
+    ) -> Array:
+        known = kept if self.knows(user) else 0.0
+        if len(self.output.levels):
+            target = self._score_of(target)
+        return _step(self.vectors, self.table, belief, known, item, target, weight)
+
+    @functools.cached_property
+    def _score_of(self) -> Any:
+        output = self.output
+        return functools.lru_cache(256)(lambda x: float(output.scores_of(np.array([x]))[0]))
+
+    def scores(self, belief: Array, pool: Pool) -> "FactorScores":
+        return FactorScores(self, belief, pool)
+
+    def knows(self, user: int) -> bool:
+        return 0 <= user < len(self.known) and bool(self.known[user])
+
+    def forget(self, user: int) -> None:
+        if self.knows(user):
+            self.known[user], self.shift[user] = False, 0
+
+    def lines(self) -> Array:
+        return np.column_stack([self.table[:, OFFSET], self.vectors])
+
+    def state(self) -> dict[str, Any]:
+        fixed = {name: getattr(self, name) for name in ("vectors", "table", "known_precision")}
+        erasable = {"known": self.known.copy(), "shift": self.shift.copy()}
+        return {**fixed, **erasable, "output": vars(self.output)}
+
+    @classmethod
+    def restore(cls, state: dict[str, Any]) -> "Factors":
+        return cls(**{**state, "output": Output(**state["output"])})
+
+
+class FactorScores(Scores):
+    def __init__(self, factors: Factors, belief: Array, pool: Pool) -> None:
+        self.factors, self.belief, self.pool = factors, belief, pool
+        self.bounded = factors.output.is_chance
+
+    @functools.cached_property
+    def items(self) -> Array:  # type: ignore[override]
+        return self.pool.items()
+
+    @functools.cached_property
+    def mean(self) -> Array:  # type: ignore[override]
+        fit = self.factors
+        return search.means(fit.vectors, fit.table, self.items, self.belief[-1], 0)
+
+    @functools.cached_property
+    def user_var(self) -> Array:  # type: ignore[override]
+        if len(self.items) < 200:
+            return (self.moments(self.items)[1] - self.item_var).clip(0)
+        root = gaussian.covariance_root(self.belief)
+        blocks = np.array_split(self.items, 1 + len(self.items) // 8192)
+        return np.concatenate([((self.factors.vectors[b] @ root) ** 2).sum(axis=1) for b in blocks])
+
+    @functools.cached_property
+    def item_var(self) -> Array:  # type: ignore[override]
+        return self.factors.table[self.items, DOUBT].astype(float)
+
+    def _taste(self, rng: np.random.Generator) -> tuple[Array, int]:
+        return gaussian.sample(self.belief, rng), int(rng.integers(1, 2**62))
+
+    def draw(self, rng: np.random.Generator) -> Array:
+        return search.means(self.factors.vectors, self.factors.table, self.items, *self._taste(rng))
+
+    def _search(self, belief: Array, k: int, bonus: Bonus, salt: int) -> Array:
+        fit, (allowed, barred, candidates) = self.factors, self.pool
+        order, tiers = fit.tiers
+        if candidates is not None:
+            order = candidates[: candidates.searchsorted(fit.n_items)]
+            tiers = search.one_tier(len(order))
+        user, item, _, log = bonus
+        return search.best(
+            fit.vectors, fit.table, order, tiers, allowed, barred, belief, k, user, item, log, salt
+        )
+
+    def best(self, k: int, bonus: Bonus, new_limit: int | None = None) -> Array:
+        return self._search(self.belief, k, bonus, 0)
+
+    def best_draw(self, k: int, rng: np.random.Generator) -> Array:
+        weights, salt = self._taste(rng)
+        return self._search(weights[None], k, Bonus(), salt)
+
+    def moments(self, items: Array) -> Array:
+        return search.moments(self.factors.vectors, self.factors.table, items, self.belief)
+
+
+@inline
+def _term(table: Array, known: float, item: int, target: float, weight: float) -> tuple[float, float]:
+    """An answer's precision and its pull on the shift. It takes the place of the item's silence."""
+    silence = known * table[item, SILENCE] * min(weight, 1.0)
+    offset, noise = float(table[item, OFFSET]), table[item, NOISE]
+    return (weight - silence) / noise, (weight * (target - offset) + silence * offset) / noise
+
+
+@kernel
+def _step(
+    vectors: Array, table: Array, belief: Array, known: float, item: int, target: float, weight: float
+) -> Array:
+    precision, pull = _term(table, known, item, target, weight)
+    return gaussian.condition(belief, vectors[item], pull / precision, precision)
+
+
+@kernel
+def _build(
+    vectors: Array,
+    table: Array,
+    prior: Array,
+    shift: Array,
+    known: float,
+    items: Array,
+    targets: Array,
+    weights: Array,
+) -> Array:
+    rank = len(prior)
+    precision, four = np.zeros((rank, rank)), np.zeros((4, rank))
+    for row in range(rank):
+        precision[row, row] = prior[row]
+    # Four answers a pass: the matrix is read and written a quarter as often.
+    for first in range(0, len(items), 4):
+        for lane in range(4):
+            at, root, pull = min(first + lane, len(items) - 1), 0.0, 0.0
+            if at == first + lane and items[at] < len(vectors):
+                weight, pull = _term(table, known, items[at], float(targets[at]), float(weights[at]))
+                root = np.sqrt(weight)
+            item = min(items[at], len(vectors) - 1)
+            for factor in range(rank):
+                four[lane, factor] = root * vectors[item, factor]
+                shift[factor] += pull * vectors[item, factor]
+        for row in span(0, rank):
+            a, b, c, d = four[0, row], four[1, row], four[2, row], four[3, row]
+            for x in span(row >> np.uint64(4) << np.uint64(4), rank):
+                precision[row, x] += a * four[0, x] + b * four[1, x] + c * four[2, x] + d * four[3, x]
+    return gaussian.from_precision(precision, shift)
+
+
+def pair_products(rows: Rows, left: Array, right: Array) -> Array:
+    """left[row]·right[column] for each entry."""
+    out = np.empty(len(rows.columns), np.float32)
+    left, right = (np.ascontiguousarray(side, np.float32) for side in (left, right))
+    map_rows(lambda first, last: _pair_products(*rows, left, right, out, first, last), rows.starts)
+    return out
+
+
+@kernel
+def _pair_products(
+    starts: Array, columns: Array, left: Array, right: Array, out: Array, first: int, last: int
+) -> None:
+    for row in range(first, last):
+        mine = left[row]
+        for entry in span(starts[row], starts[row + 1]):
+            out[entry] = search.dot(right, np.uint32(columns[entry]), mine)  # type: ignore[arg-type]

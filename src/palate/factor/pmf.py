@@ -1,0 +1,208 @@
+"""Closed-form variational matrix factorisation. See docs/models/pmf.md."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from palate.compute import Array, steps
+from palate.errors import InputError, choose, whole
+from palate.factor import spectral
+from palate.factor.factors import Factors, item_table, pair_products
+from palate.factor.model import Evidence, Posterior
+from palate.factor.ordinal import Stars
+from palate.factor.output import Output
+from palate.factor.search import NOISE, OFFSET
+from palate.factor.solver import Side, solve_side
+
+_RIDGE = 10.0
+
+
+@dataclass(frozen=True)
+class PMF:
+    """The default for `objective="rating"`. The learned prior switches off unneeded factors.
+
+    `likelihood` is "ordinal", "gaussian", or "auto" for ordinal where ratings are stars.
+    """
+
+    name = "pmf"
+    max_rank: int | None = None
+    sweeps: int = 24
+    likelihood: str = "auto"
+
+    def __post_init__(self) -> None:
+        choose(dict.fromkeys(("auto", "ordinal", "gaussian")), self.likelihood, "likelihood")
+        whole(self.sweeps, "sweeps")
+        whole(1 if self.max_rank is None else self.max_rank, "max_rank")
+
+    def fit(self, evidence: Evidence, previous: Posterior | None = None) -> Factors:
+        fit = self.start(evidence, previous)
+        for _ in steps("Fitting ratings", self.sweeps):
+            fit.sweep()
+        return fit.factors()
+
+    def start(self, evidence: Evidence, previous: Posterior | None = None) -> "Sweeper":
+        if self.likelihood == "ordinal" and not evidence.levels:
+            raise InputError("the ordinal likelihood needs ratings with 3 to 21 distinct levels")
+        # More rows can support more factors, and each costs time in proportion to the rank.
+        rank = self.max_rank or int(np.clip(round(len(evidence.targets) ** 0.25), 2, 30))
+        ordinal = bool(evidence.levels) and self.likelihood != "gaussian"
+        return Sweeper(evidence, rank, ordinal, previous)
+
+    def restore(self, state: dict[str, Any]) -> Factors:
+        return Factors.restore(state)
+
+
+class Prior:
+    """A side's prior: a ridge regression on covariates for the mean, and a full covariance."""
+
+    def __init__(self, covariates: Array, active: Array, size: int) -> None:
+        self.covariates, self.active = covariates, active
+        used = covariates[active]
+        self.inverse = np.linalg.inv(used.T @ used + _RIDGE * np.eye(used.shape[1]))
+        self.mean = np.zeros((len(covariates), size))
+        self.covariance = 0.1 * np.eye(size)
+
+    def learn(self, theta: Array, summed_covariance: Array) -> None:
+        used, theta = self.covariates[self.active], theta[self.active]
+        self.mean = self.covariates @ (self.inverse @ (used.T @ theta))
+        residual = theta - self.mean[self.active]
+        # Rows with no answers only echo the prior.
+        own = summed_covariance - (len(self.mean) - len(theta)) * self.covariance
+        anchor = min(1.5, 0.002 * len(theta) + 0.1) * np.eye(theta.shape[1])
+        self.covariance = (residual.T @ residual + own + anchor) / (len(theta) + 1)
+
+
+class Sweeper:
+    """A fit in progress, on standardised targets."""
+
+    def __init__(self, evidence: Evidence, rank: int, ordinal: bool, previous: Posterior | None) -> None:
+        self.evidence, self.rng = evidence, np.random.default_rng(evidence.seed)
+        self.centre = float(np.average(evidence.targets.astype(float), weights=evidence.weights))
+        spread = np.average((evidence.targets - self.centre) ** 2, weights=evidence.weights)
+        self.unit = math.sqrt(spread) or 0.1 * ((evidence.high - evidence.low) or 1)
+        self.stars = Stars(evidence) if ordinal else None
+        self.targets = self.stars.targets if self.stars else (evidence.targets - self.centre) / self.unit
+        by_item, self.order = evidence.transposed
+        self.rows = evidence.by_user, by_item
+        self.weights = evidence.weights, evidence.weights[self.order]
+        self.noise = 0.7
+
+        covariates = self._covariates(int(np.clip(math.sqrt(len(self.targets)) / 14, rank, 72)))
+        self.priors = [
+            Prior(design, np.diff(rows.starts) > 0, rank + 1)
+            for design, rows in zip(covariates, self.rows, strict=True)
+        ]
+        items = 0.03 * self.rng.standard_normal((evidence.n_items, rank + 1))
+        guide = covariates[1][:, 3 : 3 + rank]
+        items[:, 1 : 1 + guide.shape[1]] += 0.3 * guide
+        if previous is not None and previous.n_items:
+            lines = previous.lines()[:, 2 : 2 + rank]
+            warmed = items[: len(lines), 1 : 1 + lines.shape[1]]
+            warmed[:] = 0.3 * (warmed + lines / (lines.std(axis=0) + 1e-9))
+        self.sides = [Side.at(np.zeros((evidence.n_users, rank + 1))), Side.at(items)]
+
+    def _covariates(self, count: int) -> list[Array]:
+        """How much each user and item is rated, by whom or what, and their features."""
+        evidence = self.evidence
+        counts = [np.diff(rows.starts) + 1.0 for rows in self.rows]
+        width = min(count + 8, evidence.n_users, evidence.n_items)
+        start = self.rng.standard_normal((evidence.n_items, width))
+        scales = counts[0] ** -0.25, counts[1] ** -0.25
+        ones, centre = np.ones_like(evidence.weights), np.zeros(evidence.n_items)
+        left, energy, right = spectral.leading(evidence, ones, scales, centre, start, 4)
+        real = np.flatnonzero(energy[:count] > 1e-5 * energy[0])
+        designs = []
+        features = evidence.user_features, evidence.item_features
+        for n, scale, vectors, extra in zip(counts, scales, (left, right), features, strict=True):
+            raw = np.column_stack([np.log(n), n**-0.5, vectors[:, real] * scale[:, None]])
+            # Rows with no answers take the average, not the limit of having few.
+            rated = raw[n > 1]
+            scaled = (raw - rated.mean(axis=0)) / (rated.std(axis=0) + 1e-3 * np.abs(rated).max(axis=0) + 1e-12)
+            scaled[n == 1] = 0
+            # On a small log, many covariates would explain each row by itself.
+            scaled *= min(1.0, math.sqrt(len(rated) / (20 * raw.shape[1])))
+            designs.append(np.column_stack([np.full(len(n), 3.0), scaled, *([] if extra is None else [extra])]))
+        return designs
+
+    def scores(self) -> Array:
+        users, items = self.sides
+        return pair_products(self.rows[0], users.mean, np.column_stack([items.theta, items.mean[:, 0]]))
+
+    def sweep(self) -> None:
+        for side, targets in enumerate((self.targets, self.targets[self.order])):
+            prior = self.priors[side]
+            solved = solve_side(
+                self.rows[side],
+                self.weights[side],
+                targets,
+                self.sides[1 - side],
+                self.noise,
+                np.linalg.inv(prior.covariance),
+                prior.mean,
+                self.sides[side],
+            )
+            prior.learn(self.sides[side].theta, solved.covariance)
+        misfit = max(solved.misfit, 0) + (self.stars.spread if self.stars else 0)
+        self.noise = (misfit + 1) / (self._count() + 2)
+        if self.stars:
+            self.stars.update(self.scores(), self.noise)
+
+    def _count(self) -> float:
+        """A row that averages several impressions is one measurement; a faded one is less."""
+        return float(np.minimum(self.weights[0], 1).sum(dtype=float))
+
+    def factors(self) -> Factors:
+        users, items = self.sides
+        active = self.priors[0].active
+        size = users.mean.shape[1] - 1
+        rows, columns = np.tril_indices(size + 1)
+        total = np.zeros((size + 1, size + 1))
+        total[rows, columns] = total[columns, rows] = users.second[active].mean(axis=0, dtype=float)
+        # The users' E[e eᵀ] in the order (bias, factors, 1), which is how items meet them.
+        swap = [size, *range(1, size), 0]
+        met = total[np.ix_(swap, swap)]
+        packed = (met[rows, columns] * np.where(rows == columns, 1, 2)).astype(np.float32)
+        doubt = items.second @ packed - ((items.mean @ met) * items.mean).sum(axis=1)
+        spread = met[:-1, :-1] - np.outer(met[-1, :-1], met[-1, :-1])
+        return self.assemble(users.theta, items.mean, doubt, spread, self.priors[0].covariance)
+
+    def assemble(
+        self, users: Array, items: Array, doubt: Array, population: Array, given_covariates: Array
+    ) -> Factors:
+        """Whiten, so that a new user's prior is N(0, I), and return to the log's own units."""
+        evidence, unit, active = self.evidence, self.unit, self.priors[0].active
+        average = users[active].mean(axis=0)
+        root = np.linalg.cholesky(population + 1e-9 * np.eye(len(population)))
+        plain = items[:, :-1] @ root
+        usage = np.diff(self.rows[1].starts)[:, None] / len(evidence.targets)
+        strength, turn = np.linalg.eigh((plain * usage).T @ plain)
+        rank = max(1, int((strength > 2e-5).sum()))
+        basis = root @ turn[:, ::-1]
+        tastes = np.linalg.solve(basis, (users - average).T).T[:, :rank]
+        tighter = np.einsum("ij,ik,kj->j", basis, np.linalg.inv(given_covariates), basis)[:rank]
+        vectors = (unit * items[:, :-1] @ basis[:, :rank]).astype(np.float32)
+        offsets = self.centre + unit * (items[:, -1] + items[:, :-1] @ average)
+        doubt, noise = unit**2 * doubt.clip(1e-6), unit**2 * self.noise
+        table = item_table(vectors, offsets, doubt, noise)
+        if self.stars:
+            self.stars.settle()
+            cuts, typical = (self.centre + unit * x for x in (self.stars.edges[1:-1], self.stars.typical))
+            usual = float(doubt @ usage[:, 0]) * 2
+            output = Output.ordinal(self.stars.levels, cuts, typical, noise, usual)
+        else:
+            output = evidence.output(noise)
+        return with_users(vectors, table, output, evidence, tastes, (tighter - 1).clip(0))
+
+
+def with_users(
+    vectors: Array, table: Array, output: Output, evidence: Evidence, tastes: Array, known_precision: Array
+) -> Factors:
+    """Factors whose fitted users' beliefs, built from their answers, have the means `tastes`."""
+    items, active = evidence.items, np.diff(evidence.by_user.starts) > 0
+    surprise = pair_products(evidence.by_user, tastes, vectors)
+    surprise += table[:, OFFSET][items] - output.scores_of(evidence.targets)
+    surprise *= evidence.weights / table[:, NOISE][items]
+    shift = tastes * (1 + known_precision) + spectral.multiply(evidence.by_user, surprise, vectors)
+    return Factors(vectors, table, known_precision, active, (shift * active[:, None]).astype(np.float32), output)

@@ -1,0 +1,148 @@
+"""Exact top-k over item vectors without a full scan.
+
+|f·w| ≤ ‖f‖‖w‖, and a posterior's sd never exceeds the prior's, which is ‖f‖. Items are grouped
+into tiers of like norm, and a tier or an item whose bound cannot reach the k-th best so far is
+passed over. Within a tier items keep their order in memory, so flat norms cost one plain scan.
+"""
+
+import math
+
+import numpy as np
+
+from palate.compute import Array, inline, kernel, span
+from palate.gaussian import variance
+
+# The columns of an item table.
+OFFSET, NORM, DOUBT, NOISE, SILENCE = range(5)
+_SLACK = 1 + 1e-5  # room for rounding in float32
+_WOBBLE_LIMIT = math.sqrt(12)
+
+
+def make_tiers(table: Array) -> tuple[Array, Array]:
+    """The order of the scan, and for each tier its end and largest offset, norm and doubt."""
+    norms = table[:, NORM]
+    tier = (3 * np.log2(norms.max(initial=1e-30) / (norms + 1e-30))).clip(0, 60).astype(np.int8)
+    order = np.argsort(tier, kind="stable").astype(np.int32)
+    starts = np.flatnonzero(np.diff(tier[order], prepend=-1))
+    largest = np.maximum.reduceat(table[order, :3], starts) if len(order) else table[:, :3]
+    return order, np.column_stack([np.append(starts[1:], len(order))[: len(starts)], largest])
+
+
+def one_tier(size: int) -> Array:
+    return np.array([[size, 1e30, 1e30, 1e30]])
+
+
+@inline
+def wobble(salt: int, item: int) -> float:
+    """An item's own near-normal draw: four uniforms from a hash, so it has a bound and no state."""
+    bits = np.uint64(salt) + np.uint64(item + 1) * np.uint64(0x9E3779B97F4A7C15)
+    bits = (bits ^ (bits >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+    bits = (bits ^ (bits >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+    bits ^= bits >> np.uint64(31)
+    total = 0.0
+    for shift in (0, 16, 32, 48):
+        total += float((bits >> np.uint64(shift)) & np.uint64(0xFFFF))
+    return (total / 0xFFFF - 2) * math.sqrt(3)
+
+
+@inline
+def dot(vectors: Array, item: int, weights: Array) -> float:
+    total = np.float32(0)
+    for factor in span(0, len(weights)):
+        total += vectors[item, factor] * weights[factor]
+    return total  # type: ignore[return-value]
+
+
+@inline
+def _bonus(user_var: float, doubt: float, user: float, item: float, log: float) -> float:
+    if log:
+        return log * math.log(user_var + doubt + 1e-300) / 2
+    return math.sqrt(user * user * user_var + item * item * doubt) if user or item else 0.0
+
+
+@inline
+def _narrow(weights: Array) -> Array:
+    narrow = np.empty(len(weights), np.float32)
+    for factor in range(len(weights)):
+        narrow[factor] = weights[factor]
+    return narrow
+
+
+@kernel
+def best(
+    vectors: Array,
+    table: Array,
+    order: Array,
+    tiers: Array,
+    allowed: Array,
+    barred: Array,
+    belief: Array,
+    k: int,
+    user: float,
+    item: float,
+    log: float,
+    salt: int,
+) -> Array:
+    """The top k by mean plus bonus. With a `salt`, each item's own doubt is drawn instead."""
+    weights = _narrow(belief[-1])
+    reach = math.sqrt(dot(weights.reshape(1, -1), 0, weights)) * _SLACK
+    out = np.zeros(len(table), np.bool_)
+    for row in barred:
+        if row < len(out):
+            out[row] = True
+    k = min(k, len(order))
+    picks, values, work = np.empty(k, np.int32), np.empty(k), np.empty(len(weights))
+    found, bar, end = 0, -np.inf, 0
+    plain = not (user or item or log or salt)
+    bound_item = _WOBBLE_LIMIT if salt else item
+    for tier in range(len(tiers)):
+        start, end = end, int(tiers[tier, 0])
+        most = _bonus(tiers[tier, 2] ** 2 * _SLACK, tiers[tier, 3], user, bound_item, log)
+        if tiers[tier, 1] + tiers[tier, 2] * reach + most < bar:
+            continue
+        for place in span(start, end):
+            row = np.uint32(order[place])
+            norm, value = table[row, NORM], float(table[row, OFFSET])
+            if value + norm * reach + most < bar or out[row] or not allowed[row]:
+                continue
+            value += dot(vectors, row, weights)  # type: ignore[arg-type]
+            if not plain:
+                doubt = table[row, DOUBT]
+                if salt:
+                    value += math.sqrt(doubt) * wobble(salt, row)  # type: ignore[arg-type]
+                elif value + _bonus(norm * norm * _SLACK, doubt, user, item, log) >= bar:
+                    user_var = variance(belief, vectors[row], work) if user or log else 0.0
+                    value += _bonus(user_var, doubt, user, item, log)
+                else:
+                    continue
+            if value < bar or (value == bar and row > picks[k - 1]):
+                continue
+            at = min(found, k - 1)
+            while at and (values[at - 1], row) < (value, np.uint32(picks[at - 1])):
+                picks[at], values[at] = picks[at - 1], values[at - 1]
+                at -= 1
+            picks[at], values[at] = row, value
+            found = min(found + 1, k)
+            if found == k:
+                bar = values[k - 1]
+    return picks[:found]
+
+
+@kernel
+def means(vectors: Array, table: Array, items: Array, weights: Array, salt: int) -> Array:
+    narrow, scores = _narrow(weights), np.empty(len(items))
+    for place, item in enumerate(items):
+        scores[place] = float(table[item, OFFSET]) + dot(vectors, item, narrow)
+        if salt:
+            scores[place] += math.sqrt(table[item, DOUBT]) * wobble(salt, item)
+    return scores
+
+
+@kernel
+def moments(vectors: Array, table: Array, items: Array, belief: Array) -> Array:
+    narrow, work = _narrow(belief[-1]), np.empty(belief.shape[1])
+    found = np.empty((2, len(items)))
+    for place, item in enumerate(items):
+        found[0, place] = float(table[item, OFFSET]) + dot(vectors, item, narrow)
+        found[1, place] = variance(belief, vectors[item], work) + table[item, DOUBT]
+    return found

@@ -1,0 +1,185 @@
+"""The weighted row solver: each row's Gaussian, given the other side's second moments.
+
+A row has θ = (bias, factors), and meets each of its columns' e = (1, factors, bias) in
+target ~ N(θ·e[:-1] + e[-1], 1 / weight). A side keeps E[e] and the lower triangle of E[e eᵀ].
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from palate.compute import Array, kernel, map_rows, span
+from palate.factor.model import Rows
+from palate.factor.spectral import add_rows
+
+_LANES = 32  # rows solved abreast, so that small matrices still fill the vector units
+
+
+class Side(NamedTuple):
+    mean: Array  # (rows, rank + 2) float32
+    second: Array  # (rows, triangle) float32
+
+    @classmethod
+    def at(cls, theta: Array) -> "Side":
+        """Rows that are certain of θ."""
+        mean = np.column_stack([np.ones(len(theta)), theta[:, 1:], theta[:, 0]]).astype(np.float32)
+        rows, columns = np.tril_indices(mean.shape[1])
+        second = np.empty((len(mean), len(rows)), np.float32)
+        for start in range(0, len(mean), 4096):
+            block = mean[start : start + 4096]
+            np.multiply(block[:, rows], block[:, columns], out=second[start : start + 4096])
+        return cls(mean, second)
+
+    @property
+    def theta(self) -> Array:
+        return np.column_stack([self.mean[:, -1], self.mean[:, 1:-1]])
+
+
+class Solved(NamedTuple):
+    """Sums over rows, which blocks and shards add up."""
+
+    covariance: Array  # Σ Cov(θ)
+    misfit: float  # Σ weight·E[(target − score)²]
+
+
+def solve_side(
+    rows: Rows,
+    weights: Array,
+    targets: Array,
+    other: Side,
+    noise: float,
+    prior_precision: Array,
+    prior_mean: Array,
+    out: Side,
+    certain: bool = False,
+) -> Solved:
+    """Overwrite `out` with each row's posterior. If `certain`, keep its mean alone."""
+    prior = np.ascontiguousarray(prior_precision), (prior_mean @ prior_precision).astype(float)
+    parts = map_rows(
+        lambda first, last: _solve(
+            *rows, weights, targets, *other, 1 / noise, *prior, *out, certain, first, last
+        ),
+        rows.starts,
+    )
+    return Solved(sum(part[0] for part in parts), sum(part[1] for part in parts))  # type: ignore[arg-type]
+
+
+@kernel
+def _invert(matrices: Array, pivot_column: Array) -> None:
+    """Turn packed symmetric matrices, one a lane, into minus their inverses: the sweep operator."""
+    size = len(pivot_column)
+    inverse = np.empty(_LANES)
+    for pivot in range(size):
+        corner = pivot * (pivot + 3) // 2
+        for lane in range(_LANES):
+            inverse[lane] = 1 / matrices[corner, lane]
+        for row in range(size):
+            high, low = max(row, pivot), min(row, pivot)
+            cell = np.uint64(high * (high + 1) // 2 + low)
+            for lane in span(0, _LANES):
+                pivot_column[row, lane] = matrices[cell, lane]
+        cell = np.uint64(0)
+        for row in span(0, size):
+            for column in span(0, row + np.uint64(1)):
+                if row == pivot or column == pivot:
+                    other = column if row == pivot else row
+                    for lane in range(_LANES):
+                        matrices[cell, lane] = pivot_column[other, lane] * inverse[lane]
+                else:
+                    for lane in range(_LANES):
+                        lead = pivot_column[row, lane] * inverse[lane]
+                        matrices[cell, lane] -= lead * pivot_column[column, lane]
+                cell += np.uint64(1)
+        for lane in range(_LANES):
+            matrices[corner, lane] = -inverse[lane]
+
+
+@kernel
+def _solve(
+    starts: Array,
+    columns: Array,
+    weights: Array,
+    targets: Array,
+    other_mean: Array,
+    other_second: Array,
+    precision: float,
+    prior_precision: Array,
+    prior_shift: Array,
+    mean: Array,
+    second: Array,
+    certain: bool,
+    first: int,
+    last: int,
+) -> tuple[Array, float]:
+    size = len(prior_precision)
+    cells = size * (size + 1) // 2
+    gram, cross = np.empty(cells + size + 1, np.float32), np.empty(size + 1, np.float32)
+    matrices, grams = np.empty((cells, _LANES)), np.zeros((cells, _LANES), np.float32)
+    pulls, shifts = np.zeros((size, _LANES)), np.zeros((size, _LANES))
+    thetas, scratch = np.empty((size, _LANES)), np.empty((size, _LANES))
+    longest = 0
+    for row in range(first, last):
+        longest = max(longest, starts[row + 1] - starts[row])
+    weighted = np.empty(longest, np.float32)
+    covariance, misfit = np.zeros((size, size)), 0.0
+
+    for base in range(first, last, _LANES):
+        used = min(_LANES, last - base)
+        for lane in range(used):
+            start, stop = starts[base + lane], starts[base + lane + 1]
+            gram[:], cross[:] = 0, 0
+            for entry in span(start, stop):
+                weighted[entry - np.uint64(start)] = weights[entry] * targets[entry]
+                misfit += weights[entry] * targets[entry] ** 2
+            add_rows(columns, weights, start, stop, other_second, gram)
+            add_rows(columns[start:stop], weighted, 0, stop - start, other_mean, cross)
+            misfit += gram[cells + size] - 2 * cross[size]
+            for cell in span(0, cells):
+                grams[cell, lane] = gram[cell]
+            for a in range(size):
+                pulls[a, lane] = cross[a] - gram[cells + a]
+                shifts[a, lane] = precision * pulls[a, lane] + prior_shift[base + lane, a]
+
+        for a in span(0, size):
+            for b in span(0, a + np.uint64(1)):
+                cell = (a * (a + np.uint64(1)) >> np.uint64(1)) + b
+                for lane in range(_LANES):
+                    matrices[cell, lane] = precision * grams[cell, lane] + prior_precision[a, b]
+        _invert(matrices, scratch)
+        thetas[:] = 0
+        for a in span(0, size):
+            for b in span(0, size):
+                high, low = max(a, b), min(a, b)
+                cell = (high * (high + np.uint64(1)) >> np.uint64(1)) + low
+                for lane in range(_LANES):
+                    thetas[a, lane] -= matrices[cell, lane] * shifts[b, lane]
+
+        # From here `matrices` holds E[θ θᵀ].
+        doubt = 0.0 if certain else -1.0
+        for a in span(0, size):
+            for lane in span(0, used):
+                misfit -= 2 * thetas[a, lane] * pulls[a, lane]
+            for b in span(0, a + np.uint64(1)):
+                cell = (a * (a + np.uint64(1)) >> np.uint64(1)) + b
+                spread, fit = 0.0, 0.0
+                for lane in span(0, used):
+                    own = doubt * matrices[cell, lane]
+                    matrices[cell, lane] = own + thetas[a, lane] * thetas[b, lane]
+                    spread += own
+                    fit += matrices[cell, lane] * grams[cell, lane]
+                covariance[a, b] = covariance[b, a] = covariance[a, b] + spread
+                misfit += fit if a == b else 2 * fit
+
+        # e is θ with a 1 in the bias's place, and the bias moved to the end.
+        for lane in range(used):
+            row = base + lane
+            for cell in span(0, cells):
+                second[row, cell] = matrices[cell, lane]
+            for a in range(size):
+                lead = a * (a + 1) // 2
+                second[row, cells + a] = matrices[lead, lane]
+                second[row, lead] = mean[row, a] = thetas[a, lane]
+            second[row, cells + size] = matrices[0, lane]
+            second[row, cells] = mean[row, size] = thetas[0, lane]
+            second[row, 0] = mean[row, 0] = 1
+    return covariance, misfit

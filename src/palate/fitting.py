@@ -1,0 +1,181 @@
+"""From histories to a new mind."""
+
+import dataclasses
+from typing import NamedTuple
+
+import numpy as np
+
+from palate.catalogue import Catalogue
+from palate.compute import Array, serial_blas
+from palate.data.attributes import Records
+from palate.data.features import Encoder, Regression
+from palate.data.log import Log
+from palate.data.scale import Scale
+from palate.errors import InputError
+from palate.factor.factors import Factors
+from palate.factor.model import Evidence, Model, Posterior
+from palate.factor.output import Output
+from palate.history import Histories
+from palate.mind import Mind
+from palate.reading import Drift, Reading
+
+GROWN_UP = 200  # answers, after which a fit freezes an item
+_MAX_STILL_YOUNG = 5000
+
+
+class Material(NamedTuple):
+    """What a fit starts from. Nothing else holds these, so a fit needs no lock."""
+
+    reading: Reading
+    catalogue: Catalogue
+    histories: Histories
+    people: Catalogue
+    drift: Drift
+    item_drift: Drift
+    item_features: bool = False
+    aliases: dict[str, str] | None = None
+    previous: Posterior | None = None
+    was_young: Array | None = None
+
+    @classmethod
+    def of(cls, mind: Mind) -> "Material":
+        return cls(
+            mind.reading,
+            mind.catalogue.frozen(),
+            mind.histories.frozen(),
+            mind.people.frozen(),
+            dataclasses.replace(mind.drift),
+            dataclasses.replace(mind.item_drift),
+            mind.item_features,
+            dict(mind.aliases),
+            mind.posterior if mind.fitted_answers else None,
+            mind.young.rows if mind.young else None,
+        )
+
+
+def from_log(
+    log: Log,
+    reading: Reading,
+    items: Records | None,
+    users: Records | None,
+    half_lives: tuple[float | None, float | None],
+) -> tuple[Material, list[str]]:
+    """The material in a log and its tables, and notes on ids that do not match."""
+    if not len(log):
+        raise InputError("the log has no rows")
+    if reading.objective == "rating" and reading.scale.values not in ("ratings", "binary"):
+        raise InputError(f"objective='rating' needs ratings, and this log has {reading.scale.describe()}")
+    notes = []
+    for role, table, ids in (("item", items, log.item_ids), ("user", users, log.user_ids)):
+        if table is not None:
+            matched = int((ids.find(table.ids) >= 0).sum())
+            if not matched:
+                raise InputError(
+                    f"no id in the {role} table is in the log: the table has ids like "
+                    f"{table.ids[:3]}, and the log {ids.ids[:3]}"
+                )
+            if missing := len(ids) - matched:
+                fate = "inform the fit but are not offered" if role == "item" else "have no features"
+                notes.append(f"{missing:,} of the log's {role}s are not in the {role} table: they {fate}")
+            if extra := len(table.ids) - matched:
+                notes.append(f"{extra:,} of the {role} table's ids are not in the log: they start as new")
+    catalogue = Catalogue.of(log.item_ids.ids, items or log.item_table, complete=items is not None)
+    now = 0.0 if log.times is None else float(log.times.max())
+    drift, item_drift = (Drift(half_life, now) for half_life in half_lives)
+    histories, people = Histories.of_log(log), Catalogue.of([], users, complete=True)
+    return Material(reading, catalogue, histories, people, drift, item_drift, items is not None), notes
+
+
+def blank(objective: str, like_at: float | None, half_lives: tuple[float | None, float | None]) -> Mind:
+    """A mind with no log: feedback above 0 is a like, or ratings are out of five."""
+    if objective == "like":
+        scale, output = Scale(like_at=like_at), Output.clipped(0, 1, 0.1, rate=0.1)
+    else:
+        scale, output = Scale("ratings", 1, 5, like_at or 4), Output.clipped(1, 5, 1.0)
+    return Mind(
+        Reading(objective, scale),
+        Factors.empty(output),
+        Catalogue.of([]),
+        Histories.empty(),
+        Catalogue.of([]),
+        *(Drift(half_life) for half_life in half_lives),  # type: ignore[arg-type]
+        settled=np.zeros(0, bool),
+    )
+
+
+def learn(model: Model, material: Material, seed: int) -> Mind:
+    reading, catalogue, histories, people, drift, item_drift = material[:6]
+    histories = histories.repacked()
+    evidence = reading.evidence(histories, len(catalogue.ids), item_drift, seed)
+    if not len(evidence.targets):
+        raise InputError("there are no answers to learn from yet")
+    person_of = people.ids.find([str(id) if str(id)[0] != " " else "?" for id in histories.users.ids]) if len(people.ids) else None
+    evidence = _with_features(evidence, catalogue if material.item_features else None, people, person_of)
+    with serial_blas():
+        posterior = model.fit(evidence, material.previous)
+        young = _young_items(evidence, material)
+        mind = Mind(
+            reading, posterior, catalogue, histories, people, drift, item_drift, ~young,
+            aliases=material.aliases or {},
+            item_features=material.item_features,
+            fitted_answers=len(evidence.targets),
+        )  # fmt: skip
+        if person_of is not None:
+            mind.user_prior = _user_prior(mind, person_of)
+            mind.refresh(people.ids.ids)
+        _teach_young(mind, young)
+    return mind
+
+
+def _with_features(evidence: Evidence, catalogue: Catalogue | None, people: Catalogue, person_of: Array | None) -> Evidence:
+    features = {}
+    if catalogue:
+        rows = np.arange(evidence.n_items)
+        features["item_features"] = Encoder.fit(catalogue.attributes, rows).encode(catalogue.attributes, rows)
+    if person_of is not None:
+        rows = np.where(person_of < 0, len(people.ids), person_of)
+        features["user_features"] = Encoder.fit(people.attributes, rows).encode(people.attributes, rows)
+    return dataclasses.replace(evidence, **features) if features else evidence  # type: ignore[arg-type]
+
+
+def _young_items(evidence: Evidence, material: Material) -> Array:
+    """Those with no answers; and those with few, if they were young or nobody chose to see them."""
+    answers = np.diff(evidence.transposed[0].starts)
+    eligible = np.full(evidence.n_items, material.reading.scale.impressions)
+    if material.was_young is not None:
+        eligible[material.was_young] = True
+    few = np.flatnonzero(eligible & (answers > 0) & (answers < GROWN_UP) & material.catalogue.available)
+    young = answers == 0
+    young[few[np.argsort(answers[few], kind="stable")[:_MAX_STILL_YOUNG]]] = True
+    return young
+
+
+def _teach_young(mind: Mind, young: Array) -> None:
+    mind.welcome(np.flatnonzero(young))
+    if mind.young is None:
+        return
+    histories = mind.histories
+    entries = np.flatnonzero(young[histories.packed.items])
+    owners = np.searchsorted(histories.starts, entries, side="right") - 1
+    for entry, owner in zip(entries.tolist(), owners.tolist(), strict=True):
+        answer = histories.packed.answer(entry)
+        place = mind.young.place(histories.packed.items[entry])
+        target = mind.reading.target(answer.value, answer.kind)
+        mind.teach(place, str(histories.users.ids[owner]), target, answer)
+
+
+def _user_prior(mind: Mind, person_of: Array) -> Regression | None:
+    """How tastes depend on attributes, from a sample of the users who have both."""
+    rows = np.flatnonzero((person_of >= 0) & (np.diff(mind.histories.starts) > 0))
+    rows = rows[:: 1 + len(rows) // 5000]
+    if len(rows) < 10:
+        return None
+    tastes = np.array([mind.taste(str(mind.histories.users.ids[row])).belief[-1] for row in rows])
+    return Regression.fit(mind.people.attributes, person_of[rows], tastes)
+
+
+def has_personal_taste(mind: Mind) -> bool:
+    """Whether users differ by more than how much they like everything."""
+    lines = mind.posterior.lines()
+    sample = mind.histories.packed.items[:: 1 + len(mind.histories.packed.items) // 5000]
+    return bool(lines[sample, 1:].var(axis=0).sum() > 0.005 * mind.posterior.output.noise)

@@ -1,0 +1,164 @@
+"""A Gaussian belief over d weights, in square-root information form.
+
+A belief is one float64 array of shape (d + 2, d). Its first d rows are the upper triangle R
+with RᵀR = precision, the next is z = R·mean, and the last is the mean. Rotations keep R's
+diagonal positive, so no run of updates can make the covariance invalid.
+"""
+
+import math
+
+import numpy as np
+
+from palate.compute import Array, inline, kernel, span
+
+
+@inline
+def _whiten(belief: Array, vector: Array) -> None:
+    """vector ← R⁻ᵀ vector."""
+    size = belief.shape[1]
+    for row in span(0, size):
+        vector[row] /= belief[row, row]
+        lead = vector[row]
+        for column in span(row + 1, size):
+            vector[column] -= lead * belief[row, column]
+
+
+@inline
+def _colour(belief: Array, vector: Array) -> None:
+    """vector ← R⁻¹ vector."""
+    size = belief.shape[1]
+    for row in range(size - 1, -1, -1):
+        total = 0.0
+        for column in span(row + 1, size):
+            total += belief[row, column] * vector[column]
+        vector[row] = (vector[row] - total) / belief[row, row]
+
+
+@inline
+def _solve_mean(belief: Array) -> None:
+    size = belief.shape[1]
+    for column in range(size):
+        belief[size + 1, column] = belief[size, column]
+    _colour(belief, belief[size + 1])
+
+
+@kernel
+def from_precision(precision: Array, shift: Array) -> Array:
+    """The belief N(precision⁻¹ shift, precision⁻¹). Only the upper triangle is read."""
+    size = len(shift)
+    belief = np.zeros((size + 2, size))
+    work = np.empty(size)
+    for row in span(0, size):
+        for column in span(row, size):
+            work[column] = precision[row, column]
+        for above in span(0, row):
+            lead = belief[above, row]
+            for column in span(row, size):
+                work[column] -= lead * belief[above, column]
+        scale = 1 / math.sqrt(work[row])
+        for column in span(row, size):
+            belief[row, column] = work[column] * scale
+        belief[size, row] = shift[row]
+    _whiten(belief, belief[size])
+    _solve_mean(belief)
+    return belief
+
+
+@kernel
+def absorb(belief: Array, features: Array, target: float, weight: float) -> None:
+    """Condition in place on target ~ N(features·w, 1 / weight): one Kalman step, by rotations."""
+    size = belief.shape[1]
+    root = math.sqrt(weight)
+    new = np.empty(size)
+    for column in range(size):
+        new[column] = root * features[column]
+    target *= root
+    for row in span(0, size):
+        if new[row] == 0:
+            continue
+        inverse = 1 / math.sqrt(belief[row, row] ** 2 + new[row] ** 2)
+        cos, sin = belief[row, row] * inverse, new[row] * inverse
+        for column in span(row, size):
+            old = belief[row, column]
+            belief[row, column] = cos * old + sin * new[column]
+            new[column] = cos * new[column] - sin * old
+        old = belief[size, row]
+        belief[size, row] = cos * old + sin * target
+        target = cos * target - sin * old
+    _solve_mean(belief)
+
+
+@kernel
+def condition(belief: Array, features: Array, target: float, weight: float) -> Array:
+    """The belief after `absorb`, leaving the input alone."""
+    updated = np.empty(belief.shape)
+    source, copy = belief.reshape(-1), updated.reshape(-1)
+    for cell in range(len(source)):
+        copy[cell] = source[cell]
+    absorb(updated, features, target, weight)
+    return updated
+
+
+@kernel
+def variance(belief: Array, features: Array, work: Array) -> float:
+    """Var(features·w). `work` is scratch space for d numbers."""
+    for column in range(len(work)):
+        work[column] = features[column]
+    _whiten(belief, work)
+    total = 0.0
+    for column in range(len(work)):
+        total += work[column] ** 2
+    return total
+
+
+@kernel
+def deviate(belief: Array, normal: Array) -> Array:
+    """The draw of w that a standard normal vector maps to."""
+    size = belief.shape[1]
+    draw = belief[size] + normal
+    _colour(belief, draw)
+    return draw
+
+
+@kernel
+def shifted(belief: Array, shift: Array) -> Array:
+    """The belief with `shift` added to precision × mean, as if its prior had been moved."""
+    moved, pull = belief.copy(), shift.copy()
+    _whiten(moved, pull)
+    moved[-2] += pull
+    _solve_mean(moved)
+    return moved
+
+
+@kernel
+def kalman(mean: Array, covariance: Array, features: Array, target: float, noise: float) -> None:
+    """`absorb` in covariance form, for beliefs whose variances are read far more than updated."""
+    size = len(mean)
+    cross = np.empty(size)
+    for row in span(0, size):
+        total = 0.0
+        for column in span(0, size):
+            total += covariance[row, column] * features[column]
+        cross[row] = total
+        noise += total * features[row]
+        target -= mean[row] * features[row]
+    for row in span(0, size):
+        mean[row] += cross[row] * target / noise
+        cross[row] /= math.sqrt(noise)
+    for row in span(0, size):
+        for column in span(0, size):
+            covariance[row, column] -= cross[row] * cross[column]
+
+
+def sample(belief: Array, rng: np.random.Generator) -> Array:
+    return deviate(belief, rng.standard_normal(belief.shape[1]))
+
+
+def covariance_root(belief: Array) -> Array:
+    """L with L Lᵀ = covariance."""
+    return np.linalg.inv(belief[:-2])
+
+
+def entropy(belief: Array) -> float:
+    size = belief.shape[1]
+    return size / 2 * math.log(2 * math.pi * math.e) - float(np.log(belief.diagonal()).sum())

@@ -1,0 +1,162 @@
+"""What each user has answered: packed arrays, with recent changes laid over them."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from palate.compute import Array
+from palate.data.ids import Vocabulary
+from palate.data.log import Log, group
+from palate.data.scale import Kind, Scale
+
+
+class Answer(NamedTuple):
+    value: float
+    weight: float  # how many impressions the value is the mean of
+    time: float
+    kind: int
+
+
+class History(NamedTuple):
+    """Answers by column."""
+
+    items: Array
+    values: Array
+    weights: Array
+    times: Array
+    kinds: Array
+    logged: Array  # whether it came from the log that was fitted
+
+    @classmethod
+    def of(cls, answers: list[tuple[int, Answer]]) -> "History":
+        table = np.array([(item, *answer, 0) for item, answer in answers], float).reshape(-1, 6)
+        return cls(*(column.astype(kind) for column, kind in zip(table.T, _TYPES, strict=True)))
+
+    def select(self, rows: Array | slice) -> "History":
+        return History(*(column[rows] for column in self))
+
+    def joined(self, other: "History") -> "History":
+        return History(*map(np.concatenate, zip(self, other, strict=True)))
+
+    def answer(self, row: int) -> Answer:
+        return Answer(*(column[row].item() for column in self[1:5]))
+
+
+_TYPES = (np.int32, np.float64, np.float32, np.float64, np.uint8, np.bool_)
+_EMPTY = History.of([])
+
+
+def combine(old: Answer, new: Answer, scale: Scale) -> Answer:
+    """The one answer that stands for two of the same user to the same item."""
+    if new.time < old.time:
+        old, new = new, old
+    passed = new.kind in (Kind.MISSED, Kind.SKIPPED)
+    if scale.impressions and scale.values == "binary" and (passed or old.kind != Kind.TAKEN):
+        weight = old.weight + new.weight
+        rate = (old.value * old.weight + new.value * new.weight) / weight
+        return Answer(rate, weight, new.time, max(old.kind, new.kind))
+    if passed:
+        # Passing an item over does not unsay a rating or a purchase.
+        return new if new.kind >= old.kind else old
+    if old.kind in (Kind.MISSED, Kind.SKIPPED):
+        return new
+    is_weaker = scale.values == "events" and new.value < old.value
+    return old if is_weaker or new.kind < old.kind or new.value != new.value else new
+
+
+class Histories:
+    """Users keep their rows until the next fit, so a posterior's rows stay valid."""
+
+    def __init__(self, users: Vocabulary, starts: Array, packed: History) -> None:
+        self.users, self.starts, self.packed = users, starts, packed
+        self.recent: dict[str, dict[int, Answer | None]] = {}  # None takes an answer back
+        self.erased: set[int] = set()
+
+    @classmethod
+    def empty(cls) -> "Histories":
+        return cls(Vocabulary(), np.zeros(1, np.int64), _EMPTY)
+
+    @classmethod
+    def of_log(cls, log: Log) -> "Histories":
+        starts, order = group(log.user_rows, len(log.user_ids))
+        size = len(log)
+        packed = History(
+            log.item_rows[order],
+            log.ratings[order],
+            np.ones(size, np.float32) if log.weights is None else log.weights[order],
+            np.zeros(size) if log.times is None else log.times[order],
+            log.kinds[order],
+            np.ones(size, bool),
+        )
+        return cls(Vocabulary(log.user_ids.ids), starts, packed)
+
+    def row(self, user: str) -> int:
+        return self.users.rows.get(user, -1)
+
+    def of(self, user: str) -> History:
+        row, changes = self.row(user), self.recent.get(user)
+        history = _EMPTY if row < 0 else self.packed.select(slice(*self.starts[row : row + 2]))
+        if not changes:
+            return history
+        fresh = History.of([(item, answer) for item, answer in changes.items() if answer])
+        if row < 0:
+            return fresh
+        return history.select(~np.isin(history.items, list(changes))).joined(fresh)
+
+    def get(self, user: str, row: int, item: int) -> Answer | None:
+        changes = self.recent.get(user)
+        if changes and item in changes:
+            return changes[item]
+        if row < 0:
+            return None
+        start = self.starts[row]
+        (found,) = (self.packed.items[start : self.starts[row + 1]] == item).nonzero()
+        return self.packed.answer(start + found[0]) if len(found) else None
+
+    def put(self, user: str, item: int, answer: Answer | None) -> None:
+        self.recent.setdefault(user, {})[item] = answer
+
+    def erase(self, user: str) -> None:
+        self.recent.pop(user, None)
+        if (row := self.users.rows.pop(user, -1)) >= 0:
+            # No id starts with a space, so the row can never be found again.
+            self.users.ids[row] = f" {row}"
+            self.erased.add(row)
+
+    def frozen(self) -> "Histories":
+        """A copy that later changes do not reach. Cheap enough to take under a lock."""
+        copy = Histories(Vocabulary(self.users.ids), self.starts, self.packed)
+        copy.recent = {user: dict(changes) for user, changes in self.recent.items()}
+        copy.erased = set(self.erased)
+        return copy
+
+    def repacked(self) -> "Histories":
+        """The same histories, with nothing laid over the arrays."""
+        if not self.recent and not self.erased:
+            return self
+        users = Vocabulary(self.users.ids)
+        changes = [
+            (row, item, answer)
+            for user, answers in self.recent.items()
+            for row in [users.add(user)]
+            for item, answer in answers.items()
+        ]
+        owners = np.repeat(np.arange(len(self.users), dtype=np.int32), np.diff(self.starts))
+        keep = ~np.isin(owners, list(self.erased))
+        changed = np.array([(row << 32) + item for row, item, _ in changes], np.int64)
+        touched = np.flatnonzero(np.isin(owners, changed >> 32))
+        pairs = (owners[touched].astype(np.int64) << 32) + self.packed.items[touched]
+        keep[touched[np.isin(pairs, changed)]] = False
+        fresh = History.of([(item, answer) for _, item, answer in changes if answer])
+        fresh_owners = np.array([row for row, _, answer in changes if answer], np.int32)
+        starts, order = group(np.concatenate([owners[keep], fresh_owners]), len(users))
+        return Histories(users, starts, self.packed.select(keep).joined(fresh).select(order))
+
+    def state(self) -> dict[str, Any]:
+        whole = self.repacked()
+        return {"users": whole.users.to_json(), "starts": whole.starts, **whole.packed._asdict()}
+
+    @classmethod
+    def restore(cls, state: dict[str, Any]) -> "Histories":
+        packed = History(*(state[name] for name in History._fields))
+        return cls(Vocabulary.from_json(state["users"]), state["starts"], packed)

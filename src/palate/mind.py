@@ -1,0 +1,261 @@
+"""One fit and all that has been learned since. It trusts its input and takes no lock."""
+
+import dataclasses
+import functools
+from collections import OrderedDict
+from typing import Any
+
+import numpy as np
+
+from palate import gaussian
+from palate.catalogue import Catalogue
+from palate.compute import Array
+from palate.data.features import Regression
+from palate.data.scale import Kind, Scale
+from palate.factor.model import Answers, Model, Pool, Posterior
+from palate.factor.young import MixedScores, Young, item_prior
+from palate.history import Answer, Histories, History, combine
+from palate.reading import Drift, Reading
+from palate.scores import Scores
+
+CACHE_BYTES = 128 << 20
+NO_ROWS = np.empty(0, np.int32)
+_SKIPPED = int(Kind.SKIPPED)
+
+
+class Taste:
+    """A user's cached belief, and the items that they are done with."""
+
+    __slots__ = ("answers", "belief", "done", "kept", "n_done", "row")
+
+    def __init__(self, row: int, belief: Array, done: Array, answers: int, kept: float) -> None:
+        self.row, self.belief, self.answers, self.kept = row, belief, answers, kept
+        self.done, self.n_done = done, len(done)
+
+    def close(self, item: int) -> None:
+        """Only ever appends, so the part that an earlier slate holds stays as it was."""
+        if self.n_done == len(self.done):
+            self.done = np.concatenate([self.done, np.empty(64 + self.n_done // 2, np.int32)])
+        self.done[self.n_done] = item
+        self.n_done += 1
+
+
+@dataclasses.dataclass(eq=False)
+class Mind:
+    reading: Reading
+    posterior: Posterior
+    catalogue: Catalogue
+    histories: Histories
+    people: Catalogue  # the users who have attributes
+    drift: Drift
+    item_drift: Drift
+    settled: Array  # bool, for each of the posterior's items: fitted, and frozen until the next fit
+    young: Young | None = None
+    user_prior: Regression | None = None
+    aliases: dict[str, str] = dataclasses.field(default_factory=dict)
+    item_features: bool = False  # whether the fit takes the items' attributes as features
+    fitted_answers: int = 0
+    new_answers: int = 0
+
+    def __post_init__(self) -> None:
+        self._cache: OrderedDict[str, Taste] = OrderedDict()
+        self._stranger = self._build("", History.of([]))
+        self._capacity = max(16, CACHE_BYTES // (self._stranger.belief.nbytes + 2048))
+        self._on_offer: tuple[Array | None, Array] = None, NO_ROWS
+        if self.young and self.item_drift.half_life:
+            self.young.fade = self.item_drift
+            self.young.rebuild_all()
+
+    def taste(self, user: str) -> Taste:
+        taste = self._cache.get(user)
+        if taste is not None:
+            self._cache.move_to_end(user)
+            return taste
+        histories = self.histories
+        if user not in histories.recent and histories.row(user) < 0 and user not in self.people.ids.rows:
+            return self._stranger
+        return self._remember(user, self._build(user, histories.of(user)))
+
+    def _remember(self, user: str, taste: Taste) -> Taste:
+        self._cache[user] = taste
+        if len(self._cache) > self._capacity:
+            self._cache.popitem(last=False)
+        return taste
+
+    def _build(self, user: str, history: History) -> Taste:
+        row, kept = self.histories.row(user), 1.0
+        if self.drift.half_life and row >= 0:
+            times = self.histories.packed.times[slice(*self.histories.starts[row : row + 2])]
+            kept = float(self.drift(times.min(initial=self.drift.now)))
+        done = history.items[history.kinds >= _SKIPPED]
+        return Taste(row, self.belief(user, history, kept), done, len(history.items), kept)
+
+    def belief(self, user: str, history: History, kept: float) -> Array:
+        row = self.histories.row(user)
+        targets, informative = self.reading.targets(history.values, history.kinds)
+        weights = history.weights * self.drift(history.times) if self.drift.half_life else history.weights
+        informative &= history.items < len(self.settled)
+        answers = Answers(history.items[informative], targets[informative], weights[informative])
+        belief = self.posterior.belief(row, answers, kept)
+        if self.user_prior and user in self.people.ids.rows and not self.posterior.knows(row):
+            rows = np.array([self.people.ids.rows[user]])
+            typical = self.user_prior.predict(self.people.attributes, rows)[0]
+            belief = gaussian.shifted(belief, typical - self.user_prior.mean)
+        return belief
+
+    def scores(self, belief: Array, barred: Array, candidates: Array | None, among: Array | None) -> Scores:
+        """`among` is a mask over the catalogue. Without one, what is available is on offer."""
+        if among is None:
+            among = self.catalogue.available
+            if self._on_offer[0] is not among:
+                self._on_offer = among, among[: len(self.settled)] & self.settled
+            allowed = self._on_offer[1]
+        else:
+            allowed = among[: len(self.settled)] & self.settled
+        pool = Pool(allowed, barred, candidates)
+        if self.young and len(places := self.young.places(Pool(among, barred, candidates))):
+            return MixedScores(self.posterior, pool, self.young.scores(belief, places))
+        return self.posterior.scores(belief, pool)
+
+    def moments(self, belief: Array, items: Array) -> Array:
+        """Mean and variance of any items, on offer or not. Row -1 is an item like any new one."""
+        found = np.empty((2, len(items)))
+        settled = (items >= 0) & (items < len(self.settled))
+        settled[settled] = self.settled[items[settled]]
+        if settled.any():
+            pool = Pool(self.settled, NO_ROWS, np.unique(items[settled]))
+            found[:, settled] = self.posterior.scores(belief, pool).moments(items[settled])
+        for young, chosen in ((self.young, ~settled & (items >= 0)), (None, items < 0)):
+            if chosen.any():
+                young = young or self._unknown_item
+                places = np.unique(young.rows.searchsorted(items[chosen]))
+                found[:, chosen] = young.scores(belief, places).moments(items[chosen])
+        return found
+
+    def nursery(self) -> Young:
+        prior = item_prior(self.posterior, self.catalogue.attributes, np.flatnonzero(self.settled))
+        young = Young(prior, self.posterior.output.noise)
+        young.fade = self.item_drift if self.item_drift.half_life else None
+        return young
+
+    @functools.cached_property
+    def _unknown_item(self) -> Young:
+        young = self.nursery()
+        young.prior = young.prior._replace(parts=[])
+        young.add(np.array([-1]), self.catalogue.attributes)
+        return young
+
+    def welcome(self, rows: Array) -> None:
+        if len(rows):
+            self.young = self.young or self.nursery()
+            self.young.add(rows, self.catalogue.attributes)
+
+    def advance(self, time: float) -> None:
+        if time > self.drift.now:
+            if self.drift.advance(time):
+                self._cache.clear()
+            if self.item_drift.advance(time) and self.young:
+                self.young.rebuild_all()
+
+    def answer(self, user: str, item: int, answer: Answer) -> None:
+        """Record an answer, and condition the user's belief, and a young item's, on it."""
+        histories, taste = self.histories, self._cache.get(user)
+        if taste is None and user not in histories.recent and self.taste(user) is self._stranger:
+            taste = self._remember(user, Taste(-1, self._stranger.belief, NO_ROWS, 0, 1.0))
+        old = histories.get(user, taste.row if taste else histories.row(user), item)
+        if old is not None:
+            answer = combine(old, answer, self.reading.scale)
+            if answer is old:
+                return
+            taste = None
+            self._cache.pop(user, None)
+        target = self.reading.target(answer.value, answer.kind)
+        if self.young and (place := self.young.place(item)) >= 0:
+            # The item meets the user as they were before this answer.
+            self.teach(place, user, target, answer)
+        histories.put(user, item, answer)
+        self.new_answers += 1
+        if taste is None:
+            self._cache.pop(user, None)
+            return
+        taste.answers += 1
+        if answer.kind >= _SKIPPED:
+            taste.close(item)
+        if target is not None and item < len(self.settled):
+            weight = answer.weight * float(self.drift(answer.time)) if self.drift.half_life else answer.weight
+            belief = self.posterior.update(taste.belief, taste.row, item, target, weight, taste.kept)
+            if belief is None or (self.drift.half_life and taste.row >= 0):
+                del self._cache[user]
+            else:
+                taste.belief = belief
+
+    def teach(self, place: int, user: str, target: float | None, answer: Answer) -> None:
+        assert self.young
+        if target is None:
+            self.young.unlearn(int(self.young.rows[place]), user)
+            return
+        score = float(self.posterior.output.scores_of(np.array([target]))[0])
+        term = self.young.term(place, self.taste(user).belief, score, answer.weight, answer.time)
+        self.young.learn(place, user, term)
+
+    def retract(self, user: str, item: int) -> None:
+        if self.histories.get(user, self.histories.row(user), item):
+            self.histories.put(user, item, None)
+            self._cache.pop(user, None)
+            if self.young:
+                self.young.unlearn(item, user)
+
+    def merge(self, visitor: str, user: str) -> None:
+        history = self.histories.of(visitor)
+        others = [alias for alias, owner in self.aliases.items() if owner == visitor]
+        self.forget(visitor)
+        self.aliases.update(dict.fromkeys([visitor, *others], user))
+        for row, item in enumerate(history.items.tolist()):
+            self.answer(user, item, history.answer(row))
+
+    def forget(self, user: str) -> None:
+        if self.young:
+            for item in [item for item, terms in self.young.terms.items() if user in terms]:
+                self.young.unlearn(item, user)
+        self.posterior.forget(self.histories.row(user))
+        self.histories.erase(user)
+        self.people.erase(user)
+        self._cache.pop(user, None)
+        for alias in [alias for alias, owner in self.aliases.items() if owner == user]:
+            del self.aliases[alias]
+            self.people.erase(alias)
+
+    def refresh(self, users: list[Any]) -> None:
+        for user in users:
+            self._cache.pop(str(user), None)
+
+    def state(self) -> dict[str, Any]:
+        return {
+            **{name: getattr(self, name) for name in _PLAIN},
+            "aliases": list(self.aliases.items()),
+            "reading": dataclasses.asdict(self.reading),
+            "drifts": [dataclasses.asdict(drift) for drift in (self.drift, self.item_drift)],
+            "user_prior": self.user_prior and self.user_prior._asdict(),
+            **{name: (part := getattr(self, name)) and part.state() for name in _PARTS},
+        }
+
+    @classmethod
+    def restore(cls, state: dict[str, Any], model: Model) -> "Mind":
+        scale = state["reading"]["scale"]
+        return cls(
+            Reading(**{**state["reading"], "scale": Scale(**{**scale, "levels": tuple(scale["levels"])})}),
+            model.restore(state["posterior"]),
+            Catalogue.restore(state["catalogue"]),
+            Histories.restore(state["histories"]),
+            Catalogue.restore(state["people"]),
+            Drift(**state["drifts"][0]),
+            Drift(**state["drifts"][1]),
+            young=state["young"] and Young.restore(state["young"]),
+            user_prior=state["user_prior"] and Regression(**state["user_prior"]),
+            aliases=dict(state["aliases"]),
+            **{name: state[name] for name in _PLAIN},
+        )
+
+
+_PLAIN = ("settled", "item_features", "fitted_answers", "new_answers")
+_PARTS = ("posterior", "catalogue", "histories", "people", "young")

@@ -1,0 +1,308 @@
+"""Policies: from scores to a decision."""
+
+import dataclasses
+import functools
+import hashlib
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from statistics import NormalDist
+from typing import Any, NamedTuple, Protocol, TypeAlias
+
+import numpy as np
+
+from palate.compute import Array
+from palate.errors import InputError, choose, finite, positive
+from palate.scores import Bonus, Scores
+
+PROPENSITY_DRAWS = 1000
+_NO_BONUS = Bonus()
+
+
+class Turn:
+    """What a policy may know beside the scores. All its randomness follows from seed and key."""
+
+    def __init__(self, seed: int, key: int | str, step: int) -> None:
+        self.seed, self.key = seed, key
+        self.step = step  # answers so far: this user's, or all of a bandit's
+
+    @property
+    def number(self) -> int:
+        if isinstance(self.key, int):
+            return self.key
+        return int.from_bytes(hashlib.blake2b(self.key.encode(), digest_size=6).digest())
+
+    @functools.cached_property
+    def rng(self) -> np.random.Generator:
+        return np.random.default_rng([self.seed, self.number])
+
+
+class Policy(Protocol):
+    """Picks up to k of `scores.items`, best first.
+
+    A policy may also have `chances(scores, picks, turn)`, which gives the exact chance that each
+    pick had of landing in its slot, or None. Otherwise chances are estimated by asking it again.
+    """
+
+    def __call__(self, scores: Scores, k: int, turn: Turn) -> Array: ...
+
+
+class Propensity(NamedTuple):
+    chances: Array
+    estimated: bool
+
+
+def propensity(policy: Policy, scores: Scores, picks: Array, turn: Turn) -> Propensity:
+    """The chance that each pick had of being shown in its slot."""
+    if not len(picks):
+        return Propensity(np.empty(0), False)
+    exact = policy.chances(scores, picks, turn) if hasattr(policy, "chances") else None
+    if exact is not None:
+        return Propensity(exact, False)
+    again = Turn(turn.seed, turn.key, turn.step)
+    again.rng = np.random.default_rng([turn.seed, turn.number, 1])
+    hits = sum(policy(scores, len(picks), again) == picks for _ in range(PROPENSITY_DRAWS))
+    # Counting the real decision as a draw keeps the chance above 0, and its inverse unbiased.
+    return Propensity((hits + 1) / (PROPENSITY_DRAWS + 1), True)
+
+
+@dataclass(frozen=True)
+class Decay:
+    """A parameter that falls from `start` towards `floor`, and is halfway after `half_life` steps."""
+
+    start: float
+    half_life: float = 10.0
+    floor: float = 0.0
+    shape: str = "exponential"  # or "inverse" (1/t), or "root" (1/√t)
+
+    def __post_init__(self) -> None:
+        positive(self.half_life, "half_life")
+        choose(_SHAPES, self.shape, "decay shape")
+
+    def __call__(self, step: int) -> float:
+        return self.floor + (self.start - self.floor) * _SHAPES[self.shape](step / self.half_life)
+
+
+_SHAPES: dict[str, Callable[[float], float]] = {
+    "exponential": lambda age: 0.5**age,
+    "inverse": lambda age: 1 / (1 + age),
+    "root": lambda age: (1 + 3 * age) ** -0.5,
+}
+Rate: TypeAlias = float | Decay
+
+
+def _now(rate: Rate, turn: Turn) -> float:
+    return rate(turn.step) if isinstance(rate, Decay) else float(rate)
+
+
+class _Checked:
+    def __post_init__(self) -> None:
+        for name, rate in vars(self).items():
+            for value in (rate.start, rate.floor) if isinstance(rate, Decay) else (rate,):
+                most = 1 if name in ("epsilon", "new_share") else math.inf
+                if not 0 <= finite(value, name) <= most:
+                    raise InputError(f"{name} must be from 0 to {most}, not {value!r}")
+
+
+class _Deterministic(_Checked):
+    def chances(self, scores: Scores, picks: Array, turn: Turn) -> Array:
+        return (self(scores, len(picks), turn) == picks).astype(float)  # type: ignore[operator]
+
+
+@dataclass(frozen=True)
+class Greedy(_Deterministic):
+    def __call__(self, scores: Scores, k: int, turn: Turn) -> Array:
+        return scores.best(k, _NO_BONUS)
+
+
+@dataclass(frozen=True)
+class Balanced(_Deterministic):
+    """Optimistic about new items, since what one user teaches about them serves everyone.
+
+    Unproved items fill at most `new_share` of the slots: on average, if that is no whole number.
+    """
+
+    user: Rate = 0.0
+    new: Rate = 2.0
+    new_share: float = 0.3
+
+    def __call__(self, scores: Scores, k: int, turn: Turn) -> Array:
+        slots, number = self.new_share * k, turn.number % 1000
+        limit = int((number + 1) * slots + 1e-6) - int(number * slots + 1e-6)
+        return scores.best(k, Bonus(_now(self.user, turn), 0.0, _now(self.new, turn)), limit)
+
+
+@dataclass(frozen=True)
+class UCB(_Deterministic):
+    """mean + alpha·std. On fixed item vectors this is LinUCB."""
+
+    alpha: Rate = 0.5
+
+    def __call__(self, scores: Scores, k: int, turn: Turn) -> Array:
+        alpha = _now(self.alpha, turn)
+        return scores.best(k, Bonus(alpha, alpha, alpha))
+
+
+@dataclass(frozen=True)
+class BayesUCB(_Deterministic):
+    """The posterior's quantile of order 1 − 1/(t + 2), its width multiplied by `scale`."""
+
+    scale: Rate = 1.0
+
+    def __call__(self, scores: Scores, k: int, turn: Turn) -> Array:
+        alpha = _now(self.scale, turn) * NormalDist().inv_cdf(1 - 1 / (turn.step + 2))
+        return scores.best(k, Bonus(alpha, alpha, alpha))
+
+
+@dataclass(frozen=True)
+class KLUCB(_Deterministic):
+    """The highest mean q with n·KL(mean, q) ≤ scale·ln(t + 2), where n matches the variance.
+
+    The divergence is Bernoulli's for chances, and otherwise the Gaussian's.
+    """
+
+    scale: Rate = 1.0
+
+    def __call__(self, scores: Scores, k: int, turn: Turn) -> Array:
+        level = _now(self.scale, turn) * math.log(turn.step + 2)
+        if not scores.bounded:
+            alpha = math.sqrt(2 * level)
+            return scores.best(k, Bonus(alpha, alpha, alpha))
+        p = scores.mean.clip(1e-4, 1 - 1e-4)
+        budget = level * scores.std**2 / (p * (1 - p))
+        bound, step = p, (1 - p) / 2
+        for _ in range(24):
+            q = bound + step
+            divergence = p * np.log(p / q) + (1 - p) * np.log((1 - p) / (1 - q))
+            bound, step = np.where(divergence <= budget, q, bound), step / 2
+        return scores.top(bound + scores.mean - p, k)
+
+
+@dataclass(frozen=True)
+class Entropy(_Deterministic):
+    """mean + weight·H, where the score's entropy H is ln(std) plus a constant."""
+
+    weight: Rate = 0.5
+
+    def __call__(self, scores: Scores, k: int, turn: Turn) -> Array:
+        return scores.best(k, Bonus(log=_now(self.weight, turn)))
+
+
+@dataclass(frozen=True)
+class Thompson(_Checked):
+    """The best under one joint draw, whose distance from the mean is multiplied by `scale`."""
+
+    scale: Rate = 1.0
+
+    def __call__(self, scores: Scores, k: int, turn: Turn) -> Array:
+        scale = _now(self.scale, turn)
+        if scale == 1:
+            return scores.best_draw(k, turn.rng)
+        return scores.top(scores.mean + scale * (scores.draw(turn.rng) - scores.mean), k)
+
+
+@dataclass(frozen=True)
+class Random:
+    def __call__(self, scores: Scores, k: int, turn: Turn) -> Array:
+        return turn.rng.choice(scores.items, min(k, len(scores.items)), replace=False)
+
+    def chances(self, scores: Scores, picks: Array, turn: Turn) -> Array:
+        return np.full(len(picks), 1 / len(scores.items))
+
+
+@dataclass(frozen=True)
+class Boltzmann(_Checked):
+    """Each slot is drawn from what is left, with chances in proportion to exp(mean / temperature)."""
+
+    temperature: Rate = 0.1
+
+    def _logits(self, scores: Scores, turn: Turn) -> Array:
+        logits = scores.mean / max(_now(self.temperature, turn), 1e-12)
+        return logits - logits.max(initial=-np.inf)
+
+    def __call__(self, scores: Scores, k: int, turn: Turn) -> Array:
+        return scores.top(self._logits(scores, turn) + turn.rng.gumbel(size=len(scores.items)), k)
+
+    def chances(self, scores: Scores, picks: Array, turn: Turn) -> Array | None:
+        if len(picks) > 1:
+            return None
+        odds = np.exp(self._logits(scores, turn))
+        return odds[scores.places(picks)] / odds.sum()
+
+
+@dataclass(frozen=True)
+class EpsilonGreedy(_Checked):
+    """Each slot takes a random one of what is left with chance `epsilon`, or else the best."""
+
+    epsilon: Rate = 0.1
+
+    def __call__(self, scores: Scores, k: int, turn: Turn) -> Array:
+        ranked = scores.best(k, _NO_BONUS)
+        at_random = turn.rng.random(len(ranked)) < _now(self.epsilon, turn)
+        if not at_random.any():
+            return ranked
+        queues = iter(ranked.tolist()), iter(Random()(scores, len(ranked), turn).tolist())
+        picks: dict[int, None] = {}
+        for queue in at_random.tolist():
+            picks[next(item for item in queues[queue] if item not in picks)] = None
+        return np.array(list(picks), ranked.dtype)
+
+    def chances(self, scores: Scores, picks: Array, turn: Turn) -> Array:
+        """Exact. The slate so far is the g best items plus a uniform sample of the others."""
+        epsilon, n, k = _now(self.epsilon, turn), len(scores.items), len(picks)
+        ranks = {item: rank for rank, item in enumerate(scores.best(k, _NO_BONUS).tolist())}
+        chances, prefix = np.empty(k), np.ones(1)  # prefix[g]: the chance of each g
+        for slot, pick in enumerate(picks.tolist()):
+            g, rank = np.arange(slot + 1), ranks.get(pick, k)
+            # greedy[r]: the chance that rank r is the best one left.
+            free, greedy, reached = (n - slot) / (n - g), np.empty(slot + 1), 0.0
+            for r in range(slot + 1):
+                reached += prefix[r]
+                greedy[r] = reached * free[r]
+                reached -= greedy[r]
+            uniform = (prefix / (n - g))[g <= rank].sum()
+            chances[slot] = epsilon * uniform + (1 - epsilon) * (greedy[rank] if rank <= slot else 0)
+            prefix = epsilon * np.append(prefix, 0) + (1 - epsilon) * np.append(0, greedy)
+        return chances
+
+
+POLICIES: dict[str, Callable[..., Policy]] = {
+    "balanced": Balanced,
+    "greedy": Greedy,
+    "random": Random,
+    "epsilon-greedy": EpsilonGreedy,
+    "boltzmann": Boltzmann,
+    "ucb": UCB,
+    "thompson": Thompson,
+    "entropy": Entropy,
+    "bayes-ucb": BayesUCB,
+    "kl-ucb": KLUCB,
+}
+
+
+def resolve(policy: str | Policy) -> Policy:
+    """A policy from an object, a name, or a name and its first parameter, such as "ucb:0.8"."""
+    if callable(policy) and not isinstance(policy, type):
+        return policy
+    name, _, parameter = str(policy).partition(":")
+    make = choose(POLICIES, name, "policy")
+    try:
+        parameters = [float(parameter)] if parameter else []
+        return make(*parameters)
+    except InputError:
+        raise
+    except (ValueError, TypeError):
+        raise InputError(f"policy {name!r} does not take the parameter {parameter!r}") from None
+
+
+def to_json(policy: Any) -> dict[str, Any] | None:
+    """A built-in policy's name and parameters, or None for someone's own."""
+    name = next((name for name, make in POLICIES.items() if type(policy) is make), None)
+    return {"name": name, **dataclasses.asdict(policy)} if name else None
+
+
+def from_json(saved: dict[str, Any] | None) -> Policy:
+    if saved is None:
+        raise InputError("it was saved with a policy of your own; pass that again as policy=")
+    rates = {k: Decay(**v) if isinstance(v, dict) else v for k, v in saved.items() if k != "name"}
+    return choose(POLICIES, saved["name"], "policy")(**rates)

@@ -1,0 +1,78 @@
+"""How a recommender reads answers as evidence: its objective, its scale and its drift."""
+
+import functools
+from dataclasses import dataclass
+
+import numpy as np
+
+from palate.compute import Array
+from palate.data.scale import Scale
+from palate.factor.model import Evidence, Rows
+from palate.history import Histories
+
+_EPOCHS_A_HALF_LIFE = 32
+
+
+@dataclass
+class Drift:
+    """Weights that halve with age. They move in small steps, so a belief stays cached between."""
+
+    half_life: float | None = None
+    now: float = 0.0
+    origin: float = 0.0  # when answers with no time of their own count as given
+
+    def _epoch(self, time: Array | float) -> Array:
+        return np.maximum(time, self.origin) * _EPOCHS_A_HALF_LIFE // (self.half_life or np.inf)
+
+    def advance(self, time: float) -> bool:
+        """Move on to a later time. True if that changes the weights."""
+        before, self.now = self.now, time
+        if not before:
+            self.origin = time
+        return self.half_life is not None and bool(self._epoch(time) != self._epoch(before))
+
+    def __call__(self, times: Array | float) -> Array:
+        age = (self._epoch(self.now) - self._epoch(times)).clip(0, 60 * _EPOCHS_A_HALF_LIFE)
+        return np.exp2(-age / _EPOCHS_A_HALF_LIFE).astype(np.float32)
+
+
+@dataclass(frozen=True)
+class Reading:
+    objective: str
+    scale: Scale
+    self_selected: bool = False  # the log holds what people took up, and little else
+
+    def targets(self, values: Array, kinds: Array) -> tuple[Array, Array]:
+        """Each answer's target, and whether it says anything at all."""
+        if self.objective == "rating":
+            return values.astype(np.float32), self.scale.answered(values, kinds)
+        graded = self.self_selected or self.scale.values == "binary"
+        targets = (self.scale.liking if graded else self.scale.liked)(values, kinds)
+        return targets.astype(np.float32, copy=False), np.ones(len(values), bool)
+
+    @functools.cached_property
+    def target(self) -> "functools._lru_cache_wrapper[float | None]":
+        """`targets` for one answer. Few values recur, so remembering them beats NumPy."""
+
+        def one(value: float, kind: int) -> float | None:
+            target, informative = self.targets(np.array([value]), np.array([kind], np.uint8))
+            return float(target[0]) if informative[0] else None
+
+        return functools.lru_cache(4096)(one)
+
+    def evidence(self, histories: Histories, n_items: int, drift: Drift, seed: int) -> Evidence:
+        packed, scale = histories.packed, self.scale
+        targets, informative = self.targets(packed.values, packed.kinds)
+        weights = packed.weights * drift(packed.times) if drift.half_life else packed.weights
+        is_rating = self.objective == "rating"
+        return Evidence(
+            Rows(histories.starts, packed.items),
+            n_items,
+            targets,
+            weights,
+            scale.liked(packed.values, packed.kinds),
+            *((scale.low, scale.high, scale.levels) if is_rating else (0.0, 1.0, ())),
+            is_chance=not is_rating,
+            chosen=packed.logged if self.self_selected else None,
+            seed=seed,
+        ).select(informative)

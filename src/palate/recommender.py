@@ -1,0 +1,413 @@
+"""`Recommender`: the front door for ids. It checks input, takes the lock, and makes events."""
+
+import copy
+import datetime
+import logging
+import os
+import threading
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, NamedTuple, overload
+
+import numpy as np
+
+from palate import fitting, policies
+from palate.compute import Array
+from palate.data.attributes import Records
+from palate.data.ids import Id, as_list, key
+from palate.data.log import Log, group
+from palate.data.records import read_records, with_features
+from palate.data.scale import Kind, Scale
+from palate.errors import InputError, choose, finite, whole
+from palate.events import Event, duration, stamp
+from palate.factor import registry
+from palate.factor.likes import Likes
+from palate.factor.model import Model
+from palate.factor.output import Prediction, report
+from palate.history import Answer
+from palate.mind import NO_ROWS, Mind
+from palate.policies import Policy, Turn
+from palate.reading import Reading
+from palate.slate import Slate
+from palate.store import files
+
+_log = logging.getLogger("palate")
+_DEFAULT_MODELS = {"like": "likes", "rating": "pmf"}
+_TAKEN, _PASSES = int(Kind.TAKEN), {"skip": int(Kind.SKIPPED), "miss": int(Kind.MISSED)}
+Time = float | datetime.datetime | None
+Duration = float | datetime.timedelta | None
+
+
+class Feedback(NamedTuple):
+    item: Id
+    value: float | None  # None where the item was passed over, or taken up with no rating
+    kind: str  # "taken", "browsed", "skipped" or "missed"
+    time: float
+
+
+class Recommender:
+    """Learns each user's taste from their answers, and knows how sure it is.
+
+    `objective` is "like" (rank by the chance that the user takes an item up and likes it) or
+    "rating" (predict the rating); it is "like" unless `model` names a rating model. `like_at`
+    overrides the lowest value that counts as a like. With `repeats`, rated and bought items are
+    offered again. `half_life` and `item_half_life`, in seconds, let tastes and items drift.
+    Every method is safe to call from any thread.
+    """
+
+    def __init__(
+        self,
+        objective: str | None = None,
+        *,
+        model: str | Model | None = None,
+        policy: str | Policy = "balanced",
+        like_at: float | None = None,
+        repeats: bool = False,
+        half_life: Duration = None,
+        item_half_life: Duration = None,
+        seed: int = 0,
+    ) -> None:
+        default = choose(_DEFAULT_MODELS, objective or "like", "objective")
+        self.model = registry.resolve(model or default)
+        self.objective = objective or ("like" if isinstance(self.model, Likes) else "rating")
+        if self.objective == "rating" and isinstance(self.model, Likes):
+            raise InputError("the likes model predicts no ratings; use objective='like'")
+        self.policy = policy  # type: ignore[assignment]
+        self.like_at = None if like_at is None else finite(like_at, "like_at")
+        self.repeats, self.seed = bool(repeats), whole(seed, "seed", 0)
+        self._half_lives = duration(half_life, "half_life"), duration(item_half_life, "item_half_life")
+        self.summary = "Not fitted."
+        self.version = 0  # fits so far
+        self.sequence = 0  # of the latest event
+        self.auto_refit = True
+        self._decisions = 0
+        self._mind = fitting.blank(self.objective, self.like_at, self._half_lives)
+        self._lock, self._fit_lock = threading.RLock(), threading.Lock()
+        self._during_refit: list[Event] | None = None
+
+    @property
+    def policy(self) -> Policy:
+        return self._policy
+
+    @policy.setter
+    def policy(self, policy: str | Policy) -> None:
+        self._policy = policies.resolve(policy)
+
+    @property
+    def scale(self) -> Scale:
+        return self._mind.reading.scale
+
+    @property
+    def items(self) -> list[Id]:
+        """The items on offer."""
+        with self._lock:
+            catalogue = self._mind.catalogue
+            return [catalogue.ids.ids[row] for row in np.flatnonzero(catalogue.available).tolist()]
+
+    def attributes(self, item: Id) -> dict[str, Any]:
+        catalogue = self._mind.catalogue
+        return catalogue.attributes.row(catalogue.row(item))
+
+    def title(self, item: Id) -> str:
+        catalogue = self._mind.catalogue
+        return catalogue.attributes.title(catalogue.row(item)) or str(item)
+
+    # Fitting
+
+    def fit(self, log: Any, *, items: Any = None, users: Any = None) -> "Recommender":
+        """Start afresh from a log, or anything that `palate.read` takes, and tables of features."""
+        if not isinstance(log, Log):
+            from palate.data.read import read
+
+            log = read(log)
+        items = None if items is None else read_records(items, "item")
+        users = None if users is None else read_records(users, "user")
+        scale = log.scale.with_like_at(self.like_at)
+        reading = Reading(self.objective, scale, isinstance(self.model, Likes) and not scale.impressions)
+        material, notes = fitting.from_log(log, reading, items, users, self._half_lives)
+        with self._fit_lock:
+            mind = fitting.learn(self.model, material, self.seed)
+            if not fitting.has_personal_taste(mind):
+                notes.append("learned no personal taste from this log: all users get the same order")
+            with self._lock:
+                self._mind, self.auto_refit = mind, False
+                self.version += 1
+        size = f"Fitted {len(log):,} rows, {len(log.user_ids):,} users and {len(log.item_ids):,} items"
+        notes = [f"dropped {count:,} rows {why}" for why, count in log.dropped.items()] + notes
+        lines = [f"{size} at rank {mind.taste('').belief.shape[1]}", f"values: {scale.describe()}", *notes]
+        self.summary = "\n".join(f"{line[0].upper()}{line[1:]}." for line in lines)
+        _log.log(logging.WARNING if notes else logging.INFO, self.summary)
+        return self
+
+    def refit(self) -> "Recommender":
+        """Fit again on the log and all feedback since. Other threads carry on meanwhile."""
+        with self._fit_lock:
+            self._refit()
+        return self
+
+    def _refit(self) -> None:
+        with self._lock:
+            material, self._during_refit = fitting.Material.of(self._mind), []
+        try:
+            mind = fitting.learn(self.model, material, self.seed)
+            with self._lock:
+                self._mind = mind
+                for event in self._during_refit:
+                    self._change(event)
+                self.version += 1
+        finally:
+            with self._lock:
+                self._during_refit = None
+
+    # Deciding
+
+    @overload
+    def recommend(self, user: Id, k: int = ..., **options: Any) -> Slate: ...
+    @overload
+    def recommend(self, user: Iterable[Id], k: int = ..., **options: Any) -> list[Slate]: ...  # type: ignore[overload-cannot-match,unused-ignore]
+
+    def recommend(  # type: ignore[misc]
+        self,
+        user: Any,
+        k: int = 10,
+        *,
+        candidates: Iterable[Id] | None = None,
+        exclude: Iterable[Id] | None = None,
+        where: Mapping[str, Any] | None = None,
+        id: str | None = None,
+    ) -> Slate | list[Slate]:
+        """Up to k items for a user, or a slate each for a list of users.
+
+        `id` names the decision and seeds its randomness; by default decisions are numbered.
+        """
+        if type(k) is not int or k < 1:
+            k = whole(k, "k")
+        with self._lock:
+            catalogue = self._mind.catalogue
+            rows = None if candidates is None else np.unique(catalogue.rows(candidates, "candidates"))
+            excluded = None if exclude is None else catalogue.ids.find(exclude, "exclude")
+            among = None if where is None else catalogue.matching(where) & catalogue.available
+        if type(user) is str or not isinstance(user, Iterable) or isinstance(user, str | bytes):
+            return self._slate(key(user, "the user"), k, rows, excluded, among, id)
+        users = [key(one, "each user") for one in as_list(user, "the users")]
+        ids = [None if id is None else f"{id}-{place}" for place in range(len(users))]
+        return [self._slate(one, k, rows, excluded, among, at) for one, at in zip(users, ids, strict=True)]
+
+    def _slate(
+        self, user: str, k: int, candidates: Array | None, excluded: Array | None, among: Array | None, id: str | None
+    ) -> Slate:
+        with self._lock:
+            mind, policy = self._mind, self._policy
+            taste = mind.taste(mind.aliases.get(user, user))
+            barred = taste.done[: taste.n_done]
+            if self.repeats:
+                history = mind.histories.of(mind.aliases.get(user, user))
+                barred = history.items[history.kinds == Kind.SKIPPED]
+            if excluded is not None:
+                barred = np.concatenate([barred, excluded[excluded >= 0]])
+            if among is not None and len(among) < len(mind.catalogue.ids):
+                among = np.pad(among, (0, len(mind.catalogue.ids) - len(among)))
+            scores = mind.scores(taste.belief, barred, candidates, among)
+            turn = Turn(self.seed, self._decisions if id is None else id, taste.answers)
+            picks = policy(scores, min(k, len(mind.catalogue.available)) or 1, turn)
+            if type(picks) is not np.ndarray or picks.dtype != NO_ROWS.dtype:
+                picks = np.array(picks, np.int32)
+            mean, std = report(mind.posterior.output.link, scores.moments(picks))
+            self._decisions += id is None
+            ids = mind.catalogue.ids.ids
+            items = [ids[row] for row in picks.tolist()]
+        return Slate(str(turn.key), items, mean, std, (policy, scores, picks, turn))
+
+    def predict(self, users: Any, items: Any) -> Prediction:
+        """Expected answers for pairs. One user or one item is paired with each of the other."""
+        users, items = ([x] if isinstance(x, str) or not isinstance(x, Iterable) else as_list(x, "ids") for x in (users, items))
+        if len(users) != len(items) and 1 not in (len(users), len(items)):
+            raise InputError(f"predict takes pairs, but got {len(users)} users and {len(items)} items")
+        numbers: dict[Any, int] = {}
+        try:
+            owners = np.array([numbers.setdefault(user, len(numbers)) for user in users], np.int32)
+        except TypeError:
+            raise InputError("each user must be text, a whole number or a UUID") from None
+        names = [key(user, "each user") for user in numbers]
+        with self._lock:
+            mind = self._mind
+            owners, rows = np.broadcast_arrays(owners, mind.catalogue.ids.find(items, "the items"))
+            starts, order = group(owners.copy(), len(names))
+            moments = np.empty((2, len(rows)))
+            for name, start, stop in zip(names, starts, starts[1:], strict=False):
+                own = order[start:stop]
+                moments[:, own] = mind.moments(mind.taste(mind.aliases.get(name, name)).belief, rows[own])
+        return mind.posterior.output.predict(moments)
+
+    def history(self, user: Id) -> list[Feedback]:
+        """A user's answers, oldest first."""
+        with self._lock:
+            history, ids = self._mind.histories.of(self._user(user)), self._mind.catalogue.ids.ids
+        history = history.select(np.argsort(history.times, kind="stable"))
+        columns = (column.tolist() for column in (history.items, history.values, history.kinds, history.times))
+        return [
+            Feedback(ids[item], value if kind & 1 and value == value else None, Kind(kind).name.lower(), time)
+            for item, value, kind, time in zip(*columns, strict=True)
+        ]
+
+    # Changing
+
+    def observe(
+        self,
+        user: Id,
+        item: Id,
+        value: float | None = None,
+        *,
+        event: str | None = None,
+        decision: str | None = None,
+        time: Time = None,
+    ) -> None:
+        """Learn from an answer: a value on the log's own scale, or a named event."""
+        if value is not None and event is not None:
+            raise InputError("give a value or an event, not both")
+        kind, said = ("rate", value) if event is None else ("event", event)
+        self.apply(Event(kind, stamp(time, self._mind.drift.now), user, item, said, decision))
+
+    def skip(self, user: Id, item: Id, *, decision: str | None = None, time: Time = None) -> None:
+        """The user saw the item and passed. It is not offered to them again."""
+        self.apply(Event("skip", stamp(time, self._mind.drift.now), user, item, None, decision))
+
+    def retract(self, user: Id, item: Id) -> None:
+        """Take back a user's answer to an item, if there is one."""
+        self._apply_now("retract", user, item)
+
+    def merge_users(self, visitor: Id, user: Id) -> None:
+        """Give a visitor's answers to a user. The visitor's id then stands for that user."""
+        self._apply_now("merge", visitor, value=user)
+
+    def forget(self, user: Id) -> None:
+        """Erase a user's answers, belief, attributes and aliases."""
+        self._apply_now("forget", user)
+
+    def add_items(self, ids: Iterable[Id], features: Any = None) -> None:
+        """Put new items on offer. `features` holds their attributes, in the order of `ids`."""
+        self._apply_now("add_items", value=with_features(ids, features, "item"))
+
+    def update_items(self, table: Any) -> None:
+        """Change attributes. A blank leaves the old value, and beliefs stay as they are."""
+        self._apply_now("update_items", value=read_records(table, "item"))
+
+    def remove_items(self, ids: Iterable[Id]) -> None:
+        """Stop offering items. Late feedback on them is still accepted."""
+        self._apply_now("remove_items", value=as_list(ids, "the items"))
+
+    def add_users(self, table: Any) -> None:
+        """Give users attributes, which set their prior if `fit` was given `users=`."""
+        self._apply_now("add_users", value=read_records(table, "user"))
+
+    def _apply_now(self, kind: str, user: Any = None, item: Any = None, value: Any = None) -> None:
+        # Only answers move time on, so that housekeeping does not age a replayed log.
+        self.apply(Event(kind, self._mind.drift.now, user, item, value))
+
+    def check(self, event: Event) -> None:
+        """Raise as `apply` would, and change nothing."""
+        with self._lock:
+            self._prepare(event)
+
+    def apply(self, event: Event) -> None:
+        """The one way in which anything but a fit changes a recommender."""
+        with self._lock:
+            self._change(event)
+            self.sequence = event.sequence or self.sequence + 1
+            if self._during_refit is not None:
+                self._during_refit.append(event)
+        if self.auto_refit and self.refit_due and self._fit_lock.acquire(blocking=False):
+            try:
+                self._refit()
+            finally:
+                self._fit_lock.release()
+
+    @property
+    def refit_due(self) -> bool:
+        """Whether the evidence has grown by a quarter since the last fit."""
+        return self._mind.new_answers >= max(200, self._mind.fitted_answers / 4)
+
+    def _change(self, event: Event) -> None:
+        change = self._prepare(event)
+        self._mind.advance(event.time)
+        change()
+
+    def _user(self, user: Any) -> str:
+        name = key(user, "the user")
+        return self._mind.aliases.get(name, name)
+
+    def _prepare(self, event: Event) -> Callable[[], object]:
+        """Check an event, and return the change that it makes."""
+        mind, kind = self._mind, event.kind
+        if kind in ("rate", "event", "skip", "miss"):
+            user, item = self._user(event.user), mind.catalogue.row(event.item)
+            if kind == "rate":
+                value, how = mind.reading.scale.check(event.value), _TAKEN
+            elif kind == "event":
+                value, how = mind.reading.scale.event(event.value)
+            else:
+                value, how = 0.0, _PASSES[kind]
+            return lambda: mind.answer(user, item, Answer(value, 1.0, event.time, how))
+        if kind == "retract":
+            user, item = self._user(event.user), mind.catalogue.row(event.item)
+            return lambda: mind.retract(user, item)
+        if kind == "merge":
+            visitor, user = key(event.user, "the visitor"), self._user(event.value)
+            if mind.aliases.get(visitor, user) != user:
+                raise InputError(f"visitor {visitor!r} is already merged into another user")
+            return lambda: visitor == user or visitor in mind.aliases or mind.merge(visitor, user)
+        if kind == "forget":
+            user = self._user(event.user)
+            return lambda: mind.forget(user)
+        if kind == "remove_items":
+            return mind.catalogue.removing(event.value)
+        choose(dict.fromkeys(("add_items", "update_items", "add_users")), kind, "kind of event")
+        records = Records(*event.value)
+        if kind == "update_items":
+            return mind.catalogue.updating(records)
+        if kind == "add_users":
+            add_users = mind.people.adding(records, again=True)
+            return lambda: (add_users(), mind.refresh(records.ids))
+        add_items = mind.catalogue.adding(records)
+        return lambda: mind.welcome(add_items())
+
+    # Keeping
+
+    def state(self) -> dict[str, Any]:
+        with self._lock:
+            return {
+                "kind": "recommender",
+                "model": registry.to_json(self.model),
+                "policy": policies.to_json(self.policy),
+                "settings": {name: getattr(self, name) for name in _SETTINGS},
+                "progress": {name: getattr(self, name) for name in _PROGRESS},
+                "mind": self._mind.state(),
+            }
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write everything, feedback included, to one file, which is replaced whole or not at all."""
+        files.write(path, self.state())
+
+    @classmethod
+    def restore(
+        cls, state: dict[str, Any], model: Model | None = None, policy: str | Policy | None = None
+    ) -> "Recommender":
+        model = model or registry.from_json(state["model"])
+        half_life, item_half_life = (drift["half_life"] for drift in state["mind"]["drifts"])
+        rec = cls(
+            model=model,
+            policy=policy or policies.from_json(state["policy"]),
+            half_life=half_life,
+            item_half_life=item_half_life,
+            **state["settings"],
+        )
+        vars(rec).update({name: state["progress"][name] for name in _PROGRESS})
+        rec._mind = Mind.restore(state["mind"], model)
+        return rec
+
+    def copy(self, policy: str | Policy | None = None) -> "Recommender":
+        """An independent recommender in the same state."""
+        return self.restore(copy.deepcopy(self.state()), self.model, policy or self.policy)
+
+
+_SETTINGS = ("objective", "like_at", "repeats", "seed")
+_PROGRESS = ("summary", "version", "sequence", "auto_refit", "_decisions")

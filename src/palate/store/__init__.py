@@ -1,0 +1,1 @@
+"""What Palate keeps on disk."""

@@ -1,0 +1,96 @@
+"""Model files: a tree of JSON values and arrays in one safetensors file. See docs/formats.md."""
+
+import contextlib
+import json
+import os
+import shutil
+import uuid
+import zlib
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import safetensors.numpy
+
+from palate.compute import Array
+from palate.errors import InputError
+
+VERSION = 1
+
+
+@contextlib.contextmanager
+def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
+    """A scratch path whose file, once it is whole and on disk, takes `path`'s place."""
+    target = Path(path).expanduser().resolve()
+    if not target.parent.is_dir() or target.is_dir():
+        raise InputError(f"{path}: is not a file in a folder that exists")
+    scratch = target.with_name(f".{target.name}.{uuid.uuid4().hex}.part")
+    try:
+        yield scratch
+        with scratch.open("r+b") as file:
+            os.fsync(file.fileno())
+        if target.exists():
+            shutil.copymode(target, scratch)
+        scratch.replace(target)
+    finally:
+        scratch.unlink(missing_ok=True)
+    if os.name == "posix":
+        folder = os.open(target.parent, os.O_RDONLY)
+        try:
+            os.fsync(folder)
+        finally:
+            os.close(folder)
+
+
+def _checksum(arrays: dict[str, Array]) -> str:
+    total = 0
+    for name in sorted(arrays):
+        total = zlib.crc32(arrays[name].data, zlib.crc32(str(arrays[name].shape).encode(), total))
+    return str(total)
+
+
+def write(path: str | os.PathLike[str], state: dict[str, Any]) -> None:
+    arrays: dict[str, Array] = {}
+
+    def set_aside(value: Any) -> Any:
+        if isinstance(value, np.generic):
+            return value.item()
+        name = str(len(arrays))
+        arrays[name] = np.require(value, requirements="C")
+        return {"$array": name}
+
+    tree = json.dumps(state, default=set_aside, separators=(",", ":")).encode()
+    arrays["tree"] = np.frombuffer(tree, np.uint8)
+    header = {"format": "palate", "version": str(VERSION), "crc32": _checksum(arrays)}
+    with replacing(path) as scratch:
+        try:
+            safetensors.numpy.save_file(arrays, scratch, header)
+        except safetensors.SafetensorError as error:
+            raise OSError(f"cannot write {path}: {error}") from None
+
+
+def read(path: str | os.PathLike[str]) -> dict[str, Any]:
+    path = Path(path).expanduser()
+    if not path.is_file():
+        raise InputError(f"{path}: no such file")
+    try:
+        with safetensors.safe_open(path, "np") as file:
+            header = file.metadata() or {}
+            if header.get("format") != "palate" or not header.get("version", "").isdecimal():
+                raise InputError(f"{path}: is not a Palate model file")
+            if int(header["version"]) > VERSION:
+                raise InputError(
+                    f"{path}: was saved by a newer Palate (format {header['version']}, and this "
+                    f"one reads up to {VERSION}); upgrade Palate to open it"
+                )
+            arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+    except safetensors.SafetensorError:
+        raise InputError(f"{path}: is not a Palate model file, or is truncated") from None
+    if header.get("crc32") != _checksum(arrays):
+        raise InputError(f"{path}: is damaged (its checksum is wrong); restore it from a backup")
+
+    def put_back(node: dict[str, Any]) -> Any:
+        return arrays[node["$array"]] if node.keys() == {"$array"} else node
+
+    return json.loads(arrays["tree"].tobytes(), object_hook=put_back)
