@@ -27,7 +27,18 @@ _HOMES = {
     "synthetic": "data.synthetic",
     "watch": "compute:watch",
 }
-__all__ = ["Event", "InputError", "Log", "Recommender", "datasets", "load", "policies", "read", "synthetic", "watch"]
+__all__ = [
+    "Event",
+    "InputError",
+    "Log",
+    "Recommender",
+    "datasets",
+    "load",
+    "policies",
+    "read",
+    "synthetic",
+    "watch",
+]
 __version__ = "0.1.0"
 
 

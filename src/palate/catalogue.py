@@ -63,7 +63,11 @@ class Catalogue:
     def adding(self, records: Records, again: bool = False) -> Callable[[], Array]:
         """Adding a removed id brings it back. With `again`, a present one is updated."""
         rows = self.ids.find(records.ids)
-        present = [id for id, row in zip(records.ids, rows, strict=True) if row >= 0 and self.available[row]]
+        present = [
+            id
+            for id, row in zip(records.ids, rows, strict=True)
+            if row >= 0 and self.available[row]
+        ]
         if present and not again:
             raise InputError(f"item {present[0]!r} is already in the catalogue; use update_items")
         fresh = np.flatnonzero(rows < 0)
@@ -94,8 +98,7 @@ class Catalogue:
         return lambda: setattr(self, "available", available)
 
     def erase(self, id: str) -> None:
-        if (row := self.ids.rows.pop(id, -1)) >= 0:
-            self.ids.ids[row] = f" {row}"
+        if (row := self.ids.erase(id)) >= 0:
             self.attributes = self.attributes.without(row)
 
     def frozen(self) -> "Catalogue":
@@ -106,4 +109,6 @@ class Catalogue:
 
     @classmethod
     def restore(cls, state: dict[str, Any]) -> "Catalogue":
-        return cls(Vocabulary.from_json(state["ids"]), Attributes.restore(state), state["available"])
+        return cls(
+            Vocabulary.from_json(state["ids"]), Attributes.restore(state), state["available"]
+        )

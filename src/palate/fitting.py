@@ -64,7 +64,9 @@ def from_log(
     if not len(log):
         raise InputError("the log has no rows")
     if reading.objective == "rating" and reading.scale.values not in ("ratings", "binary"):
-        raise InputError(f"objective='rating' needs ratings, and this log has {reading.scale.describe()}")
+        raise InputError(
+            f"objective='rating' needs ratings, and this log has {reading.scale.describe()}"
+        )
     notes = []
     for role, table, ids in (("item", items, log.item_ids), ("user", users, log.user_ids)):
         if table is not None:
@@ -75,18 +77,28 @@ def from_log(
                     f"{table.ids[:3]}, and the log {ids.ids[:3]}"
                 )
             if missing := len(ids) - matched:
-                fate = "inform the fit but are not offered" if role == "item" else "have no features"
-                notes.append(f"{missing:,} of the log's {role}s are not in the {role} table: they {fate}")
+                fate = (
+                    "inform the fit but are not offered" if role == "item" else "have no features"
+                )
+                notes.append(
+                    f"{missing:,} of the log's {role}s are not in the {role} table: they {fate}"
+                )
             if extra := len(table.ids) - matched:
-                notes.append(f"{extra:,} of the {role} table's ids are not in the log: they start as new")
+                notes.append(
+                    f"{extra:,} of the {role} table's ids are not in the log: they start as new"
+                )
     catalogue = Catalogue.of(log.item_ids.ids, items or log.item_table, complete=items is not None)
     now = 0.0 if log.times is None else float(log.times.max())
     drift, item_drift = (Drift(half_life, now) for half_life in half_lives)
     histories, people = Histories.of_log(log), Catalogue.of([], users, complete=True)
-    return Material(reading, catalogue, histories, people, drift, item_drift, items is not None), notes
+    return Material(
+        reading, catalogue, histories, people, drift, item_drift, items is not None
+    ), notes
 
 
-def blank(objective: str, like_at: float | None, half_lives: tuple[float | None, float | None]) -> Mind:
+def blank(
+    objective: str, like_at: float | None, half_lives: tuple[float | None, float | None]
+) -> Mind:
     """A mind with no log: feedback above 0 is a like, or ratings are out of five."""
     if objective == "like":
         scale, output = Scale(like_at=like_at), Output.clipped(0, 1, 0.1, rate=0.1)
@@ -109,8 +121,14 @@ def learn(model: Model, material: Material, seed: int) -> Mind:
     evidence = reading.evidence(histories, len(catalogue.ids), item_drift, seed)
     if not len(evidence.targets):
         raise InputError("there are no answers to learn from yet")
-    person_of = people.ids.find([str(id) if str(id)[0] != " " else "?" for id in histories.users.ids]) if len(people.ids) else None
-    evidence = _with_features(evidence, catalogue if material.item_features else None, people, person_of)
+    person_of = (
+        np.array([people.ids.rows.get(str(id), -1) for id in histories.users.ids])
+        if len(people.ids)
+        else None
+    )
+    evidence = _with_features(
+        evidence, catalogue if material.item_features else None, people, person_of
+    )
     with serial_blas():
         posterior = model.fit(evidence, material.previous)
         young = _young_items(evidence, material)
@@ -127,14 +145,20 @@ def learn(model: Model, material: Material, seed: int) -> Mind:
     return mind
 
 
-def _with_features(evidence: Evidence, catalogue: Catalogue | None, people: Catalogue, person_of: Array | None) -> Evidence:
+def _with_features(
+    evidence: Evidence, catalogue: Catalogue | None, people: Catalogue, person_of: Array | None
+) -> Evidence:
     features = {}
     if catalogue:
         rows = np.arange(evidence.n_items)
-        features["item_features"] = Encoder.fit(catalogue.attributes, rows).encode(catalogue.attributes, rows)
+        features["item_features"] = Encoder.fit(catalogue.attributes, rows).encode(
+            catalogue.attributes, rows
+        )
     if person_of is not None:
         rows = np.where(person_of < 0, len(people.ids), person_of)
-        features["user_features"] = Encoder.fit(people.attributes, rows).encode(people.attributes, rows)
+        features["user_features"] = Encoder.fit(people.attributes, rows).encode(
+            people.attributes, rows
+        )
     return dataclasses.replace(evidence, **features) if features else evidence  # type: ignore[arg-type]
 
 
@@ -144,7 +168,9 @@ def _young_items(evidence: Evidence, material: Material) -> Array:
     eligible = np.full(evidence.n_items, material.reading.scale.impressions)
     if material.was_young is not None:
         eligible[material.was_young] = True
-    few = np.flatnonzero(eligible & (answers > 0) & (answers < GROWN_UP) & material.catalogue.available)
+    few = np.flatnonzero(
+        eligible & (answers > 0) & (answers < GROWN_UP) & material.catalogue.available
+    )
     young = answers == 0
     young[few[np.argsort(answers[few], kind="stable")[:_MAX_STILL_YOUNG]]] = True
     return young

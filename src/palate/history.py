@@ -118,9 +118,7 @@ class Histories:
 
     def erase(self, user: str) -> None:
         self.recent.pop(user, None)
-        if (row := self.users.rows.pop(user, -1)) >= 0:
-            # No id starts with a space, so the row can never be found again.
-            self.users.ids[row] = f" {row}"
+        if (row := self.users.erase(user)) >= 0:
             self.erased.add(row)
 
     def frozen(self) -> "Histories":

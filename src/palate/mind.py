@@ -11,6 +11,7 @@ from palate import gaussian
 from palate.catalogue import Catalogue
 from palate.compute import Array
 from palate.data.features import Regression
+from palate.data.ids import distinct
 from palate.data.scale import Kind, Scale
 from palate.factor.model import Answers, Model, Pool, Posterior
 from palate.factor.young import MixedScores, Young, item_prior
@@ -72,7 +73,11 @@ class Mind:
             self._cache.move_to_end(user)
             return taste
         histories = self.histories
-        if user not in histories.recent and histories.row(user) < 0 and user not in self.people.ids.rows:
+        if (
+            user not in histories.recent
+            and histories.row(user) < 0
+            and user not in self.people.ids.rows
+        ):
             return self._stranger
         return self._remember(user, self._build(user, histories.of(user)))
 
@@ -93,7 +98,9 @@ class Mind:
     def belief(self, user: str, history: History, kept: float) -> Array:
         row = self.histories.row(user)
         targets, informative = self.reading.targets(history.values, history.kinds)
-        weights = history.weights * self.drift(history.times) if self.drift.half_life else history.weights
+        weights = (
+            history.weights * self.drift(history.times) if self.drift.half_life else history.weights
+        )
         informative &= history.items < len(self.settled)
         answers = Answers(history.items[informative], targets[informative], weights[informative])
         belief = self.posterior.belief(row, answers, kept)
@@ -103,7 +110,9 @@ class Mind:
             belief = gaussian.shifted(belief, typical - self.user_prior.mean)
         return belief
 
-    def scores(self, belief: Array, barred: Array, candidates: Array | None, among: Array | None) -> Scores:
+    def scores(
+        self, belief: Array, barred: Array, candidates: Array | None, among: Array | None
+    ) -> Scores:
         """`among` is a mask over the catalogue. Without one, what is available is on offer."""
         if among is None:
             among = self.catalogue.available
@@ -123,12 +132,12 @@ class Mind:
         settled = (items >= 0) & (items < len(self.settled))
         settled[settled] = self.settled[items[settled]]
         if settled.any():
-            pool = Pool(self.settled, NO_ROWS, np.unique(items[settled]))
+            pool = Pool(self.settled, NO_ROWS, distinct(items[settled]))
             found[:, settled] = self.posterior.scores(belief, pool).moments(items[settled])
         for young, chosen in ((self.young, ~settled & (items >= 0)), (None, items < 0)):
             if chosen.any():
                 young = young or self._unknown_item
-                places = np.unique(young.rows.searchsorted(items[chosen]))
+                places = distinct(young.rows.searchsorted(items[chosen]))
                 found[:, chosen] = young.scores(belief, places).moments(items[chosen])
         return found
 
@@ -182,8 +191,14 @@ class Mind:
         if answer.kind >= _SKIPPED:
             taste.close(item)
         if target is not None and item < len(self.settled):
-            weight = answer.weight * float(self.drift(answer.time)) if self.drift.half_life else answer.weight
-            belief = self.posterior.update(taste.belief, taste.row, item, target, weight, taste.kept)
+            weight = (
+                answer.weight * float(self.drift(answer.time))
+                if self.drift.half_life
+                else answer.weight
+            )
+            belief = self.posterior.update(
+                taste.belief, taste.row, item, target, weight, taste.kept
+            )
             if belief is None or (self.drift.half_life and taste.row >= 0):
                 del self._cache[user]
             else:
@@ -243,7 +258,12 @@ class Mind:
     def restore(cls, state: dict[str, Any], model: Model) -> "Mind":
         scale = state["reading"]["scale"]
         return cls(
-            Reading(**{**state["reading"], "scale": Scale(**{**scale, "levels": tuple(scale["levels"])})}),
+            Reading(
+                **{
+                    **state["reading"],
+                    "scale": Scale(**{**scale, "levels": tuple(scale["levels"])}),
+                }
+            ),
             model.restore(state["posterior"]),
             Catalogue.restore(state["catalogue"]),
             Histories.restore(state["histories"]),

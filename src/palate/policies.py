@@ -261,7 +261,9 @@ class EpsilonGreedy(_Checked):
                 greedy[r] = reached * free[r]
                 reached -= greedy[r]
             uniform = (prefix / (n - g))[g <= rank].sum()
-            chances[slot] = epsilon * uniform + (1 - epsilon) * (greedy[rank] if rank <= slot else 0)
+            chances[slot] = epsilon * uniform + (1 - epsilon) * (
+                greedy[rank] if rank <= slot else 0
+            )
             prefix = epsilon * np.append(prefix, 0) + (1 - epsilon) * np.append(0, greedy)
         return chances
 

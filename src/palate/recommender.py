@@ -13,7 +13,7 @@ import numpy as np
 from palate import fitting, policies
 from palate.compute import Array
 from palate.data.attributes import Records
-from palate.data.ids import Id, as_list, key
+from palate.data.ids import Id, as_list, distinct, key
 from palate.data.log import Log, group
 from palate.data.records import read_records, with_features
 from palate.data.scale import Kind, Scale
@@ -74,7 +74,10 @@ class Recommender:
         self.policy = policy  # type: ignore[assignment]
         self.like_at = None if like_at is None else finite(like_at, "like_at")
         self.repeats, self.seed = bool(repeats), whole(seed, "seed", 0)
-        self._half_lives = duration(half_life, "half_life"), duration(item_half_life, "item_half_life")
+        self._half_lives = (
+            duration(half_life, "half_life"),
+            duration(item_half_life, "item_half_life"),
+        )
         self.summary = "Not fitted."
         self.version = 0  # fits so far
         self.sequence = 0  # of the latest event
@@ -122,18 +125,28 @@ class Recommender:
         items = None if items is None else read_records(items, "item")
         users = None if users is None else read_records(users, "user")
         scale = log.scale.with_like_at(self.like_at)
-        reading = Reading(self.objective, scale, isinstance(self.model, Likes) and not scale.impressions)
+        reading = Reading(
+            self.objective, scale, isinstance(self.model, Likes) and not scale.impressions
+        )
         material, notes = fitting.from_log(log, reading, items, users, self._half_lives)
         with self._fit_lock:
             mind = fitting.learn(self.model, material, self.seed)
             if not fitting.has_personal_taste(mind):
-                notes.append("learned no personal taste from this log: all users get the same order")
+                notes.append(
+                    "learned no personal taste from this log: all users get the same order"
+                )
             with self._lock:
                 self._mind, self.auto_refit = mind, False
                 self.version += 1
-        size = f"Fitted {len(log):,} rows, {len(log.user_ids):,} users and {len(log.item_ids):,} items"
+        size = (
+            f"Fitted {len(log):,} rows, {len(log.user_ids):,} users and {len(log.item_ids):,} items"
+        )
         notes = [f"dropped {count:,} rows {why}" for why, count in log.dropped.items()] + notes
-        lines = [f"{size} at rank {mind.taste('').belief.shape[1]}", f"values: {scale.describe()}", *notes]
+        lines = [
+            f"{size} at rank {mind.taste('').belief.shape[1]}",
+            f"values: {scale.describe()}",
+            *notes,
+        ]
         self.summary = "\n".join(f"{line[0].upper()}{line[1:]}." for line in lines)
         _log.log(logging.WARNING if notes else logging.INFO, self.summary)
         return self
@@ -183,17 +196,28 @@ class Recommender:
             k = whole(k, "k")
         with self._lock:
             catalogue = self._mind.catalogue
-            rows = None if candidates is None else np.unique(catalogue.rows(candidates, "candidates"))
+            rows = (
+                None if candidates is None else distinct(catalogue.rows(candidates, "candidates"))
+            )
             excluded = None if exclude is None else catalogue.ids.find(exclude, "exclude")
             among = None if where is None else catalogue.matching(where) & catalogue.available
         if type(user) is str or not isinstance(user, Iterable) or isinstance(user, str | bytes):
             return self._slate(key(user, "the user"), k, rows, excluded, among, id)
         users = [key(one, "each user") for one in as_list(user, "the users")]
         ids = [None if id is None else f"{id}-{place}" for place in range(len(users))]
-        return [self._slate(one, k, rows, excluded, among, at) for one, at in zip(users, ids, strict=True)]
+        return [
+            self._slate(one, k, rows, excluded, among, at)
+            for one, at in zip(users, ids, strict=True)
+        ]
 
     def _slate(
-        self, user: str, k: int, candidates: Array | None, excluded: Array | None, among: Array | None, id: str | None
+        self,
+        user: str,
+        k: int,
+        candidates: Array | None,
+        excluded: Array | None,
+        among: Array | None,
+        id: str | None,
     ) -> Slate:
         with self._lock:
             mind, policy = self._mind, self._policy
@@ -219,9 +243,14 @@ class Recommender:
 
     def predict(self, users: Any, items: Any) -> Prediction:
         """Expected answers for pairs. One user or one item is paired with each of the other."""
-        users, items = ([x] if isinstance(x, str) or not isinstance(x, Iterable) else as_list(x, "ids") for x in (users, items))
+        users, items = (
+            [x] if isinstance(x, str) or not isinstance(x, Iterable) else as_list(x, "ids")
+            for x in (users, items)
+        )
         if len(users) != len(items) and 1 not in (len(users), len(items)):
-            raise InputError(f"predict takes pairs, but got {len(users)} users and {len(items)} items")
+            raise InputError(
+                f"predict takes pairs, but got {len(users)} users and {len(items)} items"
+            )
         numbers: dict[Any, int] = {}
         try:
             owners = np.array([numbers.setdefault(user, len(numbers)) for user in users], np.int32)
@@ -235,7 +264,9 @@ class Recommender:
             moments = np.empty((2, len(rows)))
             for name, start, stop in zip(names, starts, starts[1:], strict=False):
                 own = order[start:stop]
-                moments[:, own] = mind.moments(mind.taste(mind.aliases.get(name, name)).belief, rows[own])
+                moments[:, own] = mind.moments(
+                    mind.taste(mind.aliases.get(name, name)).belief, rows[own]
+                )
         return mind.posterior.output.predict(moments)
 
     def history(self, user: Id) -> list[Feedback]:
@@ -243,9 +274,17 @@ class Recommender:
         with self._lock:
             history, ids = self._mind.histories.of(self._user(user)), self._mind.catalogue.ids.ids
         history = history.select(np.argsort(history.times, kind="stable"))
-        columns = (column.tolist() for column in (history.items, history.values, history.kinds, history.times))
+        columns = (
+            column.tolist()
+            for column in (history.items, history.values, history.kinds, history.times)
+        )
         return [
-            Feedback(ids[item], value if kind & 1 and value == value else None, Kind(kind).name.lower(), time)
+            Feedback(
+                ids[item],
+                value if kind & 1 and value == value else None,
+                Kind(kind).name.lower(),
+                time,
+            )
             for item, value, kind, time in zip(*columns, strict=True)
         ]
 
@@ -293,7 +332,7 @@ class Recommender:
 
     def remove_items(self, ids: Iterable[Id]) -> None:
         """Stop offering items. Late feedback on them is still accepted."""
-        self._apply_now("remove_items", value=as_list(ids, "the items"))
+        self._apply_now("remove_items", value=list(as_list(ids, "the items")))
 
     def add_users(self, table: Any) -> None:
         """Give users attributes, which set their prior if `fit` was given `users=`."""

@@ -59,7 +59,9 @@ def fit(
     policy: options.PolicyName = None,
     like_at: options.LikeAt = None,
     items: options.Items = None,
-    users: Annotated[Path | None, typer.Option(help="A table of users and their attributes.")] = None,
+    users: Annotated[
+        Path | None, typer.Option(help="A table of users and their attributes.")
+    ] = None,
     repeats: Repeats = False,
     half_life: HalfLife = None,
     item_half_life: HalfLife = None,
@@ -92,7 +94,9 @@ def fit(
         rec.fit(read, items=items, users=users).save(output)
     if as_json:
         sizes = {"rows": len(read), "users": len(read.user_ids), "items": len(read.item_ids)}
-        printing.as_json({"model": output, **sizes, "dropped": read.dropped, "summary": rec.summary})
+        printing.as_json(
+            {"model": output, **sizes, "dropped": read.dropped, "summary": rec.summary}
+        )
     else:
         printing.say(f"{rec.summary}\nWrote {output}.")
 
@@ -100,7 +104,9 @@ def fit(
 @app.command()
 def recommend(
     model: options.ModelPath,
-    users: Annotated[list[str] | None, typer.Argument(metavar="USER...", help="Known or new.")] = None,
+    users: Annotated[
+        list[str] | None, typer.Argument(metavar="USER...", help="Known or new.")
+    ] = None,
     user: Annotated[list[str] | None, typer.Option(help="The same, as an option.")] = None,
     k: Annotated[int, typer.Option("-k", "--k", help="Items for each user.")] = 10,
     candidates: Ids = None,
@@ -122,8 +128,14 @@ def recommend(
         exclude=options.listed(exclude),
         where=options.pairs(where, "--where") or None,
     )
-    answers = [(name, slate, slate_rows(rec, slate)) for name, slate in zip(users, slates, strict=True)]
-    flat = [{"user": name, "rank": at, **row} for name, _, rows in answers for at, row in enumerate(rows, 1)]
+    answers = [
+        (name, slate, slate_rows(rec, slate)) for name, slate in zip(users, slates, strict=True)
+    ]
+    flat = [
+        {"user": name, "rank": at, **row}
+        for name, _, rows in answers
+        for at, row in enumerate(rows, 1)
+    ]
     if as_json:
         for name, slate, rows in answers:
             printing.as_json({"user": name, "decision": slate.id, "items": rows})

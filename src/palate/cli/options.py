@@ -16,7 +16,9 @@ def _reading(text: str, *names: str) -> Any:
     return typer.Option(*names, help=text, rich_help_panel="Reading the log")
 
 
-LogPath = Annotated[Path, typer.Argument(metavar="LOG", help="A table, or a MovieLens folder or zip.")]
+LogPath = Annotated[
+    Path, typer.Argument(metavar="LOG", help="A table, or a MovieLens folder or zip.")
+]
 ModelPath = Annotated[Path, typer.Argument(metavar="MODEL", help="A model file.")]
 Output = Annotated[Path, typer.Option("--output", "-o", help="The file to write.")]
 Column = Annotated[str | None, _reading("This column's header, its number from 1, or 'none'.")]

@@ -75,7 +75,9 @@ def report(found: "Report", output: Any, as_data: bool = False, as_rows: bool = 
             say(section.method, "dim")
             # A terminal has room for the first few columns; the page has them all.
             columns = section.columns[: 4 if sys.stdout.isatty() else None]
-            table([{"": n, **{c: show(r.get(c)) for c in columns}} for n, r in section.rows.items()])
+            table(
+                [{"": n, **{c: show(r.get(c)) for c in columns}} for n, r in section.rows.items()]
+            )
             say(section.verdict)
         say(f"\nWrote {page} and {data}.")
 

@@ -23,8 +23,18 @@ def _show(rec: "Recommender", user: str, k: int, before: list["Id"] | None) -> l
     for rank, (item, mean, std) in enumerate(zip(slate, slate.mean, slate.std, strict=True)):
         rise = before.index(item) - rank if before and item in before else None
         moved = "" if not before or rise == 0 else "new" if rise is None else f"{rise:+d}"
-        genre = {"genre": genre} if isinstance(genre := rec.attributes(item).get("genre"), str) else {}
-        rows.append({"#": rank + 1, "title": rec.title(item), **genre, label: f"{mean:.2f} ± {std:.2f}", "moved": moved})
+        genre = (
+            {"genre": genre} if isinstance(genre := rec.attributes(item).get("genre"), str) else {}
+        )
+        rows.append(
+            {
+                "#": rank + 1,
+                "title": rec.title(item),
+                **genre,
+                label: f"{mean:.2f} ± {std:.2f}",
+                "moved": moved,
+            }
+        )
     printing.table(rows)
     return slate.items
 
@@ -85,7 +95,9 @@ def demo(output: options.Output = Path("report.html"), seed: options.Seed = 0) -
         item = rec.recommend("new user", 1).items[0]
         stars = 5 if rec.attributes(item)["genre"] == "Sci-fi" else 1
         rec.observe("new user", item, stars)
-        printing.say(("\n" if turn % 4 == 1 else "") + f"Gives {stars}/5 to {rec.title(item)}", "dim")
+        printing.say(
+            ("\n" if turn % 4 == 1 else "") + f"Gives {stars}/5 to {rec.title(item)}", "dim"
+        )
         if turn % 4 == 0:
             printing.say(f"After {turn} answers:")
             items = _show(rec, "new user", 5, items)

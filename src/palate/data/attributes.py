@@ -59,7 +59,9 @@ class Attributes:
             values[row : row + 1] = np.nan if labels is None else -1
             if labels is not None:
                 gone = set(own[~np.isin(own, values)].tolist())
-                labels = Vocabulary(f" {at}" if at in gone else x for at, x in enumerate(labels.ids))
+                labels = Vocabulary(
+                    f" {at}" if at in gone else x for at, x in enumerate(labels.ids)
+                )
             columns[name] = Column(values, labels)
         return Attributes(columns)
 
@@ -106,7 +108,11 @@ class Attributes:
     def state(self) -> dict[str, Any]:
         return {
             "columns": [
-                {"name": name, "values": values, "labels": None if labels is None else labels.ids[:]}
+                {
+                    "name": name,
+                    "values": values,
+                    "labels": None if labels is None else labels.ids[:],
+                }
                 for name, (values, labels) in self.columns.items()
             ]
         }
@@ -190,7 +196,9 @@ def _numbers(name: str, rows: Any, old: Column | None) -> Column:
     except OverflowError:
         values = np.array([[np.inf]])
     if old and values.shape[1] != old.values.shape[1]:
-        raise InputError(f"{name!r} takes {old.values.shape[1]} numbers each, not {values.shape[1]}")
+        raise InputError(
+            f"{name!r} takes {old.values.shape[1]} numbers each, not {values.shape[1]}"
+        )
     if (np.abs(values) > 1e30).any():
         raise InputError(f"{name!r} holds an infinite number")
     return Column(values.astype(np.float32) if values.shape[1] > 1 else values, None)

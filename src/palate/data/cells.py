@@ -21,7 +21,11 @@ _SPELLED = ("%Y-%m-%d", "%Y/%m/%d", "%d %B %Y", "%B %d, %Y", "%d-%B-%y", "%d-%B-
 
 
 def present(column: pl.Series) -> pl.Series:
-    return column.is_not_null() & column.is_not_nan() if column.dtype.is_float() else column.is_not_null()
+    return (
+        column.is_not_null() & column.is_not_nan()
+        if column.dtype.is_float()
+        else column.is_not_null()
+    )
 
 
 def ids(table: Table, name: str) -> tuple[Vocabulary, Array]:

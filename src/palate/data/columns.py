@@ -108,7 +108,9 @@ def find_columns(table: Table, given: dict[str, str | int | None]) -> dict[str, 
         found["item" if "user" in found else "user"] = spare[0]
     for role in ("user", "item"):
         if role not in found:
-            table.fail(f"no {role} column among {listing(table.frame.columns)}; name it with {role}=")
+            table.fail(
+                f"no {role} column among {listing(table.frame.columns)}; name it with {role}="
+            )
     if given["rating"] is None and "rating" not in found and "event" not in found:
         unknown = [h for h in free() if not _NEVER_VALUES.search(squeeze(h)) and _numeric(table, h)]
         if len(unknown) == 1:

@@ -19,7 +19,11 @@ class Encoder(NamedTuple):
     @classmethod
     def fit(cls, attributes: Attributes, rows: Array) -> "Encoder":
         parts: list[dict[str, Any]] = []
-        room = int(np.clip(_MAX_CELLS / max(len(rows), 1) / max(len(attributes.columns), 1), 8, _MAX_FEATURES))
+        room = int(
+            np.clip(
+                _MAX_CELLS / max(len(rows), 1) / max(len(attributes.columns), 1), 8, _MAX_FEATURES
+            )
+        )
         for name, column in attributes.columns.items():
             values = attributes.take(name, rows[:: 1 + len(rows) // 100_000])
             if column.labels is not None:
@@ -28,12 +32,17 @@ class Encoder(NamedTuple):
                 common = common[(counts[common] >= 3) & (counts[common] < len(values))]
                 if len(common) and not is_title(name):
                     parts.append({"name": name, "codes": np.sort(common)})
-            elif len(values := values[~np.isnan(values).any(axis=1)]) > 1 and values.std(axis=0).any():
+            elif (
+                len(values := values[~np.isnan(values).any(axis=1)]) > 1
+                and values.std(axis=0).any()
+            ):
                 centre = values.mean(axis=0)
                 # A vector keeps its main directions, so that its length does not decide its say.
                 _, spread, turn = np.linalg.svd((values - centre)[:5000], full_matrices=False)
                 scale = np.sqrt(min(len(values), 5000)) / max(spread[0], 1e-30)
-                parts.append({"name": name, "centre": centre, "turn": turn[: min(room, 64)].T * scale})
+                parts.append(
+                    {"name": name, "centre": centre, "turn": turn[: min(room, 64)].T * scale}
+                )
         return cls(parts)
 
     def encode(self, attributes: Attributes, rows: Array) -> Array:

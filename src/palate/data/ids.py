@@ -31,6 +31,8 @@ def key(id: Any, what: str = "id") -> str:
 
 
 def as_list(ids: Any, what: str) -> list[Any]:
+    if type(ids) is list:
+        return ids
     if isinstance(ids, str | bytes) or not isinstance(ids, Iterable):
         raise InputError(f"{what} must be a list of ids, such as [{ids!r}]")
     return ids.tolist() if isinstance(ids, np.ndarray) else list(ids)
@@ -40,6 +42,13 @@ def plain(id: Any) -> Id:
     """An id as Python's own type."""
     text = key(id)
     return id if isinstance(id, uuid.UUID) else text if isinstance(id, str) else int(text)
+
+
+def distinct(rows: Array) -> Array:
+    """Sorted, without repeats. Several times quicker than `np.unique` on short arrays."""
+    rows = np.sort(rows)
+    repeated = rows[1:] == rows[:-1]
+    return rows[np.append(True, ~repeated)] if repeated.any() else rows
 
 
 class Vocabulary:
@@ -58,19 +67,39 @@ class Vocabulary:
     def __contains__(self, id: Any) -> bool:
         return key(id) in self.rows
 
+    @functools.cached_property
+    def _rows_as_given(self) -> dict[Id, int]:
+        if self.ids and isinstance(self.ids[0], str):
+            return self.rows  # type: ignore[return-value]
+        return dict(zip(self.ids, range(len(self.ids)), strict=True))
+
     def find(self, ids: Any, what: str = "ids") -> Array:
         """The row of each id, or -1."""
-        row = self.rows.get
-        # The text of a known id needs no checking.
-        found = [row(str(id)) for id in ids] if isinstance(ids, list) else None
-        if found is None or None in found:
-            found = [row(key(id, f"each of {what}"), -1) for id in as_list(ids, what)]
-        return np.array(found, np.int32)
+        ids = as_list(ids, what)
+        try:
+            # An id that is known just as it is needs no checking.
+            return np.fromiter(map(self._rows_as_given.__getitem__, ids), np.int32, len(ids))
+        except (KeyError, TypeError):
+            return np.array([self.rows.get(key(id, f"each of {what}"), -1) for id in ids], np.int32)
 
     def add(self, id: Id) -> int:
         row = self.rows.setdefault(str(id), len(self.ids))
         if row == len(self.ids):
             self.ids.append(id)
+            if (
+                not isinstance(id, str)
+                and vars(self).get("_rows_as_given", self.rows) is not self.rows
+            ):
+                self._rows_as_given[id] = row
+        return row
+
+    def erase(self, id: str) -> int:
+        """Forget an id, but keep its row taken. Returns that row, or -1."""
+        row = self.rows.pop(id, -1)
+        if row >= 0:
+            vars(self).get("_rows_as_given", {}).pop(self.ids[row], None)
+            # No id starts with a space, so none can match this.
+            self.ids[row] = f" {row}"
         return row
 
     def take(self, rows: Array) -> Array:

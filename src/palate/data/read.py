@@ -52,8 +52,12 @@ def read(
     wanted = {columns.squeeze(name) for name in given.values() if isinstance(name, str)} - {"none"}
     wanted = {name for name in wanted if not name.isdecimal()}
     release = movielens.find(Path(source)) if isinstance(source, str | os.PathLike) else None
-    table = release.ratings if release else read_table(
-        source, lambda cell: columns.is_header(cell) or columns.squeeze(cell) in wanted
+    table = (
+        release.ratings
+        if release
+        else read_table(
+            source, lambda cell: columns.is_header(cell) or columns.squeeze(cell) in wanted
+        )
     )
     if table.frame.is_empty():
         table.fail("there are no rows")
@@ -98,7 +102,9 @@ def _answers(
     strengths: Mapping[str, float],
     impressions: bool | None,
 ) -> tuple[Array, Array, Scale]:
-    extra = {event_name(name): finite(s, f"the strength of {name!r}") for name, s in strengths.items()}
+    extra = {
+        event_name(name): finite(s, f"the strength of {name!r}") for name, s in strengths.items()
+    }
     if "event" in found:
         return _events(table, table.frame[found["event"]], {**STRENGTHS, **extra}, impressions)
     if "rating" not in found:
@@ -166,7 +172,9 @@ def _events(
     table.refuse(column.is_in(unknown), column, problem)
     if impressions is None:
         impressions = any(event_name(name) == "impression" for name in names)
-    scale = Scale("events", 0, max(strengths.values()), impressions=impressions, strengths=strengths)
+    scale = Scale(
+        "events", 0, max(strengths.values()), impressions=impressions, strengths=strengths
+    )
     ratings, kinds = zip(*map(scale.event, names), strict=True)
     codes = column.replace_strict(names, range(len(names))).to_numpy()
     return np.array(ratings)[codes], np.array(kinds, np.uint8)[codes], scale
@@ -185,7 +193,9 @@ def _from_matrix(matrix: Any, values: str | None, impressions: bool | None) -> L
         raise InputError(f"the matrix holds {ratings[at]} at row {users[at]}, column {items[at]}")
     values = values or guess_values(ratings, None, has_header=False)
     if values is None:
-        raise InputError("the matrix could hold ratings or counts; use palate.read(matrix, values=…)")
+        raise InputError(
+            "the matrix could hold ratings or counts; use palate.read(matrix, values=…)"
+        )
     if values == "none":
         ratings = np.ones(len(ratings))
     answers = interpret(ratings, values, bool(impressions))

@@ -82,7 +82,9 @@ def from_table(table: "Table", role: str) -> Records:
     name = _id_column(headers, role)
     table.keep(cells.present(table.frame[name]))
     column = table.frame[name]
-    table.refuse(~column.is_first_distinct(), column, f"is listed twice; keep one row for each {role}")
+    table.refuse(
+        ~column.is_first_distinct(), column, f"is listed twice; keep one row for each {role}"
+    )
     ids = cells.ids(table, name)[0].ids
     return Records(ids, {header: _cells(table, header) for header in headers if header != name})
 

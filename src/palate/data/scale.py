@@ -133,7 +133,9 @@ class Scale:
             liked = self.liked(values, kinds)
             graded = np.where(liked, 1 + above.clip(0, 1) / 3, below.clip(0, 1) ** 2)
             unrated = np.flatnonzero(~self.answered(values, kinds))
-            graded[unrated] = np.where(np.isnan(values[unrated]) & (kinds[unrated] == Kind.TAKEN), 1, 0.6)
+            graded[unrated] = np.where(
+                np.isnan(values[unrated]) & (kinds[unrated] == Kind.TAKEN), 1, 0.6
+            )
         elif self.values == "events" and self.like_at is None:
             graded = np.sqrt(values.clip(0) / max(self.strengths.values()))
         elif self.values == "binary":

@@ -47,7 +47,9 @@ def warm_ranking(rec: Recommender, split: Split, policies: Policies, k: int = 10
         return padded(train.item_ids.find(slate.items))
 
     picks = {}
-    for _, (name, policy) in zip(steps("Known users", len(policies)), policies.items(), strict=True):
+    for _, (name, policy) in zip(
+        steps("Known users", len(policies)), policies.items(), strict=True
+    ):
         rec.policy = policy
         picks[name] = np.array([served(t.user, own) for t, own in zip(truths, seen, strict=True)])
     everything, relevant = np.arange(n_items), np.array([truth.liked.sum() for truth in truths])
@@ -59,10 +61,17 @@ def warm_ranking(rec: Recommender, split: Split, policies: Policies, k: int = 10
         picks[name] = np.array([ranked(scores[head], everything[head], own) for own in seen])
     likes = baselines.like_matrix(train)[users]
     tries = [
-        np.array([ranked(row, items, own) for row, own in zip(likes[:, items] @ weights, seen, strict=True)])
+        np.array(
+            [
+                ranked(row, items, own)
+                for row, own in zip(likes[:, items] @ weights, seen, strict=True)
+            ]
+        )
         for items, weights in baselines.ease(train)
     ]
-    picks["EASE (tuned)"] = max(tries, key=lambda p: metrics.ndcg(hits_of(p, truths), relevant).sum())
+    picks["EASE (tuned)"] = max(
+        tries, key=lambda p: metrics.ndcg(hits_of(p, truths), relevant).sum()
+    )
 
     hits = {name: hits_of(rows, truths) for name, rows in picks.items()}
     for name, hit in hits.items():
@@ -97,14 +106,20 @@ def rating_accuracy(rec: Recommender, log: Log, split: Split) -> Section:
         "item mean": np.where(known >= 0, baselines.item_mean(train)[known], overall),
         "overall mean": np.full(len(test), overall),
     }
-    errors = {name: _by_user((g - test.ratings) ** 2, test.user_rows) for name, g in guesses.items()}
+    errors = {
+        name: _by_user((g - test.ratings) ** 2, test.user_rows) for name, g in guesses.items()
+    }
     for name, error in errors.items():
         mse, reach = float(error.mean()), float(half_width(error))
-        row: dict[str, Cell] = {"RMSE": Figure(*(math.sqrt(max(mse + x, 0)) for x in (0, -reach, reach)))}
+        row: dict[str, Cell] = {
+            "RMSE": Figure(*(math.sqrt(max(mse + x, 0)) for x in (0, -reach, reach)))
+        }
         section.rows[name] = row
     low, high = guess.interval(0.9)
     inside = (low <= test.ratings) & (test.ratings <= high)
-    section.rows["Palate"]["90% interval holds"] = Figure.of(_by_user(inside.astype(float), test.user_rows))
+    section.rows["Palate"]["90% interval holds"] = Figure.of(
+        _by_user(inside.astype(float), test.user_rows)
+    )
     section.verdict = verdict(errors, "RMSE", higher_is_better=False)
     section.plots = [calibration(guess.mean, test.ratings, "Calibration", "rating")]
     return section

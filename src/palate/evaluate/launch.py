@@ -16,7 +16,7 @@ from palate.recommender import Recommender
 
 _MOST_USERS, _MOST_ITEMS = 1000, 2000
 # Each is the prior's mean and its weight in answers.
-_BETA_PRIORS = ((0.5, 2), (0.03, 5), (0.03, 20), (0.03, 60), (0.1, 10), (0.01, 30))
+_BETA_PRIORS = ((0.5, 2), (0.03, 10), (0.03, 40), (0.01, 30))
 
 
 class Launch:
@@ -96,7 +96,10 @@ class Launch:
             return None
         places = {str(id): place for place, id in enumerate(table.ids)}
         rows = [places.get(str(id)) for id in self.new_ids]
-        return {name: [None if r is None else cells[r] for r in rows] for name, cells in table.cells.items()}
+        return {
+            name: [None if r is None else cells[r] for r in rows]
+            for name, cells in table.cells.items()
+        }
 
 
 def launch(rec: Recommender, world: Launch, policies: Policies) -> Section:

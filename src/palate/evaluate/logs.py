@@ -50,7 +50,9 @@ def evaluate_log(
     if items is not None:
         log = dataclasses.replace(log, item_table=read_records(items, "item"))
     if min(len(log.user_ids), len(log.item_ids)) < 3:
-        raise InputError(f"evaluation needs at least 3 users and 3 items; this log has {log.describe()}")
+        raise InputError(
+            f"evaluation needs at least 3 users and 3 items; this log has {log.describe()}"
+        )
     names = policies or _USUAL_POLICIES
     chosen = {name: resolve(names[name] if isinstance(names, Mapping) else name) for name in names}
     objectives = {name: choose(PROTOCOLS, name, "protocol") for name in protocols or PROTOCOLS}
@@ -87,7 +89,9 @@ def evaluate_log(
         except InputError as error:
             if len(objectives) == 1 or (by_time and "by time" in str(error)):
                 raise
-            sections.append(Section(protocol.replace("-", "_"), protocol.capitalize(), f"Not run: {error}."))
+            sections.append(
+                Section(protocol.replace("-", "_"), protocol.capitalize(), f"Not run: {error}.")
+            )
     how = "by time" if by_time else f"at random, with seed {seed}"
     about = f"{log.describe()}.\nSplit {how}. Intervals are 95%, over users."
     if log.scale.impressions:

@@ -23,7 +23,11 @@ Policies = Mapping[str, str | Policy]
 
 def answerer(rec: Recommender, log: Log, user: Id, truth: Truth) -> Callable[[Id, int], None]:
     """A function that gives a user's true answer to an item, and a skip where they have none."""
-    answers = dict(zip(truth.items.tolist(), zip(truth.ratings.tolist(), truth.kinds, strict=True), strict=True))
+    answers = dict(
+        zip(
+            truth.items.tolist(), zip(truth.ratings.tolist(), truth.kinds, strict=True), strict=True
+        )
+    )
     events = {strength: name for name, strength in log.scale.strengths.items()}
 
     def answer(item: Id, row: int) -> None:
@@ -38,7 +42,9 @@ def answerer(rec: Recommender, log: Log, user: Id, truth: Truth) -> Callable[[Id
     return answer
 
 
-def session(rec: Recommender, log: Log, truth: Truth, length: int, among: list[Id] | None = None) -> Iterator[tuple[int, float]]:
+def session(
+    rec: Recommender, log: Log, truth: Truth, length: int, among: list[Id] | None = None
+) -> Iterator[tuple[int, float]]:
     """Each pick's row and predicted mean, yielded once answered. The user is then forgotten."""
     answer, rows = answerer(rec, log, NEWCOMER, truth), log.item_ids.rows
     # A view leaves an item on offer, but the protocols show nothing twice.
@@ -70,7 +76,9 @@ def ranking_cells(hits: Array, relevant: Array) -> dict[str, Cell]:
 def calibration(predicted: Array, observed: Array, title: str, what: str) -> Plot:
     bins = np.array_split(np.argsort(predicted), int(np.clip(len(predicted) // 40, 1, 10)))
     x, y = ([float(values[rows].mean()) for rows in bins] for values in (predicted, observed))
-    return Plot(title, f"predicted {what}", f"observed {what}", [Series("Palate", x, y)], "calibration")
+    return Plot(
+        title, f"predicted {what}", f"observed {what}", [Series("Palate", x, y)], "calibration"
+    )
 
 
 def _ease_sessions(split: Split, length: int) -> Array:
@@ -95,7 +103,9 @@ def open_catalogue(rec: Recommender, split: Split, policies: Policies, length: i
     n_items, rng = len(train.item_ids), np.random.default_rng(rec.seed)
     length = min(length, max(1, n_items // 2))
     picks, means = {}, {}
-    for _, (name, policy) in zip(steps("Open catalogue", len(policies)), policies.items(), strict=True):
+    for _, (name, policy) in zip(
+        steps("Open catalogue", len(policies)), policies.items(), strict=True
+    ):
         rec.policy = policy
         played = np.array([list(session(rec, train, truth, length)) for truth in truths])
         picks[name], means[name] = played[..., 0].astype(int), played[..., 1]
@@ -117,7 +127,9 @@ def open_catalogue(rec: Recommender, split: Split, policies: Policies, length: i
             **{f"likes at {at}": Figure.of(hit[:, :at].sum(axis=1)) for at in (early, length)},
             **ranking_cells(hit[:, :early], relevant),
             "coverage": len(np.unique(picks[name])) / n_items,
-            f"chance said, first {early}": float(means[name][:, :early].mean()) if name in means else None,
+            f"chance said, first {early}": float(means[name][:, :early].mean())
+            if name in means
+            else None,
         }
     gains = [
         Series.of(name, (hit.astype(int) - hits["popularity"]).cumsum(axis=1), name in BASELINES)
@@ -128,8 +140,14 @@ def open_catalogue(rec: Recommender, split: Split, policies: Policies, length: i
     first = next(iter(policies))
     section.plots = [
         Plot("Likes so far", "recommendations", "likes a user", curves),
-        *([Plot("Likes beyond popularity's", "recommendations", "gain a user", gains)] if gains else []),
-        calibration(means[first].ravel(), hits[first].ravel(), f"Calibration of {first}", "chance of a like"),
+        *(
+            [Plot("Likes beyond popularity's", "recommendations", "gain a user", gains)]
+            if gains
+            else []
+        ),
+        calibration(
+            means[first].ravel(), hits[first].ravel(), f"Calibration of {first}", "chance of a like"
+        ),
     ]
     return section
 
@@ -148,7 +166,12 @@ class Replay(NamedTuple):
         length = min(length, max(1, int(np.quantile([len(truth.items) for truth in truths], 0.25))))
         return cls([truth for truth in truths if len(truth.items) >= length], length)
 
-    def by_policy(self, rec: Recommender, log: Log, after_each: Callable[[Truth, list[int]], None] | None = None) -> list[Array]:
+    def by_policy(
+        self,
+        rec: Recommender,
+        log: Log,
+        after_each: Callable[[Truth, list[int]], None] | None = None,
+    ) -> list[Array]:
         """Each user's picks, as places in their truth."""
         orders = []
         for truth in self.truths:
@@ -165,7 +188,9 @@ class Replay(NamedTuple):
         return [top_places(score(truth), self.length) for truth in self.truths]
 
     def regrets(self, orders: list[Array]) -> Array:
-        return np.array([metrics.regrets(t.ratings, o) for t, o in zip(self.truths, orders, strict=True)])
+        return np.array(
+            [metrics.regrets(t.ratings, o) for t, o in zip(self.truths, orders, strict=True)]
+        )
 
     def discounted(self, orders: list[Array]) -> Array:
         pairs = zip(self.truths, orders, strict=True)
@@ -188,7 +213,9 @@ def rated_replay(rec: Recommender, split: Split, policies: Policies) -> Section:
     )
     if not replay.truths:
         return section
-    for _, (name, policy) in zip(steps("Rated replay", len(policies)), policies.items(), strict=True):
+    for _, (name, policy) in zip(
+        steps("Rated replay", len(policies)), policies.items(), strict=True
+    ):
         rec.policy = policy
         orders[name] = replay.by_policy(rec, split.train)
     means, popular = baselines.item_mean(split.train), baselines.popularity(split.train)

@@ -25,7 +25,9 @@ _GREYS = ["black", "dimgray", "darkgray", "slategray"]
 
 
 def to_html(report: Report) -> str:
-    templates = jinja2.Environment(loader=jinja2.PackageLoader("palate.evaluate", ""), autoescape=True)
+    templates = jinja2.Environment(
+        loader=jinja2.PackageLoader("palate.evaluate", ""), autoescape=True
+    )
     return templates.get_template("report.html").render(report=report, show=show, draw=_image)
 
 
@@ -65,7 +67,14 @@ def _bars(axes: Any, plot: Plot) -> None:
     height = 0.8 / len(plot.series)
     places = np.arange(len(plot.series[0].x))
     for at, (series, colour) in enumerate(zip(plot.series, _COLOURS, strict=False)):
-        axes.barh(places + at * height, series.y, height, xerr=series.reach, color=colour, label=series.name)
+        axes.barh(
+            places + at * height,
+            series.y,
+            height,
+            xerr=series.reach,
+            color=colour,
+            label=series.name,
+        )
     axes.set_yticks(places + 0.4 - height / 2, list(map(str, plot.series[0].x)))
     axes.invert_yaxis()
     axes.grid(axis="x", alpha=0.2)

@@ -25,7 +25,7 @@ class Split(NamedTuple):
     test: Array  # the held-out rows, as a mask
 
 
-def _split(log: Log, in_train: Array, in_test: Array) -> Split:
+def hold_out(log: Log, in_train: Array, in_test: Array) -> Split:
     if not in_train.any() or not in_test.any():
         raise InputError("the log is too small to hold any of it out")
     train, rows = log[in_train], np.flatnonzero(in_test)
@@ -57,11 +57,11 @@ def by_user(log: Log, users: int, least_rows: int, seed: int, by_time: bool = Fa
     if not by_time:
         held = np.random.default_rng(seed).choice(eligible, users, replace=False)
         in_test = np.isin(log.user_rows, held)
-        return _split(log, ~in_test, in_test)
+        return hold_out(log, ~in_test, in_test)
     times, arrival = _times(log), np.full(len(counts), np.inf)
     np.minimum.at(arrival, log.user_rows, times)
     held = eligible[np.argsort(arrival[eligible], kind="stable")[-users:]]
-    return _split(log, times < arrival[held].min(), np.isin(log.user_rows, held))
+    return hold_out(log, times < arrival[held].min(), np.isin(log.user_rows, held))
 
 
 def by_row(log: Log, share: float, seed: int, by_time: bool = False) -> Split:
@@ -69,4 +69,4 @@ def by_row(log: Log, share: float, seed: int, by_time: bool = False) -> Split:
         in_test = _times(log) > np.quantile(_times(log), 1 - share)
     else:
         in_test = np.random.default_rng(seed).random(len(log)) < share
-    return _split(log, ~in_test, in_test)
+    return hold_out(log, ~in_test, in_test)

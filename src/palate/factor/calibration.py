@@ -21,7 +21,9 @@ def chance_output(scores: Array, liked: Array, weights: Array, noise: float) -> 
     for _ in range(12 if len(scores) else 0):
         chance = 1 / (1 + np.exp(-design @ fitted))
         gradient = design.T @ (hits - trials * chance) - _PRIOR_WEIGHT * (fitted - _PRIOR)
-        curvature = (design.T * (trials * chance * (1 - chance))) @ design + _PRIOR_WEIGHT * np.eye(3)
+        curvature = (design.T * (trials * chance * (1 - chance))) @ design + _PRIOR_WEIGHT * np.eye(
+            3
+        )
         free = (fitted > 0.05) | (gradient > 0) | (np.arange(3) == 0)
         step = np.linalg.solve(curvature[np.ix_(free, free)], gradient[free])
         fitted[free] += step / max(1, np.abs(step).max())

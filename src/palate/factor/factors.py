@@ -56,7 +56,9 @@ class Factors:
             shift += kept * self.shift[user]
         targets = self.output.scores_of(answers.targets)
         prior = 1 + known * self.known_precision
-        return _build(self.vectors, self.table, prior, shift, known, answers.items, targets, answers.weights)
+        return _build(
+            self.vectors, self.table, prior, shift, known, answers.items, targets, answers.weights
+        )
 
     def update(
         self, belief: Array, user: int, item: int, target: float, weight: float, kept: float
@@ -149,7 +151,9 @@ class FactorScores(Scores):
 
 
 @inline
-def _term(table: Array, known: float, item: int, target: float, weight: float) -> tuple[float, float]:
+def _term(
+    table: Array, known: float, item: int, target: float, weight: float
+) -> tuple[float, float]:
     """An answer's precision and its pull on the shift. It takes the place of the item's silence."""
     silence = known * table[item, SILENCE] * min(weight, 1.0)
     offset, noise = float(table[item, OFFSET]), table[item, NOISE]
@@ -158,7 +162,13 @@ def _term(table: Array, known: float, item: int, target: float, weight: float) -
 
 @kernel
 def _step(
-    vectors: Array, table: Array, belief: Array, known: float, item: int, target: float, weight: float
+    vectors: Array,
+    table: Array,
+    belief: Array,
+    known: float,
+    item: int,
+    target: float,
+    weight: float,
 ) -> Array:
     precision, pull = _term(table, known, item, target, weight)
     return gaussian.condition(belief, vectors[item], pull / precision, precision)
@@ -184,7 +194,9 @@ def _build(
         for lane in range(4):
             at, root, pull = min(first + lane, len(items) - 1), 0.0, 0.0
             if at == first + lane and items[at] < len(vectors):
-                weight, pull = _term(table, known, items[at], float(targets[at]), float(weights[at]))
+                weight, pull = _term(
+                    table, known, items[at], float(targets[at]), float(weights[at])
+                )
                 root = np.sqrt(weight)
             item = min(items[at], len(vectors) - 1)
             for factor in range(rank):
@@ -193,7 +205,9 @@ def _build(
         for row in span(0, rank):
             a, b, c, d = four[0, row], four[1, row], four[2, row], four[3, row]
             for x in span(row >> np.uint64(4) << np.uint64(4), rank):
-                precision[row, x] += a * four[0, x] + b * four[1, x] + c * four[2, x] + d * four[3, x]
+                precision[row, x] += (
+                    a * four[0, x] + b * four[1, x] + c * four[2, x] + d * four[3, x]
+                )
     return gaussian.from_precision(precision, shift)
 
 

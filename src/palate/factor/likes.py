@@ -19,9 +19,8 @@ from palate.factor.search import NOISE, OFFSET
 
 SILENCE = 0.5  # what a gap in the log weighs against a real miss
 _SPARE_FACTORS = 16
-_REHEARSAL_USERS = 300
+_HELD_OUT_USERS = 300
 _REHEARSAL_STEPS = 12
-T = dict(floor=.5,damp=1.4,ua=.15,soft=2,nz=.7,sh=.5,om=.5,passes=3)
 
 
 @dataclass(frozen=True)
@@ -41,67 +40,104 @@ class Likes:
         return Factors.restore(state)
 
     def _fit_chosen(self, evidence: Evidence) -> Factors:
-        """Rehearse on held-out users to learn what scores mean, then fit on everyone."""
+        """Held-out users say how much of each factor is real and what scores mean. Then fit all."""
         rng = np.random.default_rng(evidence.seed)
         active = np.diff(evidence.by_user.starts) > 0
         width = min(self.max_rank + _SPARE_FACTORS, int(active.sum()), evidence.n_items)
-        basis = rng.standard_normal((evidence.n_items, width), np.float32)
+        start = rng.standard_normal((evidence.n_items, width), np.float32)
         shuffled = rng.permutation(np.flatnonzero(active))
-        size = min(len(shuffled) // 4, _REHEARSAL_USERS)
-        folds = min(4, math.ceil(_REHEARSAL_USERS / size)) if size else 0
-        start, trials = basis, [np.empty((0, 3))]
-        for fold in steps("Fitting likes", folds + 1):
-            held = shuffled[fold * size : (fold + 1) * size] if fold < folds else shuffled[:0]
-            included = active.copy()
-            included[held] = False
-            # Only the last fit may start from a basis that has seen the held-out users.
-            warm = 0 < fold == folds
-            factors, start = self._analyse(evidence, included, start if warm else basis, warm)
-            trials += _rehearse(factors, evidence, held)
-        return replace(factors, output=chance_output(*np.concatenate(trials).T, factors.output.noise))
+        size = min(len(shuffled) // 4, _HELD_OUT_USERS)
+        folds = min(4, math.ceil(_HELD_OUT_USERS / size)) if size else 0
+        trials = []
+        for fold in steps("Fitting likes", folds):
+            held = np.isin(np.arange(len(active)), shuffled[fold * size : (fold + 1) * size])
+            trials.append((held, Analysis(evidence, active & ~held, start, 3)))
+        # Only the last fit may start from a basis that has seen the held-out users.
+        everyone = Analysis(
+            evidence, active, trials[-1][1].right if trials else start, 1 if trials else 3
+        )
+        real = np.full(width, 0.5)
+        if trials:
+            real = _falling(
+                np.mean([analysis.real_share(held) for held, analysis in trials], axis=0)
+            )
+        real = real[: self.max_rank]
+        rehearsals = [np.empty((0, 3))]
+        for held, analysis in trials:
+            rehearsals += _rehearse(analysis.factors(real), evidence, np.flatnonzero(held))
+        factors = everyone.factors(real)
+        return replace(
+            factors, output=chance_output(*np.concatenate(rehearsals).T, everyone.typical)
+        )
 
-    def _analyse(
-        self, evidence: Evidence, included: Array, start: Array, warm: bool
-    ) -> tuple[Factors, Array]:
-        values, n_users = evidence.targets * evidence.weights, int(included.sum())
+
+class Analysis:
+    """The leading principal components of some users' likes."""
+
+    def __init__(self, evidence: Evidence, included: Array, start: Array, passes: int) -> None:
+        self.evidence, self.included = evidence, included
+        self.values = values = evidence.targets * evidence.weights
         # The keenest users would otherwise set the factors by themselves.
         totals = spectral.multiply(evidence.by_user, values, np.ones((evidence.n_items, 1)))[:, 0]
-        share = included * (totals + 5.0) ** -T["ua"]
-        share /= share.sum()
-        by_item, order = evidence.transposed
-        mean, square = (
-            spectral.multiply(by_item, v, share[:, None])[:, 0].astype(float)
-            for v in (values[order], values[order] ** 2)
-        )
-        variance = np.maximum(square - mean**2, 0)
+        self.say = (totals + 5.0) ** -0.3
+        share = included * self.say / self.say[included].sum()
+        self.mean, self.variance = self._moments(share)
         # The variance of a typical liked item: the yardstick that makes sparsity not matter.
-        typical = max(float(mean @ variance / max(mean.sum(), 1e-12)), 1e-6)
-        scale = np.sqrt(variance) + T["damp"] * math.sqrt(typical)
-        scales = np.sqrt(share), 1 / scale
-        _, energy, right = spectral.leading(evidence, values, scales, mean, start, 1 if warm else T["passes"])
+        self.typical = max(float(self.mean @ self.variance / max(self.mean.sum(), 1e-12)), 1e-6)
+        self.scale = np.sqrt(self.variance) + 1.4 * math.sqrt(self.typical)
+        scales = np.sqrt(share), 1 / self.scale
+        _, self.energy, self.right = spectral.leading(
+            evidence, values, scales, self.mean, start, passes
+        )
 
-        # Noise alone would spread this much energy over each factor, so shrink those near it.
-        bulk = (variance / scale**2).sum() / n_users + 1e-12
-        first_unused = energy[self.max_rank] if len(energy) > self.max_rank else 0.0
-        kept = (energy - T["sh"] * first_unused).clip(0) * energy / (energy + T["soft"] * bulk)
-        rank = max(1, int((kept[: self.max_rank] > 0.02 * bulk).sum()))
-        vectors = right[:, :rank] * np.sqrt(kept[:rank], dtype=np.float32)
-        vectors *= scale[:, None].astype(np.float32)
+    def _moments(self, share: Array) -> tuple[Array, Array]:
+        by_item, order = self.evidence.transposed
+        values = self.values[order]
+        mean, square = (
+            spectral.multiply(by_item, v, share[:, None])[:, 0] for v in (values, values**2)
+        )
+        return mean.astype(float), np.maximum(square - mean**2, 0).astype(float)
+
+    def real_share(self, held: Array) -> Array:
+        """The share of each component's energy that other users show too, beyond items' own noise."""
+        share = held * self.say / self.say[held].sum()
+        mean, variance = self._moments(share)
+        directions = self.right / self.scale[:, None].astype(np.float32)
+        projected = spectral.multiply(self.evidence.by_user, self.values, directions)
+        energy = share @ (projected - mean.astype(np.float32) @ directions) ** 2
+        noise = 0.8 * variance.astype(np.float32) @ directions**2
+        return (energy - noise) / (self.energy + 1e-9 * self.energy[0] + 1e-30)
+
+    def factors(self, real: Array) -> Factors:
+        n_users, variance, typical = int(self.included.sum()), self.variance, self.typical
+        rank = max(1, int((real > 0.01).sum()))
+        kept = self.energy[:rank] * np.sqrt(real[:rank].clip(0.01, 1))
+        vectors = self.right[:, :rank] * np.sqrt(kept, dtype=np.float32)
+        vectors *= self.scale[:, None].astype(np.float32)
         residual = np.maximum(variance - (vectors**2).sum(axis=1), 0.1 * variance)
-        doubt = T["nz"] * (variance + typical / n_users) * rank / n_users
-        noise = T["nz"] * (residual + T["floor"] * typical)
+        # Without a floor on the noise, one like of a rare item would outweigh all the rest.
+        doubt = 0.5 * (variance + typical / n_users) * rank / n_users
+        noise = 0.5 * residual + 0.4 * typical
 
         # Turn the factors so that a known user's silence has a diagonal precision.
-        covered = np.diff(by_item.starts) > 0
-        silence = T["om"] * covered
+        silence = SILENCE * (np.diff(self.evidence.transposed[0].starts) > 0)
         weighted = vectors * (silence / (noise + doubt))[:, None].astype(np.float32)
         strength, turn = np.linalg.eigh((weighted.T @ vectors).astype(float))
         turn = turn[:, ::-1].astype(np.float32)
-        shift = np.outer(included, -(mean.astype(np.float32) @ weighted) @ turn)
+        shift = np.outer(self.included, -(self.mean.astype(np.float32) @ weighted) @ turn)
         vectors = vectors @ turn
-        table = item_table(vectors, mean, doubt, noise, silence)
-        output = Output.clipped(0, 1, typical)
-        return Factors(vectors, table, strength[::-1].clip(0), included, shift, output), right
+        table = item_table(vectors, self.mean, doubt, noise, silence)
+        output = Output.clipped(0, 1, typical, rate=0.1)
+        return Factors(vectors, table, strength[::-1].clip(0), self.included, shift, output)
+
+
+def _falling(shares: Array) -> Array:
+    """The nearest falling sequence, by the min-max formula of isotonic regression."""
+    totals, places = np.append(0, shares.cumsum()), np.arange(len(shares))
+    lengths = places - places[:, None] + 1
+    means = np.where(lengths > 0, (totals[1:] - totals[:-1, None]) / lengths.clip(1), -np.inf)
+    highest_onward = np.maximum.accumulate(means[:, ::-1], axis=1)[:, ::-1]
+    return np.where(lengths > 0, highest_onward, np.inf).min(axis=0)
 
 
 def _rehearse(factors: Factors, evidence: Evidence, users: Array) -> list[Array]:
@@ -149,7 +185,9 @@ def _sessions(
                 count += 1
             pick = shown[step] = top[0]
             target = targets[entry_of[pick]] if entry_of[pick] >= 0 else 0.0
-            gaussian.absorb(belief, vectors[pick], target - table[pick, OFFSET], 1 / table[pick, NOISE])
+            gaussian.absorb(
+                belief, vectors[pick], target - table[pick, OFFSET], 1 / table[pick, NOISE]
+            )
         for entry in range(starts[user], starts[user + 1]):
             entry_of[items[entry]] = -1
     return trials[:count]

@@ -61,7 +61,9 @@ class Output:
         sd = math.sqrt(noise + doubt)
         grid = np.linspace(cuts[0] - 5 * sd, cuts[-1] + 5 * sd, _POINTS)
         link = np.array([grid, _chances(grid, np.full(_POINTS, sd), cuts) @ levels])
-        return cls(link, noise, float(levels[0]), float(levels[-1]), False, levels, cuts, level_scores)
+        return cls(
+            link, noise, float(levels[0]), float(levels[-1]), False, levels, cuts, level_scores
+        )
 
     def scores_of(self, targets: Array) -> Array:
         """Answers on the model's scale."""

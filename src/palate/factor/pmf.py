@@ -77,13 +77,17 @@ class Prior:
 class Sweeper:
     """A fit in progress, on standardised targets."""
 
-    def __init__(self, evidence: Evidence, rank: int, ordinal: bool, previous: Posterior | None) -> None:
+    def __init__(
+        self, evidence: Evidence, rank: int, ordinal: bool, previous: Posterior | None
+    ) -> None:
         self.evidence, self.rng = evidence, np.random.default_rng(evidence.seed)
         self.centre = float(np.average(evidence.targets.astype(float), weights=evidence.weights))
         spread = np.average((evidence.targets - self.centre) ** 2, weights=evidence.weights)
         self.unit = math.sqrt(spread) or 0.1 * ((evidence.high - evidence.low) or 1)
         self.stars = Stars(evidence) if ordinal else None
-        self.targets = self.stars.targets if self.stars else (evidence.targets - self.centre) / self.unit
+        self.targets = (
+            self.stars.targets if self.stars else (evidence.targets - self.centre) / self.unit
+        )
         by_item, self.order = evidence.transposed
         self.rows = evidence.by_user, by_item
         self.weights = evidence.weights, evidence.weights[self.order]
@@ -119,16 +123,22 @@ class Sweeper:
             raw = np.column_stack([np.log(n), n**-0.5, vectors[:, real] * scale[:, None]])
             # Rows with no answers take the average, not the limit of having few.
             rated = raw[n > 1]
-            scaled = (raw - rated.mean(axis=0)) / (rated.std(axis=0) + 1e-3 * np.abs(rated).max(axis=0) + 1e-12)
+            scaled = (raw - rated.mean(axis=0)) / (
+                rated.std(axis=0) + 1e-3 * np.abs(rated).max(axis=0) + 1e-12
+            )
             scaled[n == 1] = 0
             # On a small log, many covariates would explain each row by itself.
             scaled *= min(1.0, math.sqrt(len(rated) / (20 * raw.shape[1])))
-            designs.append(np.column_stack([np.full(len(n), 3.0), scaled, *([] if extra is None else [extra])]))
+            designs.append(
+                np.column_stack([np.full(len(n), 3.0), scaled, *([] if extra is None else [extra])])
+            )
         return designs
 
     def scores(self) -> Array:
         users, items = self.sides
-        return pair_products(self.rows[0], users.mean, np.column_stack([items.theta, items.mean[:, 0]]))
+        return pair_products(
+            self.rows[0], users.mean, np.column_stack([items.theta, items.mean[:, 0]])
+        )
 
     def sweep(self) -> None:
         for side, targets in enumerate((self.targets, self.targets[self.order])):
@@ -188,7 +198,9 @@ class Sweeper:
         table = item_table(vectors, offsets, doubt, noise)
         if self.stars:
             self.stars.settle()
-            cuts, typical = (self.centre + unit * x for x in (self.stars.edges[1:-1], self.stars.typical))
+            cuts, typical = (
+                self.centre + unit * x for x in (self.stars.edges[1:-1], self.stars.typical)
+            )
             usual = float(doubt @ usage[:, 0]) * 2
             output = Output.ordinal(self.stars.levels, cuts, typical, noise, usual)
         else:
@@ -197,7 +209,12 @@ class Sweeper:
 
 
 def with_users(
-    vectors: Array, table: Array, output: Output, evidence: Evidence, tastes: Array, known_precision: Array
+    vectors: Array,
+    table: Array,
+    output: Output,
+    evidence: Evidence,
+    tastes: Array,
+    known_precision: Array,
 ) -> Factors:
     """Factors whose fitted users' beliefs, built from their answers, have the means `tastes`."""
     items, active = evidence.items, np.diff(evidence.by_user.starts) > 0
@@ -205,4 +222,11 @@ def with_users(
     surprise += table[:, OFFSET][items] - output.scores_of(evidence.targets)
     surprise *= evidence.weights / table[:, NOISE][items]
     shift = tastes * (1 + known_precision) + spectral.multiply(evidence.by_user, surprise, vectors)
-    return Factors(vectors, table, known_precision, active, (shift * active[:, None]).astype(np.float32), output)
+    return Factors(
+        vectors,
+        table,
+        known_precision,
+        active,
+        (shift * active[:, None]).astype(np.float32),
+        output,
+    )

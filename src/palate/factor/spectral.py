@@ -31,7 +31,9 @@ def _multiply(
 
 
 @kernel
-def add_rows(columns: Array, values: Array, start: int, stop: int, dense: Array, total: Array) -> None:
+def add_rows(
+    columns: Array, values: Array, start: int, stop: int, dense: Array, total: Array
+) -> None:
     """total += Σ values[e]·dense[columns[e]], four entries a pass to spare the stores."""
     whole = stop - (stop - start) % 4
     for at in range(start, whole, 4):

@@ -59,7 +59,10 @@ class Young:
         means = self.prior.predict(attributes, rows)
         self.rows = np.append(self.rows, rows).astype(np.int32)
         self.slots = np.append(self.slots, np.zeros(len(rows), np.int32))
-        self.prior_means, self.means = np.vstack([self.prior_means, means]), np.vstack([self.means, means])
+        self.prior_means, self.means = (
+            np.vstack([self.prior_means, means]),
+            np.vstack([self.means, means]),
+        )
 
     def place(self, item: int) -> int:
         place = int(self.rows.searchsorted(np.int32(item)))
@@ -79,7 +82,9 @@ class Young:
             self.rebuild(place)
         else:
             slot = self._own_slot(place)
-            gaussian.kalman(self.means[place], self.covariances[slot], term[:-3], term[-3], 1 / term[-2])
+            gaussian.kalman(
+                self.means[place], self.covariances[slot], term[:-3], term[-3], 1 / term[-2]
+            )
 
     def unlearn(self, item: int, user: str) -> Array | None:
         term = self.terms.get(item, {}).pop(user, None)
@@ -119,7 +124,12 @@ class Young:
 
     def places(self, pool: Pool) -> Array:
         """Where the pool's young items stand."""
-        return _eligible(self.rows, pool.allowed, pool.barred, self.rows if pool.candidates is None else pool.candidates)
+        return _eligible(
+            self.rows,
+            pool.allowed,
+            pool.barred,
+            self.rows if pool.candidates is None else pool.candidates,
+        )
 
     def state(self) -> dict[str, Any]:
         owners = [(item, user) for item, terms in self.terms.items() for user in terms]
@@ -146,7 +156,9 @@ class Young:
 class YoungScores(Scores):
     def __init__(self, young: Young, belief: Array, places: Array) -> None:
         self.belief, self.items, self.thetas = belief, young.rows[places], young.means[places]
-        self.mean, self.item_var = _moments(self.thetas, young.covariances, young.slots[places], belief[-1])
+        self.mean, self.item_var = _moments(
+            self.thetas, young.covariances, young.slots[places], belief[-1]
+        )
         self.new = np.ones(len(places), bool)
 
     @functools.cached_property
@@ -157,7 +169,9 @@ class YoungScores(Scores):
     def given(self, weights: Array, rng: np.random.Generator) -> Array:
         """A draw, for a draw of the user."""
         slopes = self.thetas[:, 1:]
-        return rng.normal(self.thetas[:, 0] + slopes @ weights[: slopes.shape[1]], np.sqrt(self.item_var))
+        return rng.normal(
+            self.thetas[:, 0] + slopes @ weights[: slopes.shape[1]], np.sqrt(self.item_var)
+        )
 
     def draw(self, rng: np.random.Generator) -> Array:
         return self.given(gaussian.sample(self.belief, rng), rng)
@@ -190,7 +204,9 @@ class MixedScores(Scores):
     new = functools.cached_property(lambda self: self._both("new"))  # type: ignore[assignment]
 
     def _narrowed(self, settled: Array) -> "MixedScores":
-        return MixedScores(self.posterior, self.pool._replace(candidates=np.sort(settled)), self.young)
+        return MixedScores(
+            self.posterior, self.pool._replace(candidates=np.sort(settled)), self.young
+        )
 
     def draw(self, rng: np.random.Generator) -> Array:
         # A model's draw starts with the user's weights, so rewinding gives both parts the same.
@@ -237,7 +253,9 @@ def _eligible(rows: Array, allowed: Array, barred: Array, candidates: Array) -> 
 
 
 @kernel
-def _moments(thetas: Array, covariances: Array, slots: Array, weights: Array) -> tuple[Array, Array]:
+def _moments(
+    thetas: Array, covariances: Array, slots: Array, weights: Array
+) -> tuple[Array, Array]:
     size = thetas.shape[1]
     inputs, outer = np.ones(size), np.empty(size * size)
     for a in range(1, size):

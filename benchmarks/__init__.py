@@ -1,0 +1,1 @@
+"""Every target, measured beside its peers. Run with `make bench`."""

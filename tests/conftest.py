@@ -1,0 +1,68 @@
+import os
+from pathlib import Path
+
+import hypothesis
+import numpy as np
+import pytest
+
+import palate
+from palate.cli import main
+
+hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40)
+hypothesis.settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def data():
+    folder = Path(os.environ.get("PALATE_DATA", Path(__file__).parents[2] / "shared" / "data"))
+    if not folder.is_dir():
+        pytest.skip("the public data sets are not here; set PALATE_DATA to their folder")
+    return folder
+
+
+@pytest.fixture(scope="session")
+def world():
+    return palate.synthetic.world(users=300, items=120)
+
+
+@pytest.fixture(scope="session")
+def fitted(world):
+    return {aim: palate.Recommender(aim).fit(world.log) for aim in ("like", "rating")}
+
+
+@pytest.fixture(params=["like", "rating"])
+def rec(request, fitted):
+    return fitted[request.param].copy()
+
+
+@pytest.fixture
+def likes(fitted):
+    return fitted["like"].copy()
+
+
+@pytest.fixture
+def rng():
+    return np.random.default_rng(0)
+
+
+@pytest.fixture
+def ratings_csv(world, tmp_path):
+    rows = zip(world.log.users, world.log.items, world.log.ratings, strict=True)
+    path = tmp_path / "ratings.csv"
+    path.write_text("user,item,rating\n" + "".join(f"{u},{i},{r}\n" for u, i, r in rows))
+    return path
+
+
+@pytest.fixture
+def run(capsys, tmp_path, monkeypatch):
+    """Run the command in a scratch folder. Returns what it printed, or its error if it should fail."""
+    monkeypatch.chdir(tmp_path)
+
+    def run(*arguments, fails=False):
+        with pytest.raises(SystemExit) as stop:
+            main(list(map(str, arguments)))
+        out, err = capsys.readouterr()
+        assert bool(stop.value.code) == fails, err
+        return err if fails else out
+
+    return run

@@ -1,0 +1,70 @@
+import io
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import palate
+
+
+def test_fit_recommend_observe(run, ratings_csv):
+    assert "a like is 4 or more" in run("fit", ratings_csv, "-o", "m.palate")
+    first = json.loads(run("recommend", "m.palate", "ana", "-k", 3, "--json"))["items"][0]["item"]
+    run("observe", "m.palate", "ana", first, 5)
+    lines = run("recommend", "m.palate", "ana", "bo", "-k", 3, "--csv").splitlines()
+    assert (lines[0], len(lines)) == ("user,rank,item,mean,std", 7)
+    assert [line.split(",")[0] for line in lines if line.split(",")[2] == str(first)] == ["bo"]
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        ["fit", "missing.csv"],
+        ["fit", "ratings.csv", "-o", "ratings.csv"],
+        ["fit", "ratings.csv", "-o", "no/such/folder.palate"],
+        ["fit", "ratings.csv", "--objective", "joy"],
+        ["fit"],
+        ["recommend", "ratings.csv", "ana"],
+        ["observe", "missing.palate", "ana", "1", "5"],
+        ["evaluate", "ratings.csv", "--policy", "best"],
+    ],
+)
+def test_errors_are_one_line(run, ratings_csv, arguments):
+    error = run(*arguments, fails=True)
+    assert error.startswith("error: ") and error.count("\n") == 1
+
+
+def test_ids_stay_text(run):
+    Path("log.csv").write_text("user,item\na,=1+1\nb,[bold]x\x1b[2J\n")
+    run("fit", "log.csv")
+    assert ",'=1+1," in run("recommend", "model.palate", "new", "--csv")
+    shown = run("recommend", "model.palate", "new")
+    assert "[bold]x" in shown and "\x1b" not in shown
+
+
+def test_commands_run_at_once_lose_no_answer(likes, tmp_path):
+    likes.save(tmp_path / "m")
+    command = [sys.executable, "-m", "palate", "observe", tmp_path / "m", "ana"]
+    assert [job.wait() for job in [subprocess.Popen([*command, str(item), "5"]) for item in range(3)]] == [0] * 3
+    assert len(palate.load(tmp_path / "m").history("ana")) == 3
+
+
+def test_try_takes_answers(run, likes, monkeypatch):
+    likes.save("m.palate")
+    monkeypatch.setattr(sys, "stdin", io.StringIO("5\nwhat\n9\n\nu\nq\n"))
+    shown = run("try", "m.palate")
+    assert shown.count("moved") == 4
+    assert "Please type 1 to 5" in shown and "off the scale" in shown
+
+
+def test_evaluate_prints_and_writes(run, ratings_csv):
+    printed = run("evaluate", ratings_csv, "--protocol", "open-catalogue", "--policy", "greedy,ucb:1", "--json")
+    assert json.loads(printed) == json.loads(Path("report.json").read_text())
+    assert "ucb:1" in Path("report.html").read_text()
+
+
+def test_demo(run):
+    assert "Synthetic" in run("demo")
+    assert "synthetic" in Path("report.html").read_text()

@@ -1,0 +1,66 @@
+import dataclasses
+import json
+
+import numpy as np
+import pytest
+
+import palate
+from palate.evaluate import baselines, evaluate_log, splits
+from palate.evaluate.results import verdict
+
+
+@pytest.fixture(scope="module")
+def report(world):
+    return evaluate_log(world.log, policies=["balanced", "random"], title="<script>$x$")
+
+
+def test_palate_beats_the_baselines_and_is_calibrated(report):
+    new = report["open_catalogue"].rows
+    assert new["balanced"]["likes at 10"].low > new["popularity"]["likes at 10"].high
+    seen = new["balanced"]["precision@10"]
+    assert abs(new["balanced"]["chance said, first 10"] - seen.mean) < seen.high - seen.low
+    replay, accuracy = report["rated_replay"].rows, report["rating_accuracy"].rows
+    assert replay["balanced"]["regret"].mean < replay["item mean"]["regret"].mean
+    assert 0.86 < accuracy["Palate"]["90% interval holds"].mean < 0.95
+
+
+def test_the_page_is_self_contained_and_keeps_text_as_text(report, tmp_path):
+    page, data = (path.read_text() for path in report.save(tmp_path / "report.html"))
+    assert "<script" not in page and "http:" not in page and "https:" not in page
+    assert page.count("<img") >= 5
+    assert json.loads(data)["title"] == "<script>$x$"
+
+
+@pytest.mark.parametrize("by_time", [False, True])
+def test_no_held_out_row_is_trained_on(world, by_time, rng):
+    log = dataclasses.replace(world.log, times=world.log.user_rows + 50 * rng.random(len(world.log)))
+    for split in (splits.by_user(log, 50, 20, 0, by_time), splits.by_row(log, 0.2, 0, by_time)):
+        test = log[split.test]
+        assert not set(zip(split.train.users, split.train.items, strict=True)) & set(zip(test.users, test.items, strict=True))
+        assert not by_time or split.train.times.max() < test.times.min()
+
+
+def test_ease_is_a_ridge_regression_of_each_item_on_the_others(world):
+    items, weights = next(baselines.ease(world.log))
+    likes = baselines.like_matrix(world.log).toarray()[:, items].astype(float)
+    others = likes[:, 1:]
+    ridge = baselines.EASE_PENALTIES[0] * np.eye(others.shape[1])
+    np.testing.assert_allclose(weights[1:, 0], np.linalg.solve(others.T @ others + ridge, others.T @ likes[:, 0]), atol=1e-5)
+
+
+def test_a_verdict_claims_only_clear_wins(rng):
+    shared = 10 * rng.normal(size=100)
+    noisy = {name: shared + rng.normal(size=100) for name in "ab"}
+    assert verdict(noisy, "likes").startswith("None clearly won")
+    assert verdict({**noisy, "c": shared + 1}, "likes").startswith("c won")
+
+
+@pytest.mark.parametrize("column", [{"rating": [5, 3, 4, 1]}, {"click": [1, 0, 0, 1]}, {"event": ["view", "cart", "purchase", "view"]}, {}])
+def test_protocols_scale_down_to_a_tiny_log(column, rng):
+    log = {"user": rng.integers(0, 6, 24), "item": rng.integers(0, 8, 24), **{k: v * 6 for k, v in column.items()}}
+    assert "popularity" in evaluate_log(log)["open_catalogue"].rows
+
+
+def test_a_time_split_needs_times(world):
+    with pytest.raises(palate.InputError, match="time column"):
+        evaluate_log(world.log, by_time=True)

@@ -1,0 +1,201 @@
+import functools
+import gzip
+import http.server
+import threading
+import uuid
+import zipfile
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+import scipy.sparse
+from hypothesis import given
+from hypothesis import strategies as st
+
+import palate
+from palate.data import tables
+
+INPUTS = Path(__file__).parent / "inputs"
+GOOD = sorted(path.name for path in INPUTS.iterdir() if not path.name.startswith("refuse"))
+CLEAN = sorted(
+    (user, item, float(rating))
+    for line in (INPUTS / "clean.csv").read_text("utf-8").splitlines()[1:]
+    for user, item, rating in [line.split(",")]
+)
+
+
+def rows(log):
+    return sorted(zip(log.users.tolist(), log.items.tolist(), log.ratings.tolist(), strict=True))
+
+
+@pytest.fixture
+def read(tmp_path):
+    def read(text, **options):
+        (tmp_path / "log.csv").write_text(text, "utf-8")
+        return palate.read(tmp_path / "log.csv", **options)
+
+    return read
+
+
+@pytest.mark.parametrize("name", GOOD)
+def test_every_spelling_reads_as_the_clean_file(name):
+    assert rows(palate.read(INPUTS / name)) == CLEAN
+
+
+@pytest.mark.parametrize(
+    ("name", "message"),
+    [
+        ("refuse-word-for-rating.csv", "line 6.*'good'"),
+        ("refuse-header-only.csv", "no rows"),
+        ("refuse-two-rating-columns.csv", "'rating', 'score'.*rating="),
+        ("missing.csv", "no such file"),
+    ],
+)
+def test_refusals_name_their_cause(name, message):
+    with pytest.raises(palate.InputError, match=message):
+        palate.read(INPUTS / name)
+
+
+@pytest.mark.parametrize("form", ["parquet", "excel", "ndjson", "json"])
+def test_other_formats(form, tmp_path):
+    frame = pl.DataFrame(CLEAN, schema=["user", "item", "rating"], orient="row")
+    getattr(frame, f"write_{form}")(tmp_path / "log.xlsx")
+    assert rows(palate.read(tmp_path / "log.xlsx")) == CLEAN
+
+
+def test_frames_and_matrices():
+    frame = pd.DataFrame(CLEAN, columns=["userId", "movieId", "rating"])
+    for source in (frame, frame.astype({"userId": "category"}), pl.DataFrame(frame.to_dict("list")).lazy()):
+        assert rows(palate.read(source)) == CLEAN
+    matrix = scipy.sparse.csr_array([[5.0, 0, 3], [0, 4, 0]])
+    assert rows(palate.read(matrix)) == [(0, 0, 5), (0, 2, 3), (1, 1, 4)]
+
+
+def test_ids_are_integers_only_if_all_are_plain(read):
+    log = read(f"user,item\n7,7\n{2**63},007\n")
+    assert log.users.tolist() == [7, 2**63]
+    assert log.items.tolist() == ["7", "007"]
+
+
+def test_a_frame_keeps_its_id_types_and_merges_equal_ids():
+    ids = [7, "007", uuid.UUID(int=5), 2**63, "7"]
+    log = palate.read(pd.DataFrame({"user": "ana", "item": ids}))
+    assert log.item_ids.ids == ids[:4]
+
+
+def test_blank_ids_and_values_are_dropped_and_counted(read):
+    log = read("user,item,rating\n,a,5\n  ,b,4\nana,,3\nana,a,\nana,b,2\n")
+    assert rows(log) == [("ana", "b", 2)]
+    assert log.dropped == {"with no user": 2, "with no item": 1, "with no rating": 1}
+
+
+@pytest.mark.parametrize("value", ["nan", "inf"])
+def test_values_must_be_finite(value, read):
+    with pytest.raises(palate.InputError, match="line 3.*finite"):
+        read(f"user,item,rating\na,x,1\nb,x,{value}\n")
+    with pytest.raises(palate.InputError, match="row 2.*finite"):
+        palate.read(pd.DataFrame({"user": [1, 2], "item": 1, "rating": [1, float(value)]}))
+
+
+def test_a_pair_keeps_its_strongest_event(read):
+    text = "visitorid,event,itemid\na,view,x\na,transaction,x\na,view,x\nb,Add to cart,x\nb,wish,y\n"
+    with pytest.raises(palate.InputError, match="line 6.*'wish'.*strengths="):
+        read(text)
+    assert rows(read(text, strengths={"wish": 1.5})) == [("a", "x", 4), ("b", "x", 2), ("b", "y", 1.5)]
+
+
+def test_counts_add_up_and_may_have_thousands(read):
+    assert rows(read('user,item,plays\na,x,"1,200"\na,x,5\n')) == [("a", "x", 1205)]
+
+
+def test_small_numbers_under_an_unknown_header_are_refused(read):
+    text = "user,item,n\na,x,1\nb,x,5\nc,x,2\n"
+    with pytest.raises(palate.InputError, match="values="):
+        read(text)
+    assert read(text, values="counts").liked.all()
+
+
+@pytest.mark.parametrize(
+    ("ratings", "liked"),
+    [
+        ([1, 2, 3, 4, 5], [4, 5]),
+        ([0.5, 3.5, 4, 4.5], [4, 4.5]),
+        ([1, 5, 7, 8, 10], [8, 10]),
+        ([10, 60, 85, 100], [85, 100]),
+        ([-9.5, -1, 0, 0.5, 9], [0.5, 9]),
+        ([0, 1], [1]),
+        ([-1, 1], [1]),
+    ],
+)
+def test_the_like_threshold_comes_from_the_scale(ratings, liked):
+    log = palate.read({"user": range(len(ratings)), "item": [1] * len(ratings), "rating": ratings})
+    assert log.ratings[log.liked].tolist() == liked
+
+
+def test_dates(read):
+    text = "user,item,rating,date\na,x,1,{}\na,x,5,{}\n"
+    assert rows(read(text.format("02/03/2024", "25/02/2024"))) == [("a", "x", 1)]
+    assert read(text.format("1970-01-02T00:00:00+01:00", "1970-01-01")).times.tolist() == [82800]
+    with pytest.raises(palate.InputError, match="day first or month first"):
+        read(text.format("02/03/2024", "03/02/2024"))
+    assert len(read(text.format("02/03/2024", "03/02/2024"), time="none")) == 1
+
+
+def test_line_numbers_allow_for_blank_lines_and_quoted_breaks(read):
+    with pytest.raises(palate.InputError, match="line 6"):
+        read('user,item,rating,review\n\na,x,1,"two\nlines"\n\nb,x,bad,\n')
+    with pytest.raises(palate.InputError, match="line 3.*past the last"):
+        read("user,item,rating\na,x,1\nb,x,4,5\nc,x,1\n")
+
+
+def test_damaged_and_oversized_files_are_refused(tmp_path, monkeypatch):
+    packed = gzip.compress(b"user,item\n" + b"a,b\n" * 1000)
+    (tmp_path / "cut.gz").write_bytes(packed[:30])
+    with pytest.raises(palate.InputError, match="cut short"):
+        palate.read(tmp_path / "cut.gz")
+    (tmp_path / "big.gz").write_bytes(packed)
+    monkeypatch.setattr(tables, "MAX_BYTES", 1000)
+    with pytest.raises(palate.InputError, match="limit"):
+        palate.read(tmp_path / "big.gz")
+
+
+@given(st.lists(st.sampled_from([*'a1,;\t"\n\r {}:', "user", "item", "rating", "::", "4.5"]), max_size=40))
+def test_any_text_reads_or_is_refused(tmp_path_factory, pieces):
+    path = tmp_path_factory.getbasetemp() / "fuzz.csv"
+    path.write_text("".join(pieces))
+    try:
+        assert np.isfinite(palate.read(path).ratings).all()
+    except palate.InputError as error:
+        assert "fuzz.csv" in str(error)
+
+
+def test_download_is_cached_and_checked(tmp_path):
+    with zipfile.ZipFile(tmp_path / "ml-1m.zip", "w") as archive:
+        archive.writestr("ml-1m/ratings.dat", "1::10::5::9\n2::10::3::9\n2::11::4::9\n")
+        archive.writestr("ml-1m/movies.dat", "10::Café (1999)::Drama|War\n".encode("latin-1"))
+    with zipfile.ZipFile(tmp_path / "jester_dataset_1_1.zip", "w") as archive:
+        archive.writestr("jester-data-1.csv", "1,-7.5,99\n2,3,8.5\n")
+    (tmp_path / "ml-10m.zip").write_text("<html>moved</html>")
+    handler = functools.partial(http.server.SimpleHTTPRequestHandler, directory=tmp_path)
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        options = {"url": f"http://127.0.0.1:{server.server_port}", "cache": tmp_path / "cache"}
+        palate.datasets.movielens("1m", **options)
+        assert rows(palate.datasets.jester(**options)) == [(1, 1, -7.5), (2, 1, 3), (2, 2, 8.5)]
+        for release, message in (("10m", "did not send a zip"), ("20m", "cannot download")):
+            with pytest.raises(palate.InputError, match=message):
+                palate.datasets.movielens(release, **options)
+        server.shutdown()
+    rec = palate.Recommender().fit(palate.datasets.movielens("1m", **options))
+    assert rec.attributes(10) == {"title": "Café (1999)", "genres": ["Drama", "War"], "year": 1999}
+
+
+def test_real_files(data):
+    books = palate.read(data / "book-crossing" / "BX-Book-Ratings.quoted-slice.csv")
+    assert (books.items[0], books.scale.zero_is_unrated, books.scale.like_at) == ("0739432540", True, 8)
+    plays = palate.read(data / "lastfm-2k" / "user_artists.dat")
+    assert (len(plays), plays.scale.values) == (92_834, "counts")
+    films = palate.datasets.movielens("100k", data)
+    assert (len(films), films.item_table.cells["title"][0]) == (100_000, "Toy Story (1995)")
