@@ -8,7 +8,7 @@ from pathlib import Path
 
 from benchmarks.common import DATA, machine
 
-SUITES = ("recommender",)
+SUITES = ("recommender", "cold_start")
 PAGE = Path(__file__).parent.parent / "docs" / "benchmarks.md"
 
 

@@ -48,7 +48,6 @@ def test_steps_equal_batch_regression(seed, size):
     assert_allclose(covariance, expected, atol=1e-9)
     assert_allclose(gaussian.variance(belief, inputs[0], np.empty(size)), inputs[0] @ expected @ inputs[0])
     assert_allclose(gaussian.entropy(belief), scipy.stats.multivariate_normal(cov=expected).entropy())
-    assert_allclose(gaussian.shifted(belief, inputs[0])[-1], belief[-1] + expected @ inputs[0], atol=1e-9)
 
 
 def test_a_million_nearly_collinear_updates_match_a_batch_solve(rng):

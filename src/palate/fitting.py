@@ -196,7 +196,7 @@ def _user_prior(mind: Mind, person_of: Array) -> Regression | None:
     rows = rows[:: 1 + len(rows) // 5000]
     if len(rows) < 10:
         return None
-    tastes = np.array([mind.taste(str(mind.histories.users.ids[row])).belief[-1] for row in rows])
+    tastes = np.array([mind.gaussian(str(mind.histories.users.ids[row]))[-1] for row in rows])
     return Regression.fit(mind.people.attributes, person_of[rows], tastes)
 
 

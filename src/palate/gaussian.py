@@ -121,16 +121,6 @@ def deviate(belief: Array, normal: Array) -> Array:
 
 
 @kernel
-def shifted(belief: Array, shift: Array) -> Array:
-    """The belief with `shift` added to precision × mean, as if its prior had been moved."""
-    moved, pull = belief.copy(), shift.copy()
-    _whiten(moved, pull)
-    moved[-2] += pull
-    _solve_mean(moved)
-    return moved
-
-
-@kernel
 def kalman(mean: Array, covariance: Array, features: Array, target: float, noise: float) -> None:
     """`absorb` in covariance form, for beliefs whose variances are read far more than updated."""
     size = len(mean)

@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from palate import gaussian
 from palate.catalogue import Catalogue
 from palate.compute import Array
 from palate.data.features import Regression
@@ -29,7 +28,7 @@ class Taste:
 
     __slots__ = ("answers", "belief", "done", "kept", "n_done", "row")
 
-    def __init__(self, row: int, belief: Array, done: Array, answers: int, kept: float) -> None:
+    def __init__(self, row: int, belief: Any, done: Array, answers: int, kept: float) -> None:
         self.row, self.belief, self.answers, self.kept = row, belief, answers, kept
         self.done, self.n_done = done, len(done)
 
@@ -61,7 +60,7 @@ class Mind:
     def __post_init__(self) -> None:
         self._cache: OrderedDict[str, Taste] = OrderedDict()
         self._stranger = self._build("", History.of([]))
-        self._capacity = max(16, CACHE_BYTES // (self._stranger.belief.nbytes + 2048))
+        self._capacity = max(16, CACHE_BYTES // (_bytes(self._stranger.belief) + 2048))
         self._on_offer: tuple[Array | None, Array] = None, NO_ROWS
         if self.young and self.item_drift.half_life:
             self.young.fade = self.item_drift
@@ -95,7 +94,7 @@ class Mind:
         done = history.items[history.kinds >= _SKIPPED]
         return Taste(row, self.belief(user, history, kept), done, len(history.items), kept)
 
-    def belief(self, user: str, history: History, kept: float) -> Array:
+    def belief(self, user: str, history: History, kept: float) -> Any:
         row = self.histories.row(user)
         targets, informative = self.reading.targets(history.values, history.kinds)
         weights = (
@@ -103,15 +102,17 @@ class Mind:
         )
         informative &= history.items < len(self.settled)
         answers = Answers(history.items[informative], targets[informative], weights[informative])
-        belief = self.posterior.belief(row, answers, kept)
+        lean = None
         if self.user_prior and user in self.people.ids.rows and not self.posterior.knows(row):
             rows = np.array([self.people.ids.rows[user]])
-            typical = self.user_prior.predict(self.people.attributes, rows)[0]
-            belief = gaussian.shifted(belief, typical - self.user_prior.mean)
-        return belief
+            lean = self.user_prior.predict(self.people.attributes, rows)[0] - self.user_prior.mean
+        return self.posterior.belief(row, answers, kept, lean)
+
+    def gaussian(self, user: str) -> Array:
+        return self.posterior.gaussian(self.taste(user).belief)
 
     def scores(
-        self, belief: Array, barred: Array, candidates: Array | None, among: Array | None
+        self, belief: Any, barred: Array, candidates: Array | None, among: Array | None
     ) -> Scores:
         """`among` is a mask over the catalogue. Without one, what is available is on offer."""
         if among is None:
@@ -123,10 +124,11 @@ class Mind:
             allowed = among[: len(self.settled)] & self.settled
         pool = Pool(allowed, barred, candidates)
         if self.young and len(places := self.young.places(Pool(among, barred, candidates))):
-            return MixedScores(self.posterior, pool, self.young.scores(belief, places))
+            young = self.young.scores(self.posterior.gaussian(belief), places)
+            return MixedScores(self.posterior, belief, pool, young)
         return self.posterior.scores(belief, pool)
 
-    def moments(self, belief: Array, items: Array) -> Array:
+    def moments(self, belief: Any, items: Array) -> Array:
         """Mean and variance of any items, on offer or not. Row -1 is an item like any new one."""
         found = np.empty((2, len(items)))
         settled = (items >= 0) & (items < len(self.settled))
@@ -138,7 +140,7 @@ class Mind:
             if chosen.any():
                 young = young or self._unknown_item
                 places = distinct(young.rows.searchsorted(items[chosen]))
-                found[:, chosen] = young.scores(belief, places).moments(items[chosen])
+                found[:, chosen] = young.scores(self.posterior.gaussian(belief), places).moments(items[chosen])
         return found
 
     def nursery(self) -> Young:
@@ -210,7 +212,7 @@ class Mind:
             self.young.unlearn(int(self.young.rows[place]), user)
             return
         score = float(self.posterior.output.scores_of(np.array([target]))[0])
-        term = self.young.term(place, self.taste(user).belief, score, answer.weight, answer.time)
+        term = self.young.term(place, self.gaussian(user), score, answer.weight, answer.time)
         self.young.learn(place, user, term)
 
     def retract(self, user: str, item: int) -> None:
@@ -275,6 +277,10 @@ class Mind:
             aliases=dict(state["aliases"]),
             **{name: state[name] for name in _PLAIN},
         )
+
+
+def _bytes(belief: Any) -> int:
+    return sum(map(_bytes, belief)) if isinstance(belief, tuple) else getattr(belief, "nbytes", 0)
 
 
 _PLAIN = ("settled", "item_features", "fitted_answers", "new_answers")

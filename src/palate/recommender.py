@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, overload
 
 import numpy as np
 
-from palate import fitting, policies
+from palate import fitting, gaussian, policies
 from palate.compute import Array
 from palate.data.attributes import Records
 from palate.data.ids import Id, as_list, distinct, key
@@ -42,6 +42,12 @@ class Feedback(NamedTuple):
     value: float | None  # None where the item was passed over, or taken up with no rating
     kind: str  # "taken", "browsed", "skipped" or "missed"
     time: float
+
+
+class Belief(NamedTuple):
+    mean: Array
+    covariance: Array
+    entropy: float
 
 
 class Recommender:
@@ -143,7 +149,7 @@ class Recommender:
         )
         notes = [f"dropped {count:,} rows {why}" for why, count in log.dropped.items()] + notes
         lines = [
-            f"{size} at rank {mind.taste('').belief.shape[1]}",
+            f"{size} at rank {mind.gaussian('').shape[1]}",
             f"values: {scale.describe()}",
             *notes,
         ]
@@ -268,6 +274,13 @@ class Recommender:
                     mind.taste(mind.aliases.get(name, name)).belief, rows[own]
                 )
         return mind.posterior.output.predict(moments)
+
+    def belief(self, user: Id) -> Belief:
+        """A user's taste as a Gaussian, in a basis where a new user's is N(0, I)."""
+        with self._lock:
+            belief = self._mind.gaussian(self._user(user))
+        root = gaussian.covariance_root(belief)
+        return Belief(belief[-1].copy(), root @ root.T, gaussian.entropy(belief))
 
     def history(self, user: Id) -> list[Feedback]:
         """A user's answers, oldest first."""

@@ -8,6 +8,10 @@ import typer
 from palate.cli import options, printing
 
 app = typer.Typer()
+reproduce = typer.Typer(help="Rerun a paper's study.", no_args_is_help=True)
+app.add_typer(reproduce, name="reproduce")
+Data = Annotated[Path | None, typer.Option(help="A folder of data sets. Default: download.")]
+Out = Annotated[Path, typer.Option(help="A folder for the report.")]
 Names = Annotated[list[str] | None, typer.Option(help="Names, with commas or repeated.")]
 
 
@@ -56,3 +60,22 @@ def evaluate(
             title=f"Palate on {log.resolve().name}",
         )
     printing.report(report, output, as_json, as_csv)
+
+
+@reproduce.command()
+def cold_start(
+    data: Data = None,
+    out: Out = Path("cold-start"),
+    finetune: Annotated[bool, typer.Option(help="Also compare the paper's slow feedback.")] = False,
+    iterations: Annotated[int, typer.Option(help="Of pretraining.")] = 2000,
+    seed: options.Seed = 0,
+) -> None:
+    """Uncertainty Guided Recommendation with Bandits, on MovieLens 100k."""
+    from palate.data.datasets import movielens
+    from palate.evaluate.cold_start import study
+
+    log = movielens("100k", data)
+    out.mkdir(parents=True, exist_ok=True)
+    with printing.progress():
+        report = study(log, finetune, iterations, seed)
+    printing.report(report, out / "report.html")

@@ -9,6 +9,7 @@ from palate.data.tables import Table
 
 TRUTH = {"true": 1.0, "yes": 1.0, "y": 1.0, "t": 1.0, "false": 0.0, "no": 0.0, "n": 0.0, "f": 0.0}
 _PLAIN_INTEGER = r"^(0|-?[1-9][0-9]*)$"
+NULLS = ["NA", "N/A", "n/a", "NaN", "nan", "null", "NULL", "None", "\\N", "?"]
 _CLOCKS = ("", " %H:%M", " %H:%M:%S%.f", " %I:%M %p", " %I:%M:%S %p")
 _ISO = (
     "%Y-%m-%d %H:%M:%S%.f%#z",
@@ -21,6 +22,11 @@ _SPELLED = ("%Y-%m-%d", "%Y/%m/%d", "%d %B %Y", "%B %d, %Y", "%d-%B-%y", "%d-%B-
 
 
 def present(column: pl.Series) -> pl.Series:
+    """Which ids are not blank. "NA" can be a name, but not in a column of numbers."""
+    if column.dtype == pl.String and (marked := column.is_in(NULLS)).any():
+        numeric = column.filter(~marked).str.contains(r"^[0-9]+(\.0)?$")
+        if len(numeric) and numeric.all():
+            return ~marked.fill_null(True)
     return (
         column.is_not_null() & column.is_not_nan()
         if column.dtype.is_float()
@@ -50,6 +56,9 @@ def ids(table: Table, name: str) -> tuple[Vocabulary, Array]:
             table.refuse(column.str.contains(rounded), column, problem)
         if name in table.originals:
             found = [table.originals[name][text] for text in found]
+        elif table.from_text and distinct.str.contains(r"^(0|[1-9][0-9]{0,14})\.0$").all():
+            # pandas writes a column of whole numbers so when any is missing.
+            found = [int(text[:-2]) for text in found]
         elif table.from_text and distinct.str.contains(_PLAIN_INTEGER).all():
             found = list(map(int, found))
     return Vocabulary(found), rows
@@ -86,12 +95,20 @@ def seconds(table: Table, name: str, time_format: str | None = None) -> Array:
         moments = column
     elif not time_format and (count := try_numbers(column)).null_count() == column.null_count():
         table.refuse(count.is_infinite(), column, "is not a time")
+        if count.is_between(19_000_101, 21_001_231).all() and _compact(count).null_count() == count.null_count():
+            return _compact(count).dt.epoch("s").cast(pl.Float64).to_numpy()
+        if count.is_between(25_569, 73_050).all():  # a spreadsheet's days, from 1970 to 2099
+            return (count.to_numpy() - 25_569) * 86_400
         # Milliseconds, microseconds and nanoseconds give themselves away by their size.
         largest = count.fill_nan(None).abs().fill_null(0).to_numpy().max()
         return count.to_numpy() / 1000 ** int(np.searchsorted([1e11, 1e14, 1e17], largest))
     else:
         moments = _dates(table, column.cast(pl.String), time_format)
     return moments.dt.epoch("us").cast(pl.Float64).to_numpy() / 1e6
+
+
+def _compact(numbers: pl.Series) -> pl.Series:
+    return numbers.cast(pl.Int64).cast(pl.String).str.to_date("%Y%m%d", strict=False)
 
 
 def _dates(table: Table, column: pl.Series, time_format: str | None) -> pl.Series:

@@ -113,7 +113,7 @@ def _cells(table: "Table", header: str) -> Any:
         return column.cast(float).to_numpy()
     if not table.from_text:
         return [_tags(cell) for cell in column.to_list()]
-    text = column.set(column.is_in(["NA", "N/A", "n/a", "NaN", "nan", "null", "NULL", "?"]), None)
+    text = column.set(column.is_in(cells.NULLS), None)
     numbers = cells.try_numbers(text.str.replace_all(r"^[$€£]\s?|\s?[$€£]$", ""))
     coded = text.str.contains(r"^0\d|^[FfTtNnYy]$").any()
     if numbers.null_count() == text.null_count() < len(text) and not coded:

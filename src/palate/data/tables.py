@@ -97,6 +97,8 @@ def parse(data: bytes, name: str, is_name: Callable[[str], bool] = lambda cell: 
         text = decode(data)
         if "\0" in text[:4096]:
             raise InputError(f"{name}: is not a table; save it as CSV, Parquet or xlsx")
+        if "\n" not in text[:65536]:
+            text = text.replace("\r", "\n")
         if re.match(r"\s*(\[\s*)?\{", text):
             return _from_json(text, name)
         return _from_delimited(text, name, is_name)
@@ -154,8 +156,6 @@ def _from_json(text: str, name: str) -> Table:
 
 
 def _from_delimited(text: str, name: str, is_name: Callable[[str], bool]) -> Table:
-    if "\n" not in text[:65536]:
-        text = text.replace("\r", "\n")
     head = [line for line in text[:1_000_000].split("\n")[:_HEAD_ROWS] if line.strip()]
     if not head:
         raise InputError(f"{name}: there are no rows")

@@ -49,11 +49,13 @@ class Factors:
     def tiers(self) -> tuple[Array, Array]:
         return search.make_tiers(self.table)
 
-    def belief(self, user: int, answers: Answers, kept: float = 1.0) -> Array:
+    def belief(self, user: int, answers: Answers, kept: float = 1.0, lean: Array | None = None) -> Array:
         known, shift = 0.0, np.zeros(self.vectors.shape[1])
         if self.knows(user):
             known = kept
             shift += kept * self.shift[user]
+        elif lean is not None:
+            shift += lean
         targets = self.output.scores_of(answers.targets)
         prior = 1 + known * self.known_precision
         return _build(
@@ -75,6 +77,9 @@ class Factors:
 
     def scores(self, belief: Array, pool: Pool) -> "FactorScores":
         return FactorScores(self, belief, pool)
+
+    def gaussian(self, belief: Array) -> Array:
+        return belief
 
     def knows(self, user: int) -> bool:
         return 0 <= user < len(self.known) and bool(self.known[user])

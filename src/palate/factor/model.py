@@ -56,6 +56,13 @@ class Evidence:
         starts, order = group(self.items, self.n_items)
         return Rows(starts, self.users[order]), order
 
+    @functools.cached_property
+    def standard(self) -> tuple[float, float]:
+        """The targets' mean and standard deviation, which is never 0."""
+        centre = float(np.average(self.targets.astype(float), weights=self.weights))
+        spread = float(np.average((self.targets - centre) ** 2, weights=self.weights))
+        return centre, spread**0.5 if spread > 1e-12 else 0.1 * ((self.high - self.low) or 1)
+
     def output(self, noise: float) -> Output:
         """The output for scores that are on the targets' own scale."""
         rate = float(np.average(self.targets, weights=self.weights)) if self.is_chance else None
@@ -97,25 +104,27 @@ class Pool(NamedTuple):
 
 
 class Posterior(Protocol):
-    """A fitted model. Only `forget` changes it. A belief is an array as in `palate.gaussian`."""
+    """A fitted model. Only `forget` changes it. A belief is an array, or a tuple of arrays."""
 
     output: Output
 
     @property
     def n_items(self) -> int: ...
 
-    def belief(self, user: int, answers: Answers, kept: float = 1.0) -> Array:
+    def belief(self, user: int, answers: Answers, kept: float, lean: Array | None) -> Any:
         """A user's belief. `user` is their row in the fit, or -1.
 
-        `kept` is how much is left, after drift, of what the fit knew about them.
+        `kept` is how much is left, after drift, of what the fit knew about them. `lean` is the
+        prior mean of a new user's weights, if their attributes suggest one.
         """
 
-    def update(
-        self, belief: Array, user: int, item: int, target: float, weight: float, kept: float
-    ) -> Array | None:
+    def update(self, belief: Any, user: int, item: int, target: float, weight: float, kept: float) -> Any:
         """The belief after one more answer, or None to have it built anew."""
 
-    def scores(self, belief: Array, pool: Pool) -> Scores: ...
+    def scores(self, belief: Any, pool: Pool) -> Scores: ...
+
+    def gaussian(self, belief: Any) -> Array:
+        """The belief as in `palate.gaussian`, over weights that are N(0, I) for a new user."""
 
     def knows(self, user: int) -> bool:
         """Whether the fit gave this user a prior of their own."""

@@ -37,6 +37,16 @@ class Stars:
         step = (0.7 * gradient / (curvature + 1))[1:-1]
         self.edges[1:-1] += step.clip(-gaps[:-1] / 3, gaps[1:] / 3)
 
+    def draw(self, scores: Array, noise: float, rng: np.random.Generator) -> None:
+        """For a Gibbs sampler: move the cuts, and draw each target from between its two."""
+        from scipy.special import ndtr, ndtri
+
+        self.update(scores, noise)
+        sd, edges = math.sqrt(noise), self.edges.astype(np.float32)
+        low, high = (ndtr((edges[self.level_of + side] - scores) / sd) for side in (0, 1))
+        share = low + (high - low) * rng.random(len(scores), np.float32)
+        self.targets[:] = scores + sd * ndtri(share.clip(1e-7, 1 - 1e-7))
+
     def settle(self) -> None:
         """Fix each level's typical score, which is all that online updates use."""
         counts = np.bincount(self.level_of, minlength=len(self.levels))

@@ -1,5 +1,6 @@
 """Closed-form variational matrix factorisation. See docs/models/pmf.md."""
 
+import functools
 import math
 from dataclasses import dataclass
 from typing import Any
@@ -9,14 +10,15 @@ import numpy as np
 from palate.compute import Array, steps
 from palate.errors import InputError, choose, whole
 from palate.factor import spectral
-from palate.factor.factors import Factors, item_table, pair_products
+from palate.factor.factors import Factors, pair_products
 from palate.factor.model import Evidence, Posterior
 from palate.factor.ordinal import Stars
 from palate.factor.output import Output
-from palate.factor.search import NOISE, OFFSET
-from palate.factor.solver import Side, solve_side
+from palate.factor.solver import Side, Solved, solve_side
+from palate.factor.whitening import Moments, to_factors
 
-_RIDGE = 10.0
+RIDGE = 10.0
+_STEADYING = 20  # ordinary ratings that each user is credited with before being judged
 
 
 @dataclass(frozen=True)
@@ -40,7 +42,8 @@ class PMF:
         fit = self.start(evidence, previous)
         for _ in steps("Fitting ratings", self.sweeps):
             fit.sweep()
-        return fit.factors()
+        moments = fit.moments()
+        return to_factors(evidence, moments, fit.output(fit.usual_doubt(moments)))
 
     def start(self, evidence: Evidence, previous: Posterior | None = None) -> "Sweeper":
         if self.likelihood == "ordinal" and not evidence.levels:
@@ -60,9 +63,11 @@ class Prior:
     def __init__(self, covariates: Array, active: Array, size: int) -> None:
         self.covariates, self.active = covariates, active
         used = covariates[active]
-        self.inverse = np.linalg.inv(used.T @ used + _RIDGE * np.eye(used.shape[1]))
+        self.inverse = np.linalg.inv(used.T @ used + RIDGE * np.eye(used.shape[1]))
         self.mean = np.zeros((len(covariates), size))
         self.covariance = 0.1 * np.eye(size)
+        # A little prior scatter keeps a factor from dying before the data have spoken.
+        self.anchor = min(1.5, 0.002 * len(used) + 0.1) * np.eye(size)
 
     def learn(self, theta: Array, summed_covariance: Array) -> None:
         used, theta = self.covariates[self.active], theta[self.active]
@@ -70,8 +75,7 @@ class Prior:
         residual = theta - self.mean[self.active]
         # Rows with no answers only echo the prior.
         own = summed_covariance - (len(self.mean) - len(theta)) * self.covariance
-        anchor = min(1.5, 0.002 * len(theta) + 0.1) * np.eye(theta.shape[1])
-        self.covariance = (residual.T @ residual + own + anchor) / (len(theta) + 1)
+        self.covariance = (residual.T @ residual + own + self.anchor) / (len(theta) + 1)
 
 
 class Sweeper:
@@ -81,16 +85,15 @@ class Sweeper:
         self, evidence: Evidence, rank: int, ordinal: bool, previous: Posterior | None
     ) -> None:
         self.evidence, self.rng = evidence, np.random.default_rng(evidence.seed)
-        self.centre = float(np.average(evidence.targets.astype(float), weights=evidence.weights))
-        spread = np.average((evidence.targets - self.centre) ** 2, weights=evidence.weights)
-        self.unit = math.sqrt(spread) or 0.1 * ((evidence.high - evidence.low) or 1)
+        self.centre, self.unit = evidence.standard
         self.stars = Stars(evidence) if ordinal else None
         self.targets = (
             self.stars.targets if self.stars else (evidence.targets - self.centre) / self.unit
         )
         by_item, self.order = evidence.transposed
         self.rows = evidence.by_user, by_item
-        self.weights = evidence.weights, evidence.weights[self.order]
+        self.plain_weights = evidence.weights[self.order]
+        self.weights = [evidence.weights, self.plain_weights]
         self.noise = 0.7
 
         covariates = self._covariates(int(np.clip(math.sqrt(len(self.targets)) / 14, rank, 72)))
@@ -140,93 +143,69 @@ class Sweeper:
             self.rows[0], users.mean, np.column_stack([items.theta, items.mean[:, 0]])
         )
 
+    def solve(self, side: int, targets: Array, prior_mean: Array, certain: bool = False) -> Solved:
+        """One half sweep. `targets` are in the order by user."""
+        return solve_side(
+            self.rows[side],
+            self.weights[side],
+            targets[self.order] if side else targets,
+            self.sides[1 - side],
+            self.noise,
+            np.linalg.inv(self.priors[side].covariance),
+            prior_mean,
+            self.sides[side],
+            certain,
+        )
+
     def sweep(self) -> None:
-        for side, targets in enumerate((self.targets, self.targets[self.order])):
-            prior = self.priors[side]
-            solved = solve_side(
-                self.rows[side],
-                self.weights[side],
-                targets,
-                self.sides[1 - side],
-                self.noise,
-                np.linalg.inv(prior.covariance),
-                prior.mean,
-                self.sides[side],
-            )
+        for side, prior in enumerate(self.priors):
+            solved = self.solve(side, self.targets, prior.mean)
             prior.learn(self.sides[side].theta, solved.covariance)
         misfit = max(solved.misfit, 0) + (self.stars.spread if self.stars else 0)
-        self.noise = (misfit + 1) / (self._count() + 2)
+        self.noise = (misfit + 1) / (self.count + 2)
+        if self.evidence.is_chance:
+            return
+        scores = self.scores()
         if self.stars:
-            self.stars.update(self.scores(), self.noise)
+            self.stars.update(scores, self.noise)
+        self._weigh_users((self.targets - scores) ** 2)
 
-    def _count(self) -> float:
+    def _weigh_users(self, errors: Array) -> None:
+        """Items listen less to users whose ratings the model explains badly."""
+        evidence, counts = self.evidence, np.diff(self.rows[0].starts)
+        relative = np.bincount(evidence.users, errors, len(counts)) / (errors.mean() + 1e-12)
+        trust = (_STEADYING + counts) / (_STEADYING + relative)
+        trust = (trust / np.average(trust, weights=counts)).astype(np.float32)
+        self.weights[1] = self.plain_weights * trust[self.rows[1].columns]
+
+    @functools.cached_property
+    def count(self) -> float:
         """A row that averages several impressions is one measurement; a faded one is less."""
         return float(np.minimum(self.weights[0], 1).sum(dtype=float))
 
-    def factors(self) -> Factors:
+    def moments(self) -> Moments:
         users, items = self.sides
-        active = self.priors[0].active
         size = users.mean.shape[1] - 1
         rows, columns = np.tril_indices(size + 1)
         total = np.zeros((size + 1, size + 1))
-        total[rows, columns] = total[columns, rows] = users.second[active].mean(axis=0, dtype=float)
+        average = users.second[self.priors[0].active].mean(axis=0, dtype=float)
+        total[rows, columns] = total[columns, rows] = average
         # The users' E[e eᵀ] in the order (bias, factors, 1), which is how items meet them.
         swap = [size, *range(1, size), 0]
         met = total[np.ix_(swap, swap)]
         packed = (met[rows, columns] * np.where(rows == columns, 1, 2)).astype(np.float32)
         doubt = items.second @ packed - ((items.mean @ met) * items.mean).sum(axis=1)
-        spread = met[:-1, :-1] - np.outer(met[-1, :-1], met[-1, :-1])
-        return self.assemble(users.theta, items.mean, doubt, spread, self.priors[0].covariance)
+        population = met[:-1, :-1] - np.outer(met[-1, :-1], met[-1, :-1])
+        return Moments(users.theta, items.mean, doubt, population, self.priors[0].covariance, self.noise)
 
-    def assemble(
-        self, users: Array, items: Array, doubt: Array, population: Array, given_covariates: Array
-    ) -> Factors:
-        """Whiten, so that a new user's prior is N(0, I), and return to the log's own units."""
-        evidence, unit, active = self.evidence, self.unit, self.priors[0].active
-        average = users[active].mean(axis=0)
-        root = np.linalg.cholesky(population + 1e-9 * np.eye(len(population)))
-        plain = items[:, :-1] @ root
-        usage = np.diff(self.rows[1].starts)[:, None] / len(evidence.targets)
-        strength, turn = np.linalg.eigh((plain * usage).T @ plain)
-        rank = max(1, int((strength > 2e-5).sum()))
-        basis = root @ turn[:, ::-1]
-        tastes = np.linalg.solve(basis, (users - average).T).T[:, :rank]
-        tighter = np.einsum("ij,ik,kj->j", basis, np.linalg.inv(given_covariates), basis)[:rank]
-        vectors = (unit * items[:, :-1] @ basis[:, :rank]).astype(np.float32)
-        offsets = self.centre + unit * (items[:, -1] + items[:, :-1] @ average)
-        doubt, noise = unit**2 * doubt.clip(1e-6), unit**2 * self.noise
-        table = item_table(vectors, offsets, doubt, noise)
-        if self.stars:
-            self.stars.settle()
-            cuts, typical = (
-                self.centre + unit * x for x in (self.stars.edges[1:-1], self.stars.typical)
-            )
-            usual = float(doubt @ usage[:, 0]) * 2
-            output = Output.ordinal(self.stars.levels, cuts, typical, noise, usual)
-        else:
-            output = evidence.output(noise)
-        return with_users(vectors, table, output, evidence, tastes, (tighter - 1).clip(0))
+    def output(self, usual_doubt: float) -> Output:
+        noise = self.unit**2 * self.noise
+        if not self.stars:
+            return self.evidence.output(noise)
+        self.stars.settle()
+        cuts, typical = (self.centre + self.unit * x for x in (self.stars.edges[1:-1], self.stars.typical))
+        return Output.ordinal(self.stars.levels, cuts, typical, noise, self.unit**2 * usual_doubt)
 
-
-def with_users(
-    vectors: Array,
-    table: Array,
-    output: Output,
-    evidence: Evidence,
-    tastes: Array,
-    known_precision: Array,
-) -> Factors:
-    """Factors whose fitted users' beliefs, built from their answers, have the means `tastes`."""
-    items, active = evidence.items, np.diff(evidence.by_user.starts) > 0
-    surprise = pair_products(evidence.by_user, tastes, vectors)
-    surprise += table[:, OFFSET][items] - output.scores_of(evidence.targets)
-    surprise *= evidence.weights / table[:, NOISE][items]
-    shift = tastes * (1 + known_precision) + spectral.multiply(evidence.by_user, surprise, vectors)
-    return Factors(
-        vectors,
-        table,
-        known_precision,
-        active,
-        (shift * active[:, None]).astype(np.float32),
-        output,
-    )
+    def usual_doubt(self, moments: Moments) -> float:
+        """About a typical answer's score: the item's share, and as much again for the user's."""
+        return 2 * float(np.average(moments.doubt.clip(0), weights=np.diff(self.rows[1].starts)))

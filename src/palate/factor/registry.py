@@ -5,11 +5,13 @@ from collections.abc import Callable
 from typing import Any
 
 from palate.errors import InputError, choose
+from palate.factor.gibbs import Gibbs
+from palate.factor.svi import NNMF, SVINNMF, SVIPMF
 from palate.factor.likes import Likes
 from palate.factor.model import Model
 from palate.factor.pmf import PMF
 
-MODELS: dict[str, Callable[..., Model]] = {"likes": Likes, "pmf": PMF}
+MODELS: dict[str, Callable[..., Model]] = {model.name: model for model in (Likes, PMF, Gibbs, SVIPMF, SVINNMF, NNMF)}
 
 
 def resolve(model: str | Model) -> Model:

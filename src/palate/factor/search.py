@@ -146,3 +146,8 @@ def moments(vectors: Array, table: Array, items: Array, belief: Array) -> Array:
         found[0, place] = float(table[item, OFFSET]) + dot(vectors, item, narrow)
         found[1, place] = variance(belief, vectors[item], work) + table[item, DOUBT]
     return found
+
+
+@kernel
+def wobbles(salt: int, items: Array) -> Array:
+    return np.array([wobble(salt, item) for item in items])

@@ -185,9 +185,9 @@ class YoungScores(Scores):
 class MixedScores(Scores):
     """Settled items, searched by their bounds, beside young ones, which are all scored."""
 
-    def __init__(self, posterior: Posterior, pool: Pool, young: YoungScores) -> None:
-        self.posterior, self.pool, self.young = posterior, pool, young
-        self.settled = posterior.scores(young.belief, pool)
+    def __init__(self, posterior: Posterior, belief: Any, pool: Pool, young: YoungScores) -> None:
+        self.posterior, self.belief, self.pool, self.young = posterior, belief, pool, young
+        self.settled = posterior.scores(belief, pool)
         self.bounded = young.bounded = self.settled.bounded
 
     @functools.cached_property
@@ -205,7 +205,7 @@ class MixedScores(Scores):
 
     def _narrowed(self, settled: Array) -> "MixedScores":
         return MixedScores(
-            self.posterior, self.pool._replace(candidates=np.sort(settled)), self.young
+            self.posterior, self.belief, self.pool._replace(candidates=np.sort(settled)), self.young
         )
 
     def draw(self, rng: np.random.Generator) -> Array:

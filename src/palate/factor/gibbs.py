@@ -1,0 +1,137 @@
+"""Bayesian PMF by Gibbs sampling, on the closed-form model's solver. See docs/models/pmf.md."""
+
+import functools
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from palate import gaussian
+from palate.compute import Array, steps
+from palate.errors import InputError, whole
+from palate.factor import search
+from palate.factor.factors import Factors
+from palate.factor.model import Answers, Evidence, Pool, Posterior
+from palate.factor.pmf import PMF, RIDGE, Prior, Sweeper
+from palate.factor.whitening import to_factors
+from palate.scores import Scores
+
+_MAX_BYTES = 8 << 30
+
+
+@dataclass(frozen=True)
+class Gibbs:
+    """Keeps `samples` draws of the items, one in every `thinning`. Users are integrated out."""
+
+    name = "gibbs"
+    samples: int = 100
+    thinning: int = 3
+    burn_in: int = 30
+    max_rank: int | None = None
+    likelihood: str = "auto"
+
+    def fit(self, evidence: Evidence, previous: Posterior | None = None) -> "Ensemble":
+        total = whole(self.samples, "samples") * whole(self.thinning, "thinning")
+        fit = PMF(self.max_rank, likelihood=self.likelihood).start(evidence, previous)
+        if self.samples * sum(side.mean.nbytes for side in fit.sides) > _MAX_BYTES:
+            raise InputError(f"{self.samples} samples of this log would take over 8 GiB; use model='pmf'")
+        for _ in range(15):
+            fit.sweep()
+        variational, fit.weights[1] = fit.moments(), fit.plain_weights
+        usual = fit.usual_doubt(variational)
+        like, members = to_factors(evidence, variational, fit.output(usual)).vectors, []
+        for step in steps("Sampling", whole(self.burn_in, "burn_in", 0) + total):
+            if step >= self.burn_in and (step - self.burn_in) % self.thinning == 0:
+                fit.solve(0, fit.targets, fit.priors[0].mean)
+                members.append(to_factors(evidence, fit.moments(), fit.output(usual), like))
+            _sample(fit)
+        return Ensemble(members)
+
+    def restore(self, state: dict[str, Any]) -> "Ensemble":
+        return Ensemble([Factors.restore(member) for member in state["members"]])
+
+
+def draw_side(fit: Sweeper, side: int) -> None:
+    """Solving with noise added to the targets and the prior mean gives an exact posterior draw."""
+    prior, rng = fit.priors[side], fit.rng
+    jitter = rng.standard_normal(len(fit.targets), np.float32) * np.sqrt(fit.noise / fit.weights[0])
+    start = prior.mean + rng.standard_normal(prior.mean.shape) @ np.linalg.cholesky(prior.covariance).T
+    fit.solve(side, fit.targets + jitter, start, certain=True)
+
+
+def _draw_prior(prior: Prior, theta: Array, rng: np.random.Generator) -> None:
+    """The covariance from its inverse Wishart, then the regression from its matrix normal."""
+    used, theta, size = prior.covariates[prior.active], theta[prior.active], theta.shape[1]
+    slopes = prior.inverse @ (used.T @ theta)
+    residual = theta - used @ slopes
+    scatter = residual.T @ residual + RIDGE * slopes.T @ slopes + prior.anchor
+    normal = rng.standard_normal((len(theta) + size + 2, size))
+    root = np.linalg.cholesky(scatter)
+    prior.covariance = root @ np.linalg.solve(normal.T @ normal, root.T)
+    noise = rng.standard_normal(slopes.shape) @ np.linalg.cholesky(prior.covariance).T
+    prior.mean = prior.covariates @ (slopes + np.linalg.cholesky(prior.inverse) @ noise)
+
+
+def _sample(fit: Sweeper) -> None:
+    for side, prior in enumerate(fit.priors):
+        draw_side(fit, side)
+        _draw_prior(prior, fit.sides[side].theta, fit.rng)
+    scores = fit.scores()
+    misfit = float(fit.weights[0] @ (fit.targets - scores) ** 2)
+    fit.noise = (misfit + 1) / fit.rng.chisquare(fit.count + 2)
+    if fit.stars:
+        fit.stars.draw(scores, fit.noise, fit.rng)
+
+
+class Ensemble:
+    """Equally likely `Factors`, turned to one basis. A belief has a Gaussian for each."""
+
+    def __init__(self, members: list[Factors]) -> None:
+        self.members, self.middle = members, members[len(members) // 2]
+        self.output, self.n_items, self.knows = self.middle.output, self.middle.n_items, self.middle.knows
+
+    def belief(self, user: int, answers: Answers, kept: float, lean: Array | None) -> tuple[Array, ...]:
+        return tuple(member.belief(user, answers, kept, lean) for member in self.members)
+
+    def update(self, belief: tuple[Array, ...], *answer: Any) -> tuple[Array, ...]:
+        return tuple(m.update(one, *answer) for m, one in zip(self.members, belief, strict=True))
+
+    def scores(self, belief: tuple[Array, ...], pool: Pool) -> Scores:
+        return EnsembleScores(self, belief, pool.items())
+
+    def gaussian(self, belief: tuple[Array, ...]) -> Array:
+        return belief[len(belief) // 2]
+
+    def forget(self, user: int) -> None:
+        for member in self.members:
+            member.forget(user)
+
+    def lines(self) -> Array:
+        return sum(member.lines() for member in self.members) / len(self.members)  # type: ignore[return-value]
+
+    def state(self) -> dict[str, Any]:
+        return {"members": [member.state() for member in self.members]}
+
+
+class EnsembleScores(Scores):
+    def __init__(self, ensemble: Ensemble, belief: tuple[Array, ...], items: Array) -> None:
+        self.pairs, self.items = list(zip(ensemble.members, belief, strict=True)), items
+        self.bounded = ensemble.output.is_chance
+        means = np.array([search.means(m.vectors, m.table, items, one[-1], 0) for m, one in self.pairs])
+        self.mean, self.item_var = means.mean(axis=0), means.var(axis=0)
+
+    def _user_var(self, items: Array) -> Array:
+        return np.mean([search.moments(m.vectors, m.table, items, one)[1] for m, one in self.pairs], axis=0)
+
+    @functools.cached_property
+    def user_var(self) -> Array:  # type: ignore[override]
+        return self._user_var(self.items)
+
+    def draw(self, rng: np.random.Generator) -> Array:
+        normal = rng.standard_normal(self.pairs[0][1].shape[1])
+        member, belief = self.pairs[rng.integers(len(self.pairs))]
+        return search.means(member.vectors, member.table, self.items, gaussian.deviate(belief, normal), 0)
+
+    def moments(self, items: Array) -> Array:
+        places = self.places(items)
+        return np.array([self.mean[places], self._user_var(items) + self.item_var[places]])

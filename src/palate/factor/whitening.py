@@ -1,0 +1,53 @@
+"""From a bilinear fit on standardised targets to `Factors`, where a new user is N(0, I)."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from palate.compute import Array
+from palate.factor import spectral
+from palate.factor.factors import Factors, item_table, pair_products
+from palate.factor.model import Evidence
+from palate.factor.output import Output
+from palate.factor.search import NOISE, OFFSET
+
+_NEGLIGIBLE = 2e-5  # of the targets' variance
+
+
+class Moments(NamedTuple):
+    """score = users[u]·items[i, :-1] + items[i, -1]."""
+
+    users: Array
+    items: Array
+    doubt: Array  # each item's own
+    population: Array  # the covariance of all users
+    given_covariates: Array  # and of a fitted user, about their own prior mean
+    noise: float
+
+
+def to_factors(evidence: Evidence, fit: Moments, output: Output, like: Array | None = None) -> Factors:
+    """Factors are turned strongest first and idle ones dropped; or turned to match vectors `like`."""
+    (centre, unit), active = evidence.standard, np.diff(evidence.by_user.starts) > 0
+    average = fit.users[active].mean(axis=0)
+    root = np.linalg.cholesky(fit.population + 1e-7 * np.eye(len(fit.population)))
+    plain = fit.items[:, :-1] @ root
+    usage = np.diff(evidence.transposed[0].starts)[:, None] / len(evidence.targets)
+    if like is None:
+        strength, turn = np.linalg.eigh((plain * usage).T @ plain)
+        turn = turn[:, ::-1][:, : max(1, int((strength > _NEGLIGIBLE).sum()))]
+    else:
+        left, _, right = np.linalg.svd((plain * usage).T @ like, full_matrices=False)
+        turn = left @ right
+    basis = root @ turn
+    tastes = (fit.users - average) @ np.linalg.inv(root).T @ turn
+    known_precision = ((basis * np.linalg.solve(fit.given_covariates, basis)).sum(axis=0) - 1).clip(0)
+    vectors = (unit * plain @ turn).astype(np.float32)
+    offsets = centre + unit * (fit.items[:, -1] + fit.items[:, :-1] @ average)
+    table = item_table(vectors, offsets, unit**2 * fit.doubt.clip(1e-6), unit**2 * fit.noise)
+
+    # Choose each user's prior so that the belief built from their answers has the fitted mean.
+    surprise = pair_products(evidence.by_user, tastes, vectors)
+    surprise += table[:, OFFSET][evidence.items] - output.scores_of(evidence.targets)
+    surprise *= evidence.weights / table[:, NOISE][evidence.items]
+    shift = tastes * (1 + known_precision) + spectral.multiply(evidence.by_user, surprise, vectors)
+    return Factors(vectors, table, known_precision, active, (shift * active[:, None]).astype(np.float32), output)
