@@ -25,14 +25,32 @@ def run():
     row = report["adaptation"].rows["svi-nnmf"]
     fall, entropy = row["fall, %"], row["entropy change"]
     figures = f"MSE falls {show(fall)}%; entropy changes by {show(entropy)}"
-    yield Row("`svi-nnmf` after 10 ratings", "MSE falls ≥ 8%; entropy falls", figures, fall.mean >= 8 and entropy.high < 0)
+    yield Row(
+        "`svi-nnmf` after 10 ratings",
+        "MSE falls ≥ 8%; entropy falls",
+        figures,
+        fall.mean >= 8 and entropy.high < 0,
+    )
     from palate.factor.pmf import PMF
 
     for name, goal in (("u1", 0.880), ("ml-1m", 0.818)):
         error, gaussian = accuracy(name)[0], accuracy(name, model=PMF(likelihood="gaussian"))[0]
-        yield Row(f"Best RMSE with ids only, {name}", f"≤ {goal:.3f}", f"{error:.4f} ordinal; {gaussian:.4f} Gaussian", error <= goal)
+        yield Row(
+            f"Best RMSE with ids only, {name}",
+            f"≤ {goal:.3f}",
+            f"{error:.4f} ordinal; {gaussian:.4f} Gaussian",
+            error <= goal,
+        )
     yield Row("The whole study", "< 10 minutes", f"{taken / 60:.1f} minutes", taken < 600)
     for name in ("Dense", "Full"):
         rows = report[f"exploration_{name.lower()}"].rows
-        gaps = (f"""{method} {show(row["beyond exploit's"])}""" for method, row in rows.items() if method != "exploit")
-        yield Row(f"Regret beyond exploit's {show(rows['exploit']['regret'].mean)}, {name}", "", "; ".join(gaps))
+        gaps = (
+            f"""{method} {show(row["beyond exploit's"])}"""
+            for method, row in rows.items()
+            if method != "exploit"
+        )
+        yield Row(
+            f"Regret beyond exploit's {show(rows['exploit']['regret'].mean)}, {name}",
+            "",
+            "; ".join(gaps),
+        )

@@ -47,7 +47,9 @@ def test_ids_stay_text(run):
 def test_commands_run_at_once_lose_no_answer(likes, tmp_path):
     likes.save(tmp_path / "m")
     command = [sys.executable, "-m", "palate", "observe", tmp_path / "m", "ana"]
-    assert [job.wait() for job in [subprocess.Popen([*command, str(item), "5"]) for item in range(3)]] == [0] * 3
+    assert [
+        job.wait() for job in [subprocess.Popen([*command, str(item), "5"]) for item in range(3)]
+    ] == [0] * 3
     assert len(palate.load(tmp_path / "m").history("ana")) == 3
 
 
@@ -60,7 +62,15 @@ def test_try_takes_answers(run, likes, monkeypatch):
 
 
 def test_evaluate_prints_and_writes(run, ratings_csv):
-    printed = run("evaluate", ratings_csv, "--protocol", "open-catalogue", "--policy", "greedy,ucb:1", "--json")
+    printed = run(
+        "evaluate",
+        ratings_csv,
+        "--protocol",
+        "open-catalogue",
+        "--policy",
+        "greedy,ucb:1",
+        "--json",
+    )
     assert json.loads(printed) == json.loads(Path("report.json").read_text())
     assert "ucb:1" in Path("report.html").read_text()
 

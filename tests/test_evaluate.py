@@ -33,10 +33,14 @@ def test_the_page_is_self_contained_and_keeps_text_as_text(report, tmp_path):
 
 @pytest.mark.parametrize("by_time", [False, True])
 def test_no_held_out_row_is_trained_on(world, by_time, rng):
-    log = dataclasses.replace(world.log, times=world.log.user_rows + 50 * rng.random(len(world.log)))
+    log = dataclasses.replace(
+        world.log, times=world.log.user_rows + 50 * rng.random(len(world.log))
+    )
     for split in (splits.by_user(log, 50, 20, 0, by_time), splits.by_row(log, 0.2, 0, by_time)):
         test = log[split.test]
-        assert not set(zip(split.train.users, split.train.items, strict=True)) & set(zip(test.users, test.items, strict=True))
+        assert not set(zip(split.train.users, split.train.items, strict=True)) & set(
+            zip(test.users, test.items, strict=True)
+        )
         assert not by_time or split.train.times.max() < test.times.min()
 
 
@@ -45,7 +49,11 @@ def test_ease_is_a_ridge_regression_of_each_item_on_the_others(world):
     likes = baselines.like_matrix(world.log).toarray()[:, items].astype(float)
     others = likes[:, 1:]
     ridge = baselines.EASE_PENALTIES[0] * np.eye(others.shape[1])
-    np.testing.assert_allclose(weights[1:, 0], np.linalg.solve(others.T @ others + ridge, others.T @ likes[:, 0]), atol=1e-5)
+    np.testing.assert_allclose(
+        weights[1:, 0],
+        np.linalg.solve(others.T @ others + ridge, others.T @ likes[:, 0]),
+        atol=1e-5,
+    )
 
 
 def test_a_verdict_claims_only_clear_wins(rng):
@@ -55,9 +63,21 @@ def test_a_verdict_claims_only_clear_wins(rng):
     assert verdict({**noisy, "c": shared + 1}, "likes").startswith("c won")
 
 
-@pytest.mark.parametrize("column", [{"rating": [5, 3, 4, 1]}, {"click": [1, 0, 0, 1]}, {"event": ["view", "cart", "purchase", "view"]}, {}])
+@pytest.mark.parametrize(
+    "column",
+    [
+        {"rating": [5, 3, 4, 1]},
+        {"click": [1, 0, 0, 1]},
+        {"event": ["view", "cart", "purchase", "view"]},
+        {},
+    ],
+)
 def test_protocols_scale_down_to_a_tiny_log(column, rng):
-    log = {"user": rng.integers(0, 6, 24), "item": rng.integers(0, 8, 24), **{k: v * 6 for k, v in column.items()}}
+    log = {
+        "user": rng.integers(0, 6, 24),
+        "item": rng.integers(0, 8, 24),
+        **{k: v * 6 for k, v in column.items()},
+    }
     assert "popularity" in evaluate_log(log)["open_catalogue"].rows
 
 

@@ -23,31 +23,55 @@ seeds = st.integers(0, 2**32)
 
 def evidence_of(dense, **options):
     matrix = scipy.sparse.csr_array(dense)
-    rows, values = Rows(matrix.indptr.astype(np.int64), matrix.indices), matrix.data.astype(np.float32)
+    rows, values = (
+        Rows(matrix.indptr.astype(np.int64), matrix.indices),
+        matrix.data.astype(np.float32),
+    )
     return Evidence(rows, dense.shape[1], values, np.ones_like(values), values > 0, **options)
 
 
 def random_factors(rng, items, rank, tail=1.0):
-    vectors = (rng.normal(size=(items, rank)) * rng.lognormal(0, tail, (items, 1)) / 4).astype(np.float32)
+    vectors = (rng.normal(size=(items, rank)) * rng.lognormal(0, tail, (items, 1)) / 4).astype(
+        np.float32
+    )
     table = item_table(vectors, rng.random(items), rng.random(items) / 10, 0.5, 0.4)
     weighted = vectors.T * (0.4 / table[:, 3])
     shift = -(weighted @ table[:, 0])[None]
-    return Factors(vectors, table, np.diag(weighted @ vectors), np.ones(1, bool), shift, Output.clipped(0, 1, 0.5))
+    return Factors(
+        vectors,
+        table,
+        np.diag(weighted @ vectors),
+        np.ones(1, bool),
+        shift,
+        Output.clipped(0, 1, 0.5),
+    )
 
 
 @given(seeds, st.integers(1, 20))
 def test_steps_equal_batch_regression(seed, size):
     rng = np.random.default_rng(seed)
-    inputs, targets, weights = rng.normal(size=(30, size)), rng.normal(size=30), rng.random(30) + 0.1
-    belief, mean, covariance = gaussian.from_precision(np.eye(size), np.zeros(size)), np.zeros(size), np.eye(size)
+    inputs, targets, weights = (
+        rng.normal(size=(30, size)),
+        rng.normal(size=30),
+        rng.random(30) + 0.1,
+    )
+    belief, mean, covariance = (
+        gaussian.from_precision(np.eye(size), np.zeros(size)),
+        np.zeros(size),
+        np.eye(size),
+    )
     for x, y, w in zip(inputs, targets, weights, strict=True):
         belief = gaussian.condition(belief, x, y, w)
         gaussian.kalman(mean, covariance, x, y, 1 / w)
     expected = np.linalg.inv(np.eye(size) + (inputs.T * weights) @ inputs)
     assert_allclose([belief[-1], mean], [expected @ (inputs.T * weights) @ targets] * 2, atol=1e-9)
     assert_allclose(covariance, expected, atol=1e-9)
-    assert_allclose(gaussian.variance(belief, inputs[0], np.empty(size)), inputs[0] @ expected @ inputs[0])
-    assert_allclose(gaussian.entropy(belief), scipy.stats.multivariate_normal(cov=expected).entropy())
+    assert_allclose(
+        gaussian.variance(belief, inputs[0], np.empty(size)), inputs[0] @ expected @ inputs[0]
+    )
+    assert_allclose(
+        gaussian.entropy(belief), scipy.stats.multivariate_normal(cov=expected).entropy()
+    )
 
 
 def test_a_million_nearly_collinear_updates_match_a_batch_solve(rng):
@@ -66,20 +90,33 @@ def test_a_known_users_belief_is_weighted_regression_on_every_item(rng):
     weights, dense = np.full(40, 0.4), np.zeros(40)
     weights[items], dense[items] = 1, targets
     weighted = factors.vectors.T * weights / factors.table[:, 3]
-    expected = np.linalg.solve(1 + weighted @ factors.vectors, weighted @ (dense - factors.table[:, 0]))
-    assert_allclose(factors.belief(0, Answers(items, targets, np.ones(5, np.float32)))[-1], expected, rtol=1e-5)
+    expected = np.linalg.solve(
+        1 + weighted @ factors.vectors, weighted @ (dense - factors.table[:, 0])
+    )
+    assert_allclose(
+        factors.belief(0, Answers(items, targets, np.ones(5, np.float32)))[-1], expected, rtol=1e-5
+    )
 
 
 @given(seeds, st.sampled_from([0.0, 1.5]), st.integers(1, 30), st.booleans())
 def test_bounded_search_equals_a_full_scan(seed, tail, k, among_candidates):
     rng = np.random.default_rng(seed)
     factors = random_factors(rng, 400, 6, tail)
-    answers = Answers(np.arange(5, dtype=np.int32), rng.random(5, np.float32), np.ones(5, np.float32))
-    candidates = np.flatnonzero(rng.random(400) < 0.1).astype(np.int32) if among_candidates else None
-    scores = factors.scores(factors.belief(-1, answers), Pool(rng.random(400) < 0.7, answers.items, candidates))
+    answers = Answers(
+        np.arange(5, dtype=np.int32), rng.random(5, np.float32), np.ones(5, np.float32)
+    )
+    candidates = (
+        np.flatnonzero(rng.random(400) < 0.1).astype(np.int32) if among_candidates else None
+    )
+    scores = factors.scores(
+        factors.belief(-1, answers), Pool(rng.random(400) < 0.7, answers.items, candidates)
+    )
     for bonus in (Bonus(), Bonus(0.5, 0.5), Bonus(0.0, 2.0), Bonus(log=0.5)):
         assert scores.best(k, bonus).tolist() == Scores.best(scores, k, bonus).tolist()
-    draws = (search(scores, k, np.random.default_rng(seed)).tolist() for search in (type(scores).best_draw, Scores.best_draw))
+    draws = (
+        search(scores, k, np.random.default_rng(seed)).tolist()
+        for search in (type(scores).best_draw, Scores.best_draw)
+    )
     assert next(draws) == next(draws)
 
 
@@ -90,15 +127,23 @@ def test_the_row_solver_matches_dense_algebra(rng):
     other = Side.at(rng.normal(size=(12, 3)))
     lower, doubt = np.tril_indices(4), np.diag([0, 0.1, 0.2, 0.3])
     other.second[:] += doubt[lower]
-    precision, prior_mean, out = np.eye(3) + 0.3, rng.normal(size=(45, 3)), Side.at(np.zeros((45, 3)))
-    solved = solve_side(evidence.by_user, weights, evidence.targets, other, noise, precision, prior_mean, out)
+    precision, prior_mean, out = (
+        np.eye(3) + 0.3,
+        rng.normal(size=(45, 3)),
+        Side.at(np.zeros((45, 3))),
+    )
+    solved = solve_side(
+        evidence.by_user, weights, evidence.targets, other, noise, precision, prior_mean, out
+    )
     misfit, summed = 0, 0
     for row in range(45):
         own = evidence.users == row
         e, w, y = other.mean[evidence.items[own]], weights[own], evidence.targets[own]
         gram = (e.T * w) @ e + w.sum() * doubt
         covariance = np.linalg.inv(precision + gram[:3, :3] / noise)
-        mean = covariance @ (precision @ prior_mean[row] + (e[:, :3].T @ (w * y) - gram[:3, 3]) / noise)
+        mean = covariance @ (
+            precision @ prior_mean[row] + (e[:, :3].T @ (w * y) - gram[:3, 3]) / noise
+        )
         assert_allclose(out.theta[row], mean, atol=1e-4)
         meets, order = np.append(mean, 1), [3, 1, 2, 0]
         second = np.outer(meets, meets) + np.pad(covariance, (0, 1))
@@ -112,8 +157,12 @@ def test_the_row_solver_matches_dense_algebra(rng):
 def test_the_sparse_svd_matches_a_dense_one(rng):
     dense = (rng.random((60, 25)) < 0.3) * 1.0
     evidence, scales = evidence_of(dense), (rng.random(60) + 0.5, rng.random(25) + 0.5)
-    found = spectral.leading(evidence, evidence.targets, scales, dense.mean(axis=0), rng.normal(size=(25, 12)), 30)
-    _, singular, right = np.linalg.svd(scales[0][:, None] * (dense - dense.mean(axis=0)) * scales[1])
+    found = spectral.leading(
+        evidence, evidence.targets, scales, dense.mean(axis=0), rng.normal(size=(25, 12)), 30
+    )
+    _, singular, right = np.linalg.svd(
+        scales[0][:, None] * (dense - dense.mean(axis=0)) * scales[1]
+    )
     assert_allclose(found.energy[:4], singular[:4] ** 2, rtol=1e-3)
     assert_allclose(np.abs(found.right[:, 0] @ right[0]), 1, atol=1e-3)
 

@@ -31,7 +31,9 @@ def test_index_policies_rank_by_their_formula(name, value, scores):
 
 
 def test_kl_ucb_solves_the_bernoulli_bound(rng):
-    scores = FixedScores(np.arange(30), rng.uniform(0.05, 0.9, 30), rng.uniform(1e-4, 0.01, 30), np.zeros(30))
+    scores = FixedScores(
+        np.arange(30), rng.uniform(0.05, 0.9, 30), rng.uniform(1e-4, 0.01, 30), np.zeros(30)
+    )
     scores.bounded = True
 
     def bound(p, variance):
@@ -59,7 +61,9 @@ def test_propensities_match_frequencies(name, k, scores):
 
 def test_epsilon_applies_to_each_slot():
     scores = FixedScores(np.arange(1000), -np.arange(1000.0), np.ones(1000), np.ones(1000))
-    slates = np.array([policies.EpsilonGreedy(0.2)(scores, 5, Turn(0, key, 0)) for key in range(2000)])
+    slates = np.array(
+        [policies.EpsilonGreedy(0.2)(scores, 5, Turn(0, key, 0)) for key in range(2000)]
+    )
     assert (slates >= 5).mean(axis=0) == pytest.approx([0.2] * 5, abs=0.04)
     assert (slates >= 5).sum(axis=1).var() == pytest.approx(5 * 0.2 * 0.8, abs=0.12)
 
@@ -73,7 +77,9 @@ def test_decay_is_halfway_at_its_half_life(shape, scores):
     assert policies.from_json(policies.to_json(fading)) == fading
 
 
-@pytest.mark.parametrize("name", ["best", "ucb:x", "ucb:-1", "epsilon-greedy:2", "greedy:1", "ucb:nan"])
+@pytest.mark.parametrize(
+    "name", ["best", "ucb:x", "ucb:-1", "epsilon-greedy:2", "greedy:1", "ucb:nan"]
+)
 def test_bad_policies_are_refused(name):
     with pytest.raises(palate.InputError):
         palate.Recommender(policy=name)

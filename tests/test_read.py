@@ -67,7 +67,11 @@ def test_other_formats(form, tmp_path):
 
 def test_frames_and_matrices():
     frame = pd.DataFrame(CLEAN, columns=["userId", "movieId", "rating"])
-    for source in (frame, frame.astype({"userId": "category"}), pl.DataFrame(frame.to_dict("list")).lazy()):
+    for source in (
+        frame,
+        frame.astype({"userId": "category"}),
+        pl.DataFrame(frame.to_dict("list")).lazy(),
+    ):
         assert rows(palate.read(source)) == CLEAN
     matrix = scipy.sparse.csr_array([[5.0, 0, 3], [0, 4, 0]])
     assert rows(palate.read(matrix)) == [(0, 0, 5), (0, 2, 3), (1, 1, 4)]
@@ -100,10 +104,16 @@ def test_values_must_be_finite(value, read):
 
 
 def test_a_pair_keeps_its_strongest_event(read):
-    text = "visitorid,event,itemid\na,view,x\na,transaction,x\na,view,x\nb,Add to cart,x\nb,wish,y\n"
+    text = (
+        "visitorid,event,itemid\na,view,x\na,transaction,x\na,view,x\nb,Add to cart,x\nb,wish,y\n"
+    )
     with pytest.raises(palate.InputError, match="line 6.*'wish'.*strengths="):
         read(text)
-    assert rows(read(text, strengths={"wish": 1.5})) == [("a", "x", 4), ("b", "x", 2), ("b", "y", 1.5)]
+    assert rows(read(text, strengths={"wish": 1.5})) == [
+        ("a", "x", 4),
+        ("b", "x", 2),
+        ("b", "y", 1.5),
+    ]
 
 
 def test_counts_add_up_and_may_have_thousands(read):
@@ -161,7 +171,11 @@ def test_damaged_and_oversized_files_are_refused(tmp_path, monkeypatch):
         palate.read(tmp_path / "big.gz")
 
 
-@given(st.lists(st.sampled_from([*'a1,;\t"\n\r {}:', "user", "item", "rating", "::", "4.5"]), max_size=40))
+@given(
+    st.lists(
+        st.sampled_from([*'a1,;\t"\n\r {}:', "user", "item", "rating", "::", "4.5"]), max_size=40
+    )
+)
 def test_any_text_reads_or_is_refused(tmp_path_factory, pieces):
     path = tmp_path_factory.getbasetemp() / "fuzz.csv"
     path.write_text("".join(pieces))
@@ -194,7 +208,11 @@ def test_download_is_cached_and_checked(tmp_path):
 
 def test_real_files(data):
     books = palate.read(data / "book-crossing" / "BX-Book-Ratings.quoted-slice.csv")
-    assert (books.items[0], books.scale.zero_is_unrated, books.scale.like_at) == ("0739432540", True, 8)
+    assert (books.items[0], books.scale.zero_is_unrated, books.scale.like_at) == (
+        "0739432540",
+        True,
+        8,
+    )
     plays = palate.read(data / "lastfm-2k" / "user_artists.dat")
     assert (len(plays), plays.scale.values) == (92_834, "counts")
     films = palate.datasets.movielens("100k", data)

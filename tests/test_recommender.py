@@ -45,7 +45,11 @@ def test_slates_agree_with_predictions(rec):
 @pytest.mark.parametrize("policy", palate.policies.POLICIES)
 def test_short_and_empty_slates(rec, policy):
     rec.policy = policy
-    assert sorted(rec.recommend("ana", 10, candidates=[1, 2, "3", 3, 4], exclude=[4, "gone"])) == [1, 2, 3]
+    assert sorted(rec.recommend("ana", 10, candidates=[1, 2, "3", 3, 4], exclude=[4, "gone"])) == [
+        1,
+        2,
+        3,
+    ]
     assert rec.recommend("ana", candidates=[]).items == []
     for item in rec.items:
         rec.skip("ana", item)
@@ -54,7 +58,9 @@ def test_short_and_empty_slates(rec, policy):
 
 
 def test_many_users_in_one_call(rec):
-    assert [slate.items for slate in rec.recommend(np.array([1, 2]), 4)] == [rec.recommend(u, 4).items for u in (1, 2)]
+    assert [slate.items for slate in rec.recommend(np.array([1, 2]), 4)] == [
+        rec.recommend(u, 4).items for u in (1, 2)
+    ]
 
 
 @pytest.mark.parametrize("user", ["ana", 5])
@@ -146,7 +152,11 @@ def test_degenerate_logs_fit(objective, rows):
 
 
 def test_a_fit_says_when_it_learns_no_taste(rng, fitted):
-    noise = {"user": rng.integers(0, 15, 60), "item": rng.integers(0, 12, 60), "rating": rng.integers(1, 6, 60)}
+    noise = {
+        "user": rng.integers(0, 15, 60),
+        "item": rng.integers(0, 12, 60),
+        "rating": rng.integers(1, 6, 60),
+    }
     assert "no personal taste" in palate.Recommender("rating").fit(noise).summary
     assert all("no personal taste" not in rec.summary for rec in fitted.values())
 
@@ -163,7 +173,9 @@ def test_ids_survive_a_round_trip(tmp_path):
 def test_equal_seeds_give_equal_results_and_predicting_uses_no_randomness(world):
     def slates(seed, predicts):
         rec = palate.Recommender(policy="thompson", seed=seed).fit(world.log)
-        return [(predicts and rec.predict("ana", 1), rec.recommend("ana").items)[1] for _ in range(3)]
+        return [
+            (predicts and rec.predict("ana", 1), rec.recommend("ana").items)[1] for _ in range(3)
+        ]
 
     assert slates(1, True) == slates(1, False) != slates(2, False)
 
@@ -211,7 +223,12 @@ def test_bad_files_are_refused(likes, tmp_path, monkeypatch):
     whole = path.read_bytes()
     foreign = safetensors.numpy.save({"weights": np.ones(3)})
     flipped = whole[:-500] + bytes([whole[-500] ^ 1]) + whole[-499:]
-    for data, message in ((whole[:-9], "truncated"), (b"", "not a Palate"), (foreign, "not a Palate"), (flipped, "damaged")):
+    for data, message in (
+        (whole[:-9], "truncated"),
+        (b"", "not a Palate"),
+        (foreign, "not a Palate"),
+        (flipped, "damaged"),
+    ):
         path.write_bytes(data)
         with pytest.raises(palate.InputError, match=message):
             palate.load(path)

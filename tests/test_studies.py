@@ -20,3 +20,44 @@ def test_the_dense_subset_of_movielens(data):
     dense = cold_start.dense_subset(palate.Log(**{**vars(log), "scale": log.scale.with_like_at(3)}))
     assert (len(dense.user_ids), len(dense.item_ids)) == (191, 103)
     assert np.bincount(dense.item_rows).min() >= 191 / 4
+
+
+def test_the_contextual_study_has_every_part(monkeypatch, tmp_path):
+    from palate.contextual import recipes
+    from palate.data import tasks
+    from palate.evaluate import deep_bandits, simulation
+
+    # Every part, but with the quickest model in place of those that must be compiled.
+    real = simulation.simulate
+    monkeypatch.setattr(simulation, "cores", lambda: 1)
+    monkeypatch.setattr(
+        simulation,
+        "simulate",
+        lambda task, seed=0, **s: real(task, seed, **{**s, "model": "linear"}),
+    )
+    monkeypatch.setattr(
+        deep_bandits, "_POSTERIORS", (recipes.MCMC, recipes.LaplaceFull, recipes.LaplaceDiagonal)
+    )
+    log = palate.synthetic.world(users=80, items=60).log
+    report = deep_bandits.study(
+        {"small": log}, {"table": tasks.nonlinear(100), "absent": None}, seeds=2
+    )
+    page = report.save(tmp_path / "report.html")[0].read_text()
+    assert all(
+        part in page
+        for part in (
+            "BNN-TS-LL",
+            "Reward, last 20%",
+            "CPU seconds",
+            "SGD for Adam",
+            "absent is not",
+        )
+    )
+    assert 0.4 < report["posteriors"].rows["laplace-full"]["sd over MCMC's"] < 2.5
+
+
+def test_the_movielens_task_has_the_published_optimum(data):
+    from palate.data import tasks
+
+    task = tasks.movielens(palate.datasets.movielens("100k", data))
+    assert (task.contexts.shape, task.rewards.max(axis=1).sum()) == ((737, 20), 3370)

@@ -5,17 +5,20 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from palate import policies
+    from palate.bandit import Bandit
     from palate.compute import watch
     from palate.data import datasets, synthetic
     from palate.data.log import Log
     from palate.data.read import read
-    from palate.errors import InputError
+    from palate.errors import InputError, LateReward
     from palate.events import Event
     from palate.loading import load
     from palate.recommender import Recommender
 
 # Imported on first use, so that a command pays only for what it needs.
 _HOMES = {
+    "Bandit": "bandit:Bandit",
+    "LateReward": "errors:LateReward",
     "Event": "events:Event",
     "InputError": "errors:InputError",
     "Log": "data.log:Log",
@@ -28,6 +31,8 @@ _HOMES = {
     "watch": "compute:watch",
 }
 __all__ = [
+    "Bandit",
+    "LateReward",
     "Event",
     "InputError",
     "Log",

@@ -14,6 +14,10 @@ class InputError(ValueError):
     """Bad input. The message names the cause and the fix, and nothing was changed."""
 
 
+class LateReward(InputError):
+    """A reward came after its decision's wait was over."""
+
+
 def choose(options: Mapping[str, T], name: str, what: str) -> T:
     if not isinstance(name, str) or name not in options:
         raise InputError(f"unknown {what} {name!r}; choose one of {', '.join(options)}")

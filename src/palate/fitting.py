@@ -133,11 +133,18 @@ def learn(model: Model, material: Material, seed: int) -> Mind:
         posterior = model.fit(evidence, material.previous)
         young = _young_items(evidence, material)
         mind = Mind(
-            reading, posterior, catalogue, histories, people, drift, item_drift, ~young,
+            reading,
+            posterior,
+            catalogue,
+            histories,
+            people,
+            drift,
+            item_drift,
+            ~young,
             aliases=material.aliases or {},
             item_features=material.item_features,
             fitted_answers=len(evidence.targets),
-        )  # fmt: skip
+        )
         if person_of is not None:
             mind.user_prior = _user_prior(mind, person_of)
             mind.refresh(people.ids.ids)

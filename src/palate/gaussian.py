@@ -120,24 +120,45 @@ def deviate(belief: Array, normal: Array) -> Array:
     return draw
 
 
-@kernel
-def kalman(mean: Array, covariance: Array, features: Array, target: float, noise: float) -> None:
-    """`absorb` in covariance form, for beliefs whose variances are read far more than updated."""
-    size = len(mean)
-    cross = np.empty(size)
-    for row in span(0, size):
+@inline
+def project(covariance: Array, features: Array, cross: Array) -> float:
+    """cross ← covariance·features. Returns the variance of features·w."""
+    variance = 0.0
+    for row in span(0, len(covariance)):
         total = 0.0
-        for column in span(0, size):
+        for column in span(0, len(covariance)):
             total += covariance[row, column] * features[column]
         cross[row] = total
-        noise += total * features[row]
+        variance += total * features[row]
+    return max(variance, 0.0)
+
+
+@inline
+def narrow(covariance: Array, cross: Array, curvature: float) -> None:
+    """covariance −= curvature·cross crossᵀ, which stays exactly symmetric. Overwrites `cross`."""
+    for row in span(0, len(covariance)):
+        cross[row] *= math.sqrt(curvature)
+    for row in span(0, len(covariance)):
+        lead = cross[row]
+        for column in span(0, len(covariance)):
+            covariance[row, column] -= lead * cross[column]
+
+
+@kernel
+def kalman(mean: Array, covariance: Array, features: Array, target: float, noise: float) -> None:
+    """`absorb` in covariance form, for beliefs whose variances are read more than they change."""
+    cross = np.empty(len(mean))
+    total = noise + project(covariance, features, cross)
+    for row in range(len(mean)):
         target -= mean[row] * features[row]
-    for row in span(0, size):
-        mean[row] += cross[row] * target / noise
-        cross[row] /= math.sqrt(noise)
-    for row in span(0, size):
-        for column in span(0, size):
-            covariance[row, column] -= cross[row] * cross[column]
+    for row in range(len(mean)):
+        mean[row] += cross[row] * target / total
+    narrow(covariance, cross, 1 / total)
+
+
+@inline
+def normal_cdf(x: float) -> float:
+    return math.erfc(-x / math.sqrt(2)) / 2
 
 
 def sample(belief: Array, rng: np.random.Generator) -> Array:

@@ -3,6 +3,7 @@
 import os
 from typing import Any
 
+from palate.bandit import Bandit
 from palate.errors import InputError
 from palate.recommender import Recommender
 from palate.store import files
@@ -12,6 +13,7 @@ def load(path: str | os.PathLike[str], *, model: Any = None, policy: Any = None)
     """What `save` wrote. `policy` replaces the saved one; `model` supplies one of your own."""
     state = files.read(path)
     try:
-        return Recommender.restore(state, model, policy)
+        door = Bandit if state["kind"] == "bandit" else Recommender
+        return door.restore(state, model, policy)
     except InputError as error:
         raise InputError(f"{path}: {error}") from None

@@ -140,7 +140,9 @@ class Mind:
             if chosen.any():
                 young = young or self._unknown_item
                 places = distinct(young.rows.searchsorted(items[chosen]))
-                found[:, chosen] = young.scores(self.posterior.gaussian(belief), places).moments(items[chosen])
+                found[:, chosen] = young.scores(self.posterior.gaussian(belief), places).moments(
+                    items[chosen]
+                )
         return found
 
     def nursery(self) -> Young:

@@ -17,6 +17,7 @@ from palate.scores import Bonus, Scores
 
 PROPENSITY_DRAWS = 1000
 _NO_BONUS = Bonus()
+_QUANTILE = NormalDist().inv_cdf
 
 
 class Turn:
@@ -150,7 +151,7 @@ class BayesUCB(_Deterministic):
     scale: Rate = 1.0
 
     def __call__(self, scores: Scores, k: int, turn: Turn) -> Array:
-        alpha = _now(self.scale, turn) * NormalDist().inv_cdf(1 - 1 / (turn.step + 2))
+        alpha = _now(self.scale, turn) * _QUANTILE(1 - 1 / (turn.step + 2))
         return scores.best(k, Bonus(alpha, alpha, alpha))
 
 

@@ -19,7 +19,7 @@ from palate.data.records import read_records, with_features
 from palate.data.scale import Kind, Scale
 from palate.errors import InputError, choose, finite, whole
 from palate.events import Event, duration, stamp
-from palate.factor import registry
+from palate.factor import MODELS
 from palate.factor.likes import Likes
 from palate.factor.model import Model
 from palate.factor.output import Prediction, report
@@ -73,7 +73,7 @@ class Recommender:
         seed: int = 0,
     ) -> None:
         default = choose(_DEFAULT_MODELS, objective or "like", "objective")
-        self.model = registry.resolve(model or default)
+        self.model = MODELS.resolve(model or default)
         self.objective = objective or ("like" if isinstance(self.model, Likes) else "rating")
         if self.objective == "rating" and isinstance(self.model, Likes):
             raise InputError("the likes model predicts no ratings; use objective='like'")
@@ -428,7 +428,7 @@ class Recommender:
         with self._lock:
             return {
                 "kind": "recommender",
-                "model": registry.to_json(self.model),
+                "model": MODELS.to_json(self.model),
                 "policy": policies.to_json(self.policy),
                 "settings": {name: getattr(self, name) for name in _SETTINGS},
                 "progress": {name: getattr(self, name) for name in _PROGRESS},
@@ -443,7 +443,7 @@ class Recommender:
     def restore(
         cls, state: dict[str, Any], model: Model | None = None, policy: str | Policy | None = None
     ) -> "Recommender":
-        model = model or registry.from_json(state["model"])
+        model = model or MODELS.from_json(state["model"])
         half_life, item_half_life = (drift["half_life"] for drift in state["mind"]["drifts"])
         rec = cls(
             model=model,

@@ -23,7 +23,10 @@ def evaluate(
     policy: Names = None,
     protocol: Names = None,
     objective: options.Objective = None,
-    model: options.ModelName = None,
+    model: Names = None,
+    label: Annotated[
+        str | None, typer.Option(help="Play a table as a bandit that guesses this column.")
+    ] = None,
     like_at: options.LikeAt = None,
     items: options.Items = None,
     split: Annotated[str, typer.Option(help="random or time.")] = "random",
@@ -41,23 +44,35 @@ def evaluate(
     time_format: options.TimeFormat = None,
 ) -> None:
     """Compare policies and baselines on a log, and write an HTML and a JSON report."""
-    from palate.errors import choose
+    from palate.errors import InputError, choose
     from palate.evaluate import evaluate_log
 
     for suffix in (".html", ".json"):
         options.check_output(output.with_suffix(suffix), log, items)
+    title, models = f"Palate on {log.resolve().name}", options.listed(model)
+    if label is not None:
+        from palate.evaluate.simulation import evaluate_table
+
+        with printing.progress():
+            report = evaluate_table(
+                log, label, models=models, policies=options.listed(policy), seed=seed, title=title
+            )
+        printing.report(report, output, as_json, as_csv)
+        return
+    if models and len(models) > 1:
+        raise InputError("a log is evaluated with one --model at a time")
     with printing.progress():
         report = evaluate_log(
             options.read_log(log, context.params),
             policies=options.listed(policy),
             protocols=options.listed(protocol),
             objective=objective,
-            model=model,
+            model=models[0] if models else None,
             like_at=like_at,
             items=items,
             by_time=choose({"random": False, "time": True}, split, "split"),
             seed=seed,
-            title=f"Palate on {log.resolve().name}",
+            title=title,
         )
     printing.report(report, output, as_json, as_csv)
 
@@ -78,4 +93,21 @@ def cold_start(
     out.mkdir(parents=True, exist_ok=True)
     with printing.progress():
         report = study(log, finetune, iterations, seed)
+    printing.report(report, out / "report.html")
+
+
+@reproduce.command()
+def contextual(
+    data: Data = None,
+    out: Out = Path("contextual"),
+    slow: Annotated[bool, typer.Option(help="Also run the full covariances and MCMC.")] = False,
+    seeds: Annotated[int, typer.Option(min=1, help="Shuffles of each task.")] = 5,
+) -> None:
+    """Deep Bayesian Recommendation Systems, on MovieLens and four labelled tables."""
+    from palate.evaluate.deep_bandits import load_tasks, study
+
+    tasks = load_tasks(data)
+    out.mkdir(parents=True, exist_ok=True)
+    with printing.progress():
+        report = study(*tasks, slow=slow, seeds=seeds)
     printing.report(report, out / "report.html")

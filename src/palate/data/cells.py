@@ -95,7 +95,10 @@ def seconds(table: Table, name: str, time_format: str | None = None) -> Array:
         moments = column
     elif not time_format and (count := try_numbers(column)).null_count() == column.null_count():
         table.refuse(count.is_infinite(), column, "is not a time")
-        if count.is_between(19_000_101, 21_001_231).all() and _compact(count).null_count() == count.null_count():
+        if (
+            count.is_between(19_000_101, 21_001_231).all()
+            and _compact(count).null_count() == count.null_count()
+        ):
             return _compact(count).dt.epoch("s").cast(pl.Float64).to_numpy()
         if count.is_between(25_569, 73_050).all():  # a spreadsheet's days, from 1970 to 2099
             return (count.to_numpy() - 25_569) * 86_400

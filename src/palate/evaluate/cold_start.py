@@ -20,10 +20,17 @@ from palate.recommender import Recommender
 # Each policy's defaults are the paper's: α = λ = 0.5 and ε = τ = 0.1.
 _HEURISTIC = {"exploit": "greedy", "ε-greedy": "epsilon-greedy", "Boltzmann": "boltzmann"}
 _GUIDED = {"UCB": "ucb", "Thompson": "thompson", "Entropy": "entropy"}
-_FUTURE: dict[str, Any] = {"Bayes-UCB": "bayes-ucb", "KL-UCB": "kl-ucb", "UCB, decaying from 1": UCB(Decay(1.0))}
+_FUTURE: dict[str, Any] = {
+    "Bayes-UCB": "bayes-ucb",
+    "KL-UCB": "kl-ucb",
+    "UCB, decaying from 1": UCB(Decay(1.0)),
+}
 _DEFAULT = "Palate's default"
 
-_PUBLISHED_STARS = {"Full": (6110, 11370, 27145, 34174, 21201), "Dense": (883, 2025, 4173, 3791, 1386)}
+_PUBLISHED_STARS = {
+    "Full": (6110, 11370, 27145, 34174, 21201),
+    "Dense": (883, 2025, 4173, 3791, 1386),
+}
 _PUBLISHED_SIZES = {"Full": (943, 1682), "Dense": (231, 135)}
 _PUBLISHED_MSE = {"svi-pmf": 0.958, "svi-nnmf": 0.918, "nnmf": 0.919}
 _COLUMNS = ("mean running precision@10", "recall@10", "optimal regret", "CIR")
@@ -74,7 +81,11 @@ def dense_subset(log: Log) -> Log:
     log = log[(np.bincount(log.user_rows) >= 0.1 * len(log.item_ids))[log.user_rows]]
     counts = np.bincount(log.item_rows)
     positive = np.bincount(log.item_rows, log.liked) / counts
-    log = log[((np.abs(positive - 0.5) <= 0.3 + 1e-9) & (counts >= 0.25 * len(log.user_ids)))[log.item_rows]]
+    log = log[
+        ((np.abs(positive - 0.5) <= 0.3 + 1e-9) & (counts >= 0.25 * len(log.user_ids)))[
+            log.item_rows
+        ]
+    ]
     if not len(log):
         raise InputError("no item is rated often and diversely enough for the Dense subset")
     return log
@@ -89,22 +100,40 @@ def _data(sets: dict[str, Log]) -> Section:
     )
     shares = []
     for name, log in sets.items():
-        ours = (len(log.user_ids), len(log.item_ids)), np.bincount(log.ratings.astype(int), minlength=6)[1:]
-        for label, (size, stars) in ((name, ours), (f"{name}, published", (_PUBLISHED_SIZES[name], np.array(_PUBLISHED_STARS[name])))):
-            cells = zip(("users", "items", "ratings", *(f"{n} ★" for n in range(1, 6))), (*size, stars.sum(), *stars), strict=True)
+        ours = (
+            (len(log.user_ids), len(log.item_ids)),
+            np.bincount(log.ratings.astype(int), minlength=6)[1:],
+        )
+        for label, (size, stars) in (
+            (name, ours),
+            (f"{name}, published", (_PUBLISHED_SIZES[name], np.array(_PUBLISHED_STARS[name]))),
+        ):
+            cells = zip(
+                ("users", "items", "ratings", *(f"{n} ★" for n in range(1, 6))),
+                (*size, stars.sum(), *stars),
+                strict=True,
+            )
             section.rows[label] = {column: float(value) for column, value in cells}
-            shares.append(Series(label, [f"{n} ★" for n in range(1, 6)], (stars / stars.sum()).tolist()))
+            shares.append(
+                Series(label, [f"{n} ★" for n in range(1, 6)], (stars / stars.sum()).tolist())
+            )
     section.plots = [Plot("Share of ratings", "share", "", shares, "bar")]
     return section
 
 
 def _accuracy(log: Log, recipes: list[Any], seed: int) -> Section:
     split = splits.by_row(log, 0.2, seed)
-    test, section = log[split.test], Section("mse", "Figure 3: test MSE", "On a random 20% of the ratings.")
+    test, section = (
+        log[split.test],
+        Section("mse", "Figure 3: test MSE", "On a random 20% of the ratings."),
+    )
     for model in (*recipes, "gibbs", "pmf"):
         guess = Recommender(model=model, seed=seed).fit(split.train).predict(test.users, test.items)
         name = getattr(model, "name", model)
-        section.rows[name] = {"MSE": float(np.mean((guess.mean - test.ratings) ** 2)), "published": _PUBLISHED_MSE.get(name)}
+        section.rows[name] = {
+            "MSE": float(np.mean((guess.mean - test.ratings) ** 2)),
+            "published": _PUBLISHED_MSE.get(name),
+        }
     return section
 
 
@@ -127,7 +156,9 @@ def _adaptation(log: Log, recipes: tuple[SVIPMF, ...], finetune: bool, seed: int
     truths = [truth for truth in truths if len(truth.items) >= 14]
     fast, tuned = {}, {}
     for recipe in recipes:
-        slow = dataclasses.replace(recipe, feedback="finetune", finetune_iterations=recipe.iterations // 4)
+        slow = dataclasses.replace(
+            recipe, feedback="finetune", finetune_iterations=recipe.iterations // 4
+        )
         state = Recommender(model=slow if finetune else recipe, seed=seed).fit(train).state()
         fast[recipe.name] = tuned[f"{recipe.name}, fast"] = Recommender.restore(state, recipe)
         if finetune:
@@ -142,10 +173,15 @@ def _adaptation(log: Log, recipes: tuple[SVIPMF, ...], finetune: bool, seed: int
     def table(models: dict[str, Recommender], users: list[Truth]) -> dict[str, dict[str, Cell]]:
         rows: dict[str, dict[str, Cell]] = {}
         for _, (name, rec) in zip(steps("Adaptation", len(models)), models.items(), strict=True):
-            found = np.array([
-                [(np.mean((guess.mean - truth.ratings)[10:] ** 2), entropy) for guess, entropy in _before_and_after(rec, train, truth)]
-                for truth in users
-            ])  # fmt: skip
+            found = np.array(
+                [
+                    [
+                        (np.mean((guess.mean - truth.ratings)[10:] ** 2), entropy)
+                        for guess, entropy in _before_and_after(rec, train, truth)
+                    ]
+                    for truth in users
+                ]
+            )
             before, after = found[:, 0], found[:, 1]
             rows[name] = {
                 "MSE before": float(before[:, 0].mean()),
@@ -156,20 +192,44 @@ def _adaptation(log: Log, recipes: tuple[SVIPMF, ...], finetune: bool, seed: int
         return rows
 
     method = "held-out users give ten ratings. MSE is on their other items, and entropy is their belief's."
-    section = Section("adaptation", "Figure 4: before and after feedback", f"{len(truths)} {method} The plots follow one user; the dotted line is their real rating.", table(fast, truths))
+    section = Section(
+        "adaptation",
+        "Figure 4: before and after feedback",
+        f"{len(truths)} {method} The plots follow one user; the dotted line is their real rating.",
+        table(fast, truths),
+    )
     truth, grid = truths[0], np.linspace(0.5, 5.5, 100)
-    guesses = {name: [guess for guess, _ in _before_and_after(fast[name], train, truth)] for name in (r.name for r in recipes)}
+    guesses = {
+        name: [guess for guess, _ in _before_and_after(fast[name], train, truth)]
+        for name in (r.name for r in recipes)
+    }
     for at in (0, 1, 2, 3, 10, 11, 12, 13):
         curves = [
-            Series(f"{name}, {when}", grid.tolist(), (np.exp(-(((grid - g.mean[at]) / g.std[at]) ** 2) / 2) / g.std[at] / np.sqrt(2 * np.pi)).tolist(), dashed=when == "before")
+            Series(
+                f"{name}, {when}",
+                grid.tolist(),
+                (
+                    np.exp(-(((grid - g.mean[at]) / g.std[at]) ** 2) / 2)
+                    / g.std[at]
+                    / np.sqrt(2 * np.pi)
+                ).tolist(),
+                dashed=when == "before",
+            )
             for name, both in guesses.items()
             for when, g in zip(("before", "after"), both, strict=True)
         ]
         title = f"{fast[_DEFAULT].title(_ids(train, truth.items)[at])}: {'rated' if at < 10 else 'not shown'}"
-        section.plots.append(Plot(title, "expected rating", "density", curves, marks=[float(truth.ratings[at])]))
+        section.plots.append(
+            Plot(title, "expected rating", "density", curves, marks=[float(truth.ratings[at])])
+        )
     if not finetune:
         return [section]
-    slow_section = Section("finetune", "Fine-tuning against fast updates", f"{len(truths[:24])} {method}", table(tuned, truths[:24]))
+    slow_section = Section(
+        "finetune",
+        "Fine-tuning against fast updates",
+        f"{len(truths[:24])} {method}",
+        table(tuned, truths[:24]),
+    )
     replay = Replay(truths[:3], 10)
     for name in ("svi-pmf, fast", "svi-pmf, fine-tuned"):
         regrets = replay.regrets(replay.by_policy(tuned[name], train))
@@ -177,27 +237,41 @@ def _adaptation(log: Log, recipes: tuple[SVIPMF, ...], finetune: bool, seed: int
     return [section, slow_section]
 
 
-def _play(split: Split, replay: Replay, recipe: SVIPMF, seed: int, traces: dict[str, list[Any]] | None = None) -> dict[str, list[Array]]:
+def _play(
+    split: Split,
+    replay: Replay,
+    recipe: SVIPMF,
+    seed: int,
+    traces: dict[str, list[Any]] | None = None,
+) -> dict[str, list[Array]]:
     """Each policy's picks. `traces` gathers the MSE on unseen items, and the entropy, at each step."""
     rec, orders = Recommender(model=recipe, seed=seed).fit(split.train), {}
     policies = {**_HEURISTIC, **_GUIDED, **_FUTURE}
 
     def trace(truth: Truth, order: list[int]) -> None:
         rest = np.delete(np.arange(len(truth.items)), order)
-        errors = (rec.predict(NEWCOMER, _ids(split.train, truth.items[rest])).mean - truth.ratings[rest]) ** 2
-        traces.setdefault(name, []).append((errors.mean() if len(rest) else np.nan, rec.belief(NEWCOMER).entropy))  # type: ignore[union-attr]
+        errors = (
+            rec.predict(NEWCOMER, _ids(split.train, truth.items[rest])).mean - truth.ratings[rest]
+        ) ** 2
+        traces.setdefault(name, []).append(
+            (errors.mean() if len(rest) else np.nan, rec.belief(NEWCOMER).entropy)
+        )  # type: ignore[union-attr]
 
     for _, (name, policy) in zip(steps("Replay", len(policies)), policies.items(), strict=True):
         rec.policy = policy
         orders[name] = replay.by_policy(rec, split.train, None if traces is None else trace)
-    orders[_DEFAULT] = replay.by_policy(Recommender("rating", seed=seed).fit(split.train), split.train)
+    orders[_DEFAULT] = replay.by_policy(
+        Recommender("rating", seed=seed).fit(split.train), split.train
+    )
     means, rng = baselines.item_mean(split.train), np.random.default_rng(seed)
     orders["item mean"] = replay.by_score(lambda truth: means[truth.items])
     orders["Random"] = replay.by_score(lambda truth: rng.random(len(truth.items)))
     return orders
 
 
-def _twenty_users(name: str, log: Log, recipe: SVIPMF, figures: tuple[int, ...], seed: int) -> Section:
+def _twenty_users(
+    name: str, log: Log, recipe: SVIPMF, figures: tuple[int, ...], seed: int
+) -> Section:
     split = splits.by_user(log, 20, 100 if name == "Full" else 51, seed)
     replay, traces = Replay.of(split), {}  # type: ignore[var-annotated]
     orders = {
@@ -214,7 +288,12 @@ def _twenty_users(name: str, log: Log, recipe: SVIPMF, figures: tuple[int, ...],
     )
     for method, order in orders.items():
         hits, relevant = replay.hits(order)
-        ours = (metrics.mean_running_precision(hits).mean(), metrics.capped_recall(hits, relevant).mean(), replay.discounted(order).mean(), replay.regrets(order).sum())
+        ours = (
+            metrics.mean_running_precision(hits).mean(),
+            metrics.capped_recall(hits, relevant).mean(),
+            replay.discounted(order).mean(),
+            replay.regrets(order).sum(),
+        )
         published = _PUBLISHED_RANKING[name].get(method, (None,) * 4)
         section.rows[method] = {
             column: f"{value:.4g}" + ("" if theirs is None else f" ({theirs:g})")
@@ -222,12 +301,27 @@ def _twenty_users(name: str, log: Log, recipe: SVIPMF, figures: tuple[int, ...],
         }
     groups = {"heuristic": [*_HEURISTIC], "distribution-based": ["exploit", *_GUIDED]}
     for figure, (group, methods) in zip(figures, groups.items(), strict=False):
-        curves = [Series.of(m, replay.regrets(orders[m]).cumsum(axis=1), m == "Random") for m in (*methods, _DEFAULT, "Random")]
-        section.plots.append(Plot(f"Figure {figure}: regret of {group} policies", "picks", "regret a user", curves))
+        curves = [
+            Series.of(m, replay.regrets(orders[m]).cumsum(axis=1), m == "Random")
+            for m in (*methods, _DEFAULT, "Random")
+        ]
+        section.plots.append(
+            Plot(f"Figure {figure}: regret of {group} policies", "picks", "regret a user", curves)
+        )
     for at, measure in enumerate(("MSE on unseen items", "entropy of the user's belief")):
-        values = {m: np.array(traces[m])[:, at].reshape(len(replay.truths), -1) for m in (*_HEURISTIC, *_GUIDED)}
+        values = {
+            m: np.array(traces[m])[:, at].reshape(len(replay.truths), -1)
+            for m in (*_HEURISTIC, *_GUIDED)
+        }
         curves = [Series.of(m, v[:, ~np.isnan(v).any(axis=0)]) for m, v in values.items()]
-        section.plots.append(Plot(f"Figure {figures[2 + at]}: {measure}", "picks", measure, [dataclasses.replace(c, reach=None) for c in curves]))
+        section.plots.append(
+            Plot(
+                f"Figure {figures[2 + at]}: {measure}",
+                "picks",
+                measure,
+                [dataclasses.replace(c, reach=None) for c in curves],
+            )
+        )
     return section
 
 
@@ -250,7 +344,12 @@ def _everyone(name: str, log: Log, recipe: SVIPMF, seed: int, folds: int = 5) ->
     worse = ", ".join(method for method in explorers if gaps[method].mean() > reach[method])
     figures = {method: Figure.of(gap) for method, gap in gaps.items()}
     shown = [*explorers, _DEFAULT, "item mean"]
-    bars = Series("", shown, [figures[m].mean for m in shown], [figures[m].high - figures[m].mean for m in shown])
+    bars = Series(
+        "",
+        shown,
+        [figures[m].mean for m in shown],
+        [figures[m].high - figures[m].mean for m in shown],
+    )
     return Section(
         f"exploration_{name.lower()}",
         f"Does exploration help? {name}",

@@ -49,7 +49,9 @@ class Factors:
     def tiers(self) -> tuple[Array, Array]:
         return search.make_tiers(self.table)
 
-    def belief(self, user: int, answers: Answers, kept: float = 1.0, lean: Array | None = None) -> Array:
+    def belief(
+        self, user: int, answers: Answers, kept: float = 1.0, lean: Array | None = None
+    ) -> Array:
         known, shift = 0.0, np.zeros(self.vectors.shape[1])
         if self.knows(user):
             known = kept

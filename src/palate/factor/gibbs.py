@@ -34,7 +34,9 @@ class Gibbs:
         total = whole(self.samples, "samples") * whole(self.thinning, "thinning")
         fit = PMF(self.max_rank, likelihood=self.likelihood).start(evidence, previous)
         if self.samples * sum(side.mean.nbytes for side in fit.sides) > _MAX_BYTES:
-            raise InputError(f"{self.samples} samples of this log would take over 8 GiB; use model='pmf'")
+            raise InputError(
+                f"{self.samples} samples of this log would take over 8 GiB; use model='pmf'"
+            )
         for _ in range(15):
             fit.sweep()
         variational, fit.weights[1] = fit.moments(), fit.plain_weights
@@ -55,7 +57,9 @@ def draw_side(fit: Sweeper, side: int) -> None:
     """Solving with noise added to the targets and the prior mean gives an exact posterior draw."""
     prior, rng = fit.priors[side], fit.rng
     jitter = rng.standard_normal(len(fit.targets), np.float32) * np.sqrt(fit.noise / fit.weights[0])
-    start = prior.mean + rng.standard_normal(prior.mean.shape) @ np.linalg.cholesky(prior.covariance).T
+    start = (
+        prior.mean + rng.standard_normal(prior.mean.shape) @ np.linalg.cholesky(prior.covariance).T
+    )
     fit.solve(side, fit.targets + jitter, start, certain=True)
 
 
@@ -88,9 +92,15 @@ class Ensemble:
 
     def __init__(self, members: list[Factors]) -> None:
         self.members, self.middle = members, members[len(members) // 2]
-        self.output, self.n_items, self.knows = self.middle.output, self.middle.n_items, self.middle.knows
+        self.output, self.n_items, self.knows = (
+            self.middle.output,
+            self.middle.n_items,
+            self.middle.knows,
+        )
 
-    def belief(self, user: int, answers: Answers, kept: float, lean: Array | None) -> tuple[Array, ...]:
+    def belief(
+        self, user: int, answers: Answers, kept: float, lean: Array | None
+    ) -> tuple[Array, ...]:
         return tuple(member.belief(user, answers, kept, lean) for member in self.members)
 
     def update(self, belief: tuple[Array, ...], *answer: Any) -> tuple[Array, ...]:
@@ -117,11 +127,15 @@ class EnsembleScores(Scores):
     def __init__(self, ensemble: Ensemble, belief: tuple[Array, ...], items: Array) -> None:
         self.pairs, self.items = list(zip(ensemble.members, belief, strict=True)), items
         self.bounded = ensemble.output.is_chance
-        means = np.array([search.means(m.vectors, m.table, items, one[-1], 0) for m, one in self.pairs])
+        means = np.array(
+            [search.means(m.vectors, m.table, items, one[-1], 0) for m, one in self.pairs]
+        )
         self.mean, self.item_var = means.mean(axis=0), means.var(axis=0)
 
     def _user_var(self, items: Array) -> Array:
-        return np.mean([search.moments(m.vectors, m.table, items, one)[1] for m, one in self.pairs], axis=0)
+        return np.mean(
+            [search.moments(m.vectors, m.table, items, one)[1] for m, one in self.pairs], axis=0
+        )
 
     @functools.cached_property
     def user_var(self) -> Array:  # type: ignore[override]
@@ -130,7 +144,9 @@ class EnsembleScores(Scores):
     def draw(self, rng: np.random.Generator) -> Array:
         normal = rng.standard_normal(self.pairs[0][1].shape[1])
         member, belief = self.pairs[rng.integers(len(self.pairs))]
-        return search.means(member.vectors, member.table, self.items, gaussian.deviate(belief, normal), 0)
+        return search.means(
+            member.vectors, member.table, self.items, gaussian.deviate(belief, normal), 0
+        )
 
     def moments(self, items: Array) -> Array:
         places = self.places(items)

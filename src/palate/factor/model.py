@@ -118,7 +118,9 @@ class Posterior(Protocol):
         prior mean of a new user's weights, if their attributes suggest one.
         """
 
-    def update(self, belief: Any, user: int, item: int, target: float, weight: float, kept: float) -> Any:
+    def update(
+        self, belief: Any, user: int, item: int, target: float, weight: float, kept: float
+    ) -> Any:
         """The belief after one more answer, or None to have it built anew."""
 
     def scores(self, belief: Any, pool: Pool) -> Scores: ...

@@ -7,7 +7,7 @@ import numpy as np
 
 from palate.compute import Array, kernel, map_rows, span
 from palate.factor.model import Evidence
-from palate.factor.output import normal_cdf
+from palate.gaussian import normal_cdf
 
 
 class Stars:

@@ -8,6 +8,7 @@ import numpy as np
 
 from palate.compute import Array, inline, kernel
 from palate.errors import InputError, finite
+from palate.gaussian import normal_cdf
 
 _POINTS = 1001
 
@@ -88,11 +89,6 @@ class Output:
         chances = _chances(centre, sd, self.cuts)
         spread = np.sqrt((chances * (self.levels - mean[:, None]) ** 2).sum(axis=1))
         return Prediction(mean, std, spread, self.low, self.high, self.levels, chances)
-
-
-@inline
-def normal_cdf(x: float) -> float:
-    return math.erfc(-x / math.sqrt(2)) / 2
 
 
 @kernel

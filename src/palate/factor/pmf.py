@@ -196,14 +196,18 @@ class Sweeper:
         packed = (met[rows, columns] * np.where(rows == columns, 1, 2)).astype(np.float32)
         doubt = items.second @ packed - ((items.mean @ met) * items.mean).sum(axis=1)
         population = met[:-1, :-1] - np.outer(met[-1, :-1], met[-1, :-1])
-        return Moments(users.theta, items.mean, doubt, population, self.priors[0].covariance, self.noise)
+        return Moments(
+            users.theta, items.mean, doubt, population, self.priors[0].covariance, self.noise
+        )
 
     def output(self, usual_doubt: float) -> Output:
         noise = self.unit**2 * self.noise
         if not self.stars:
             return self.evidence.output(noise)
         self.stars.settle()
-        cuts, typical = (self.centre + self.unit * x for x in (self.stars.edges[1:-1], self.stars.typical))
+        cuts, typical = (
+            self.centre + self.unit * x for x in (self.stars.edges[1:-1], self.stars.typical)
+        )
         return Output.ordinal(self.stars.levels, cuts, typical, noise, self.unit**2 * usual_doubt)
 
     def usual_doubt(self, moments: Moments) -> float:

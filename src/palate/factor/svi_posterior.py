@@ -26,7 +26,9 @@ _FINETUNE_PACE = 0.2  # of the pretraining rates, which would shake a settled mo
 
 def fit(recipe: SVIPMF, evidence: Evidence) -> Posterior:
     centre, unit = evidence.standard
-    data = Data(evidence.users, evidence.items, (evidence.targets - centre) / unit, evidence.weights)
+    data = Data(
+        evidence.users, evidence.items, (evidence.targets - centre) / unit, evidence.weights
+    )
     # The last user row is spare: it stands for a new user.
     start = initial(recipe, evidence.n_users + 1, evidence.n_items, evidence.seed)
     params, error = train(recipe, start, data, recipe.iterations, evidence.seed)
@@ -34,15 +36,21 @@ def fit(recipe: SVIPMF, evidence: Evidence) -> Posterior:
     output = evidence.output(unit**2 * noise)
     known = np.diff(evidence.by_user.starts) > 0
     users, items = params["users"], params["items"]
-    prior = np.array(prior_variance(recipe, users, np.append(known, False).astype(np.float32)), float)
+    prior = np.array(
+        prior_variance(recipe, users, np.append(known, False).astype(np.float32)), float
+    )
     means = users["mean"][:-1]
     own = np.exp(2 * users["log_sd"][:-1][known]).mean(axis=0) * recipe.is_variational
     centred = means[known] - means[known].mean(axis=0)
     population = (centred.T @ centred + np.diag(known.sum() * own + 5 * prior)) / (known.sum() + 5)
     if not recipe.hidden and recipe.feedback == "fast":
-        lines = np.column_stack([np.ones(evidence.n_items), items["mean"][:, 1:], items["mean"][:, 0]])
+        lines = np.column_stack(
+            [np.ones(evidence.n_items), items["mean"][:, 1:], items["mean"][:, 0]]
+        )
         doubt = np.exp(2 * items["log_sd"]) @ np.append(1, population.diagonal()[1:])
-        return to_factors(evidence, Moments(means, lines, doubt, population, population, noise), output)
+        return to_factors(
+            evidence, Moments(means, lines, doubt, population, population, noise), output
+        )
     sampled = Sampled.of(recipe, params, data, known, population, noise, evidence.standard, output)
     return sampled if recipe.feedback == "fast" else FineTuned(sampled, params, data, evidence.seed)
 
@@ -68,7 +76,9 @@ class Shared(NamedTuple):
 @functools.partial(jax.jit, static_argnums=0)
 def _linearised(recipe: SVIPMF, network: Params, users: Any, items: Any) -> Any:
     """Scores of pairs, and their gradients in the user's latents."""
-    return jax.vmap(jax.value_and_grad(lambda user, item: score(recipe, network, user, item)))(users, items)
+    return jax.vmap(jax.value_and_grad(lambda user, item: score(recipe, network, user, item)))(
+        users, items
+    )
 
 
 @functools.partial(jax.jit, static_argnums=0)
@@ -91,21 +101,32 @@ def _linearise(recipe: SVIPMF, shared: Shared, users: Array, items: Array) -> tu
         items,
         block=_BLOCK if len(items) < 2048 else 4096,
     )
-    values, slopes = (np.concatenate(part)[: len(items)].astype(float) for part in zip(*parts, strict=True))
+    values, slopes = (
+        np.concatenate(part)[: len(items)].astype(float) for part in zip(*parts, strict=True)
+    )
     return values, slopes
 
 
-def _sample_scores(recipe: SVIPMF, shared: Shared, users: Array, normal: Array, items: Array) -> Array:
+def _sample_scores(
+    recipe: SVIPMF, shared: Shared, users: Array, normal: Array, items: Array
+) -> Array:
     users, normal = users.astype(np.float32), normal.astype(np.float32)
     parts = _blockwise(
-        lambda rows: _sampled(recipe, shared.network, users, shared.item_mean[rows], shared.item_sd[rows], normal), items
+        lambda rows: _sampled(
+            recipe, shared.network, users, shared.item_mean[rows], shared.item_sd[rows], normal
+        ),
+        items,
     )
     return np.concatenate([np.empty((len(users), 0)), *parts], axis=1)[:, : len(items)]
 
 
 def _shared(recipe: SVIPMF, params: Params) -> Shared:
     items = params["items"]
-    return Shared(params["network"], items["mean"], np.exp(items["log_sd"]) * np.float32(recipe.is_variational))
+    return Shared(
+        params["network"],
+        items["mean"],
+        np.exp(items["log_sd"]) * np.float32(recipe.is_variational),
+    )
 
 
 @dataclass(eq=False)
@@ -127,12 +148,22 @@ class Sampled:
     def __post_init__(self) -> None:
         self.shared = Shared(*self.shared)
         # Antithetic pairs, drawn once: a prediction uses no randomness, and its mean is steadier.
-        half = np.random.default_rng(0).standard_normal((2, -(-self.recipe.samples // 2), len(self.origin)))
+        half = np.random.default_rng(0).standard_normal(
+            (2, -(-self.recipe.samples // 2), len(self.origin))
+        )
         self.user_normal, self.item_normal = np.concatenate([half, -half], axis=1)
 
     @classmethod
     def of(
-        cls, recipe: SVIPMF, params: Params, data: Data, known: Array, population: Array, noise: float, standard: tuple[float, float], output: Output
+        cls,
+        recipe: SVIPMF,
+        params: Params,
+        data: Data,
+        known: Array,
+        population: Array,
+        noise: float,
+        standard: tuple[float, float],
+        output: Output,
     ) -> "Sampled":
         shared, means = _shared(recipe, params), params["users"]["mean"][:-1]
         origin, root = means[known].mean(axis=0, dtype=float), np.linalg.cholesky(population)
@@ -140,10 +171,25 @@ class Sampled:
         basis = root @ np.linalg.eigh(root.T @ slopes.T @ slopes @ root)[1][:, ::-1]
         tastes = np.linalg.solve(basis, (means - origin).T).T * known[:, None]
         everything = np.arange(len(shared.item_mean))
-        self = cls(recipe, shared, origin, basis, tastes, tastes.copy(), known, everything, noise, standard, output)
+        self = cls(
+            recipe,
+            shared,
+            origin,
+            basis,
+            tastes,
+            tastes.copy(),
+            known,
+            everything,
+            noise,
+            standard,
+            output,
+        )
         # Each item's doubt: how far its own draws move the scores of a spread of users.
         users = origin + self.user_normal @ basis.T
-        drawn, plain = (_sample_scores(recipe, shared, users, scale * self.item_normal, everything) for scale in (1, 0))
+        drawn, plain = (
+            _sample_scores(recipe, shared, users, scale * self.item_normal, everything)
+            for scale in (1, 0)
+        )
         self.doubt = ((drawn - plain) ** 2).mean(axis=0) + 1e-6
         for start in range(0, len(data.items), 1 << 16):
             owners, items, targets, weights = (column[start : start + (1 << 16)] for column in data)
@@ -170,7 +216,9 @@ class Sampled:
         answers = Answers(*(column[np.argsort(answers.items)] for column in answers))
         precisions = answers.weights / (self.noise + self.doubt[answers.items])
         for step in range(_NEWTON_STEPS):
-            values, slopes = _linearise(self.recipe, self.shared, self.origin + self.basis @ weights, answers.items)
+            values, slopes = _linearise(
+                self.recipe, self.shared, self.origin + self.basis @ weights, answers.items
+            )
             slopes = slopes @ self.basis
             weighted = slopes.T * precisions
             pull = weighted @ (self.standardised(answers) - values + slopes @ weights)
@@ -204,7 +252,10 @@ class Sampled:
         return np.column_stack([centre + unit * values, unit * slopes @ self.basis])
 
     def state(self) -> dict[str, Any]:
-        fixed = {name: getattr(self, name) for name in ("shared", "origin", "basis", "doubt", "noise", "standard")}
+        fixed = {
+            name: getattr(self, name)
+            for name in ("shared", "origin", "basis", "doubt", "noise", "standard")
+        }
         erasable = {name: getattr(self, name).copy() for name in ("tastes", "shift", "known")}
         return {**fixed, **erasable, "output": vars(self.output)}
 
@@ -223,7 +274,13 @@ class SampledScores(Scores):
 
     def _scores(self, weights: Array, item_normal: Array) -> Array:
         model = self.model
-        found = _sample_scores(model.recipe, self.shared, model.origin + weights @ model.basis.T, item_normal, self.items)
+        found = _sample_scores(
+            model.recipe,
+            self.shared,
+            model.origin + weights @ model.basis.T,
+            item_normal,
+            self.items,
+        )
         return model.standard[0] + model.standard[1] * found
 
     def draw(self, rng: np.random.Generator) -> Array:
@@ -240,17 +297,28 @@ class FineTuned:
         self.output, self.n_items = sampled.output, sampled.n_items
         self.knows, self.lines, self.update = sampled.knows, sampled.lines, sampled.update
 
-    def belief(self, user: int, answers: Answers, kept: float, lean: Array | None) -> tuple[Array, Shared]:
+    def belief(
+        self, user: int, answers: Answers, kept: float, lean: Array | None
+    ) -> tuple[Array, Shared]:
         model, params, recipe = self.sampled, self.params, self.sampled.recipe
         row = user if self.knows(user) else len(model.known)
         order, theirs = np.argsort(answers.items), self.data.users == row
-        own = Data(np.full(len(order), row, np.int32), answers.items[order], model.standardised(answers)[order], answers.weights[order])
+        own = Data(
+            np.full(len(order), row, np.int32),
+            answers.items[order],
+            model.standardised(answers)[order],
+            answers.weights[order],
+        )
         before = np.flatnonzero(theirs)[np.argsort(self.data.items[theirs])]
-        if len(before) != len(order) or not all(np.allclose(a[before], b, atol=1e-5) for a, b in zip(self.data, own, strict=True)):
+        if len(before) != len(order) or not all(
+            np.allclose(a[before], b, atol=1e-5) for a, b in zip(self.data, own, strict=True)
+        ):
             copies = recipe.finetune_copies
             pairs = zip(self.data, own._replace(weights=own.weights / copies), strict=True)
             data = Data(*(np.concatenate([old[~theirs], *[new] * copies]) for old, new in pairs))
-            params, _ = train(recipe, params, data, recipe.finetune_iterations, self.seed, _FINETUNE_PACE)
+            params, _ = train(
+                recipe, params, data, recipe.finetune_iterations, self.seed, _FINETUNE_PACE
+            )
         if not len(order):
             return model.belief(-1, answers, kept, lean), model.shared
         mean = np.linalg.solve(model.basis, params["users"]["mean"][row] - model.origin)
@@ -268,8 +336,16 @@ class FineTuned:
         if self.knows(user):
             self.sampled.forget(user)
             self.data = Data(*(column[self.data.users != user] for column in self.data))
-            users = jax.tree.map(lambda table: np.array(jnp.asarray(table).at[user].set(table[-1])), self.params["users"])
+            users = jax.tree.map(
+                lambda table: np.array(jnp.asarray(table).at[user].set(table[-1])),
+                self.params["users"],
+            )
             self.params = {**self.params, "users": users}
 
     def state(self) -> dict[str, Any]:
-        return {"sampled": self.sampled.state(), "params": self.params, "data": self.data, "seed": self.seed}
+        return {
+            "sampled": self.sampled.state(),
+            "params": self.params,
+            "data": self.data,
+            "seed": self.seed,
+        }

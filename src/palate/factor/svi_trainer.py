@@ -59,7 +59,12 @@ def initial(recipe: SVIPMF, n_users: int, n_items: int, seed: int) -> Params:
 
     blank = jnp.zeros(size)
     network = Rating(recipe.rank, recipe.hidden).init(jax.random.key(seed), blank, blank)
-    return {"users": side(n_users), "items": side(n_items), "network": network.get("params", {}), "log_noise": np.zeros((), np.float32)}
+    return {
+        "users": side(n_users),
+        "items": side(n_items),
+        "network": network.get("params", {}),
+        "log_noise": np.zeros((), np.float32),
+    }
 
 
 def prior_variance(recipe: SVIPMF, side: Params, seen: Any) -> Any:
@@ -81,7 +86,9 @@ def divergence(side: Params, variance: Any) -> Any:
 def _loss(params: Params, recipe: SVIPMF, batch: Data, seen: Any, total: Any, key: Any) -> Any:
     """Minus the ELBO for each row, and the batch's squared error."""
     latents, penalty = [], 0.0
-    for name, rows, mask, own in zip(("users", "items"), batch[:2], seen, jax.random.split(key), strict=True):
+    for name, rows, mask, own in zip(
+        ("users", "items"), batch[:2], seen, jax.random.split(key), strict=True
+    ):
         side = params[name]
         penalty += divergence(side, prior_variance(recipe, side, mask))
         table = side["mean"]
@@ -92,7 +99,9 @@ def _loss(params: Params, recipe: SVIPMF, batch: Data, seen: Any, total: Any, ke
     # A point estimate would fit its noise away, so there the noise stays at the targets' variance.
     log_noise = params["log_noise"] * recipe.is_variational
     misfit = jnp.mean(batch.weights * (errors * jnp.exp(-log_noise) + log_noise)) / 2
-    penalty += (5 if recipe.is_variational else 25) * sum((weights**2).sum() for weights in jax.tree.leaves(params["network"]))
+    penalty += (5 if recipe.is_variational else 25) * sum(
+        (weights**2).sum() for weights in jax.tree.leaves(params["network"])
+    )
     return misfit + penalty / total, errors.mean()
 
 
@@ -101,11 +110,24 @@ def _optimiser(recipe: SVIPMF, iterations: int, pace: float) -> Any:
         return optax.adam(optax.cosine_decay_schedule(pace * rate, iterations, 0.02))
 
     rates = {"latent": adam(recipe.learning_rate), "network": adam(recipe.network_rate)}
-    return optax.multi_transform(rates, lambda params: {n: "network" if n == "network" else "latent" for n in params})
+    return optax.multi_transform(
+        rates, lambda params: {n: "network" if n == "network" else "latent" for n in params}
+    )
 
 
 @functools.partial(jax.jit, static_argnums=(0, 1, 2, 3))
-def _run(recipe: SVIPMF, iterations: int, pace: float, batch: int, carry: Any, data: Data, size: Any, seen: Any, key: Any, count: Any) -> Any:
+def _run(
+    recipe: SVIPMF,
+    iterations: int,
+    pace: float,
+    batch: int,
+    carry: Any,
+    data: Data,
+    size: Any,
+    seen: Any,
+    key: Any,
+    count: Any,
+) -> Any:
     optimiser = _optimiser(recipe, iterations, pace)
 
     def step(at: Any, carry: Any) -> Any:
@@ -120,7 +142,9 @@ def _run(recipe: SVIPMF, iterations: int, pace: float, batch: int, carry: Any, d
     return jax.lax.fori_loop(0, count, step, carry)
 
 
-def train(recipe: SVIPMF, params: Params, data: Data, iterations: int, seed: int, pace: float = 1.0) -> tuple[Params, float]:
+def train(
+    recipe: SVIPMF, params: Params, data: Data, iterations: int, seed: int, pace: float = 1.0
+) -> tuple[Params, float]:
     """The trained parameters, and their squared error on the last batch."""
     size = len(data.targets)
     # Shapes that change by a few rows would compile again after every answer.

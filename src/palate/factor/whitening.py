@@ -25,7 +25,9 @@ class Moments(NamedTuple):
     noise: float
 
 
-def to_factors(evidence: Evidence, fit: Moments, output: Output, like: Array | None = None) -> Factors:
+def to_factors(
+    evidence: Evidence, fit: Moments, output: Output, like: Array | None = None
+) -> Factors:
     """Factors are turned strongest first and idle ones dropped; or turned to match vectors `like`."""
     (centre, unit), active = evidence.standard, np.diff(evidence.by_user.starts) > 0
     average = fit.users[active].mean(axis=0)
@@ -40,7 +42,9 @@ def to_factors(evidence: Evidence, fit: Moments, output: Output, like: Array | N
         turn = left @ right
     basis = root @ turn
     tastes = (fit.users - average) @ np.linalg.inv(root).T @ turn
-    known_precision = ((basis * np.linalg.solve(fit.given_covariates, basis)).sum(axis=0) - 1).clip(0)
+    known_precision = ((basis * np.linalg.solve(fit.given_covariates, basis)).sum(axis=0) - 1).clip(
+        0
+    )
     vectors = (unit * plain @ turn).astype(np.float32)
     offsets = centre + unit * (fit.items[:, -1] + fit.items[:, :-1] @ average)
     table = item_table(vectors, offsets, unit**2 * fit.doubt.clip(1e-6), unit**2 * fit.noise)
@@ -50,4 +54,11 @@ def to_factors(evidence: Evidence, fit: Moments, output: Output, like: Array | N
     surprise += table[:, OFFSET][evidence.items] - output.scores_of(evidence.targets)
     surprise *= evidence.weights / table[:, NOISE][evidence.items]
     shift = tastes * (1 + known_precision) + spectral.multiply(evidence.by_user, surprise, vectors)
-    return Factors(vectors, table, known_precision, active, (shift * active[:, None]).astype(np.float32), output)
+    return Factors(
+        vectors,
+        table,
+        known_precision,
+        active,
+        (shift * active[:, None]).astype(np.float32),
+        output,
+    )

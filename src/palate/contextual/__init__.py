@@ -1,0 +1,8 @@
+"""Models over feature vectors: each scores arms for a context, and learns from one reward."""
+
+from palate.contextual import recipes
+from palate.contextual.filter import Filter, Linear
+from palate.registry import Registry
+
+MODELS = Registry(Filter, Linear, *recipes.ALL)
+__all__ = ["MODELS", "Filter", "Linear", "recipes"]

@@ -1,0 +1,302 @@
+"""Between a bandit and its model: remembers rewards, scales them and their features, and refits."""
+
+import functools
+import math
+from collections.abc import Callable
+from statistics import NormalDist
+from typing import Any
+
+import numpy as np
+
+from palate.compute import Array, kernel
+from palate.contextual.contexts import LARGEST, OF_ARM, Features, Slots
+from palate.contextual.model import MAX_BYTES, Batch, Recipe, check_size
+from palate.contextual.scaling import fit_scaling, scaled
+from palate.scores import Bonus, Scores
+
+_MOST_REMEMBERED, _FEWEST_REMEMBERED = 20_000, 2_000
+_CROSSED, _NAMED_ARMS = 16, 64
+_CDF = NormalDist().cdf
+_OUTLIER = 20.0  # standard deviations, past which a reward's scale is fitted anew
+
+
+class ArmScores(Scores):
+    """What is learned about an arm serves every visitor, so all its doubt is the item's share."""
+
+    def __init__(
+        self, arms: Array, moments: Array, root: Callable[[], Array | None] | None = None
+    ) -> None:
+        self.items, self.table, self._find_root = arms, moments, root
+
+    mean = functools.cached_property(lambda self: self.table[0])  # type: ignore[assignment]
+    item_var = functools.cached_property(lambda self: self.table[1])  # type: ignore[assignment]
+    user_var = functools.cached_property(lambda self: np.zeros(len(self.items)))  # type: ignore[assignment]
+    new = functools.cached_property(lambda self: np.ones(len(self.items), bool))  # type: ignore[assignment]
+
+    @functools.cached_property
+    def _root(self) -> Array | None:
+        root = self._find_root and self._find_root()
+        return (
+            None if root is None else root / (np.linalg.norm(root, axis=1, keepdims=True) + 1e-150)
+        )
+
+    def draw(self, rng: np.random.Generator) -> Array:
+        if self._root is None:
+            return super().draw(rng)
+        return self.mean + self.std * (self._root @ rng.standard_normal(self._root.shape[1]))
+
+    def best(self, k: int, bonus: Bonus, new_limit: int | None = None) -> Array:
+        if k > 1 or bonus.log:
+            return super().best(k, bonus)
+        place = _highest(self.table, bonus.new)
+        return self.items[place : place + 1]
+
+
+@kernel
+def _highest(moments: Array, optimism: float) -> int:
+    best, highest = 0, -np.inf
+    for place in range(moments.shape[1]):
+        value = moments[0, place] + optimism * math.sqrt(moments[1, place])
+        if value > highest:
+            best, highest = place, value
+    return best
+
+
+@kernel
+def _cap(moments: Array, ceiling: float) -> None:
+    """A highest reward that keeps recurring is the top of a scale: no hope lies above it."""
+    for place in range(moments.shape[1]):
+        mean, sd = moments[0, place], math.sqrt(moments[1, place])
+        if mean + sd > ceiling:
+            low = min(mean - sd, ceiling - 0.01 * sd)
+            # Among arms at the top, the surest comes first.
+            moments[0, place] = (ceiling + low) / 2 - 0.01 * sd / (1 + max(mean - ceiling, 0))
+            moments[1, place] = ((ceiling - low) / 2) ** 2
+
+
+class Agent:
+    """Each arm has a head of its own, until arms come with features: then they share one."""
+
+    def __init__(self, recipe: Recipe, forgetting: float, seed: int) -> None:
+        self.recipe, self.forgetting, self.learner = recipe, forgetting, recipe.start(seed)
+        self.slots, self.n_arms, self.shared = Slots(), 0, False
+        self.memory = np.zeros((16, 2))  # a ring of (arm, reward, features…)
+        self.remembered = self.next_row = self.rewards = self.at_last_fit = 0
+        self.values: list[float] = []  # the first three distinct rewards
+        self.ceiling, self.at_ceiling = -LARGEST, 0  # the highest reward, and how often it came
+        self.scaling: Array | None = None
+        self.centre, self.unit, self.binary, self.fitted_shared = 0.0, 1.0, False, False
+
+    def check(self, context: Features, n_arms: int, shared: bool) -> None:
+        """Refuse what would not fit in memory, before anything is allocated."""
+        is_vector = not isinstance(context, dict)
+        if not is_vector or len(context) != self.slots.length or n_arms != self.n_arms:
+            self.slots.check(context)
+            self.check_arms(n_arms, shared, len(context) * is_vector)
+
+    def check_arms(self, n_arms: int, shared: bool, width: int = 0) -> None:
+        if width > self.slots.width or n_arms > self.n_arms:
+            check_size(self.recipe, *self._shape(max(width, self.slots.width, 1), n_arms, shared))
+
+    def _shape(self, width: int, n_arms: int, shared: bool) -> tuple[int, int]:
+        return (width + 1 + _NAMED_ARMS + _CROSSED**2, 1) if shared else (width + 1, n_arms)
+
+    def count_arms(self, n_arms: int) -> None:
+        self.n_arms = n_arms
+        if (
+            self.scaling is not None
+            and not self.fitted_shared
+            and not self.learner.add_heads(n_arms)
+        ):
+            self._fit()
+
+    def scores(
+        self, context: Features, arms: Array, features: list[Features] | None, tries: list[int]
+    ) -> ArmScores:
+        if self.scaling is None:
+            # Until two rewards differ, all that is known is which arms have been tried least.
+            return ArmScores(
+                arms,
+                np.array([np.zeros(len(arms)), [1 / (1 + tries[arm]) for arm in arms.tolist()]]),
+            )
+        if self.fitted_shared:
+            rows = np.array([self.slots.row(context, own) for own in features or [{}] * len(arms)])
+            inputs, heads = (
+                self._crossed(scaled(self.scaling, rows, False), arms),
+                np.zeros_like(arms),
+            )
+        else:
+            row = context if self.slots.length == self.slots.width else self.slots.row(context)
+            inputs, heads = scaled(self.scaling, row[None], False), arms  # type: ignore[index]
+        moments = self.learner.moments(inputs, heads)
+        if self.at_ceiling >= 3 and not self.binary:
+            _cap(moments, (self.ceiling - self.centre) / self.unit)
+        return ArmScores(arms, moments, lambda: self.learner.root(inputs, heads))
+
+    def reported(self, scores: ArmScores, place: int) -> tuple[float, float]:
+        """A score as an expected reward and the doubt about it. A click's score is its probit."""
+        mean, sd = scores.table.item(0, place), math.sqrt(scores.table.item(1, place))
+        if self.binary:
+            mean, sd = _CDF(mean / math.sqrt(1 + sd * sd)), (_CDF(mean + sd) - _CDF(mean - sd)) / 2
+        centre = self.values[0] if len(self.values) == 1 else self.centre
+        return centre + self.unit * mean, self.unit * sd
+
+    def _crossed(self, inputs: Array, arms: Array) -> Array:
+        """Adds which arm it is, and products of the context's features with the arm's."""
+        of_arm, of_context = self._sides
+        products = np.einsum("ra,rc->rac", inputs[:, 0, 1:] @ of_arm, inputs[:, 0, 1:] @ of_context)
+        named = np.zeros((len(arms), self._named))
+        named[arms < self._named, arms[arms < self._named]] = 0.5
+        extra = np.hstack([named, 2 * products.reshape(len(arms), -1)])
+        return np.concatenate(
+            [inputs, np.stack([extra, extra * (np.arange(extra.shape[1]) < self._named)], axis=1)],
+            axis=2,
+        )
+
+    def _arrange(self, arm_columns: list[int], named: int) -> None:
+        """Past a few features, each side is crossed through a fixed random projection."""
+        self._arm_columns, self._named = arm_columns, named
+        is_arm = np.isin(np.arange(self.slots.width), arm_columns)
+        self._sides = []
+        for columns in (np.flatnonzero(is_arm), np.flatnonzero(~is_arm)):
+            side = np.zeros((self.slots.width, min(len(columns), _CROSSED)))
+            mixing = np.random.default_rng(0).standard_normal((len(columns), _CROSSED))
+            side[columns] = (
+                np.eye(len(columns)) if len(columns) <= _CROSSED else np.linalg.qr(mixing)[0]
+            )
+            self._sides.append(side)
+
+    def learn(self, context: Features, arm: int, features: Features | None, reward: float) -> None:
+        slots, row = self.slots, context
+        if features or slots.length != slots.width:
+            self.shared = self.shared or bool(features)
+            names = [
+                name for part in (context, features) if isinstance(part, dict) for name in part
+            ]
+            slots.admit(
+                names,
+                lambda width: (
+                    self.recipe.size(*self._shape(width, self.n_arms, self.shared)) <= MAX_BYTES
+                ),
+            )
+            row = slots.row(context, features or {})
+        stale = self._remember(arm, reward, row) or self.shared != self.fitted_shared  # type: ignore[arg-type]
+        if reward >= self.ceiling:
+            self.ceiling, self.at_ceiling = reward, 1 + self.at_ceiling * (reward == self.ceiling)
+        if len(self.values) < 3 and reward not in self.values:
+            self.values.append(reward)
+            stale = True
+        if len(self.values) < 2:
+            return
+        target, since = (reward - self.centre) / self.unit, self.rewards - self.at_last_fit
+        if not stale and abs(target) > _OUTLIER:
+            stale = self.remembered == self.rewards
+        if not stale:
+            inputs = scaled(self.scaling, row[None], True)  # type: ignore[index,arg-type]
+            if self.shared:
+                inputs, arm = self._crossed(inputs, np.array([arm])), 0
+            self.learner.update(inputs, arm, target)
+        if (
+            stale
+            or self.learner.due(self.rewards, self.at_last_fit, self.remembered < self.rewards)
+            or (
+                self.forgetting
+                and since >= min(max(16, 0.25 / self.forgetting), 10 * self.remembered)
+            )
+        ):
+            self._fit()
+
+    def _remember(self, arm: int, reward: float, row: Array) -> bool:
+        """True if the row is wider than those before."""
+        wider = len(row) + 2 > self.memory.shape[1]
+        if wider:
+            self.memory = np.pad(self.memory, ((0, 0), (0, len(row) + 2 - self.memory.shape[1])))
+        if self.next_row == len(self.memory):
+            # A fit's work grows with the square of the width, so wide rows get a shorter memory.
+            capacity = int(
+                np.clip(4e8 / (len(row) + 40) ** 2, _FEWEST_REMEMBERED, _MOST_REMEMBERED)
+            )
+            if self.remembered == self.rewards and len(self.memory) < capacity:
+                self.memory = np.pad(
+                    self.memory, ((0, min(len(self.memory), capacity - len(self.memory))), (0, 0))
+                )
+            else:
+                self.next_row = 0
+        memory, at = self.memory, self.next_row
+        memory[at, 0], memory[at, 1], memory[at, 2:] = arm, reward, row
+        self.next_row += 1
+        self.rewards += 1
+        self.remembered += self.remembered < len(memory)
+        return wider
+
+    def _fit(self) -> None:
+        rows = np.concatenate(
+            [self.memory[self.next_row : self.remembered], self.memory[: self.next_row]]
+        )
+        weights = (1 - self.forgetting) ** np.arange(len(rows) - 1.0, -1, -1)
+        rows, weights = rows[weights > 0.01], weights[weights > 0.01]
+        arms, rewards, raw = (
+            rows[:, 0].astype(np.int32),
+            rows[:, 1],
+            np.ascontiguousarray(rows[:, 2:]),
+        )
+        self.binary = self.recipe.clicks and len(self.values) == 2
+        if self.binary:
+            self.centre, self.unit = min(self.values), max(self.values) - min(self.values)
+        else:
+            self.centre = float(rewards.mean())
+            self.unit = (
+                float(rewards.std()) if np.ptp(rewards) else max(self.values) - min(self.values)
+            )
+        self.scaling, self.fitted_shared, self.at_last_fit = (
+            fit_scaling(raw),
+            self.shared,
+            self.rewards,
+        )
+        inputs = scaled(self.scaling, raw, False)
+        if self.shared:
+            columns = [
+                column for name, column in self.slots.columns.items() if name.startswith(OF_ARM)
+            ]
+            self._arrange(columns, min(_NAMED_ARMS, 8 * (self.n_arms // 8 + 1)))
+            inputs, arms = self._crossed(inputs, arms), np.zeros_like(arms)
+        targets = (rewards - self.centre) / self.unit
+        self.learner.fit(
+            Batch(inputs, arms, targets, weights, 1 if self.shared else self.n_arms, self.binary)
+        )
+
+    def state(self) -> dict[str, Any]:
+        return {
+            **{name: getattr(self, name) for name in _PLAIN},
+            "values": self.values[:],
+            "memory": self.memory.copy(),
+            "scaling": None if self.scaling is None else self.scaling.copy(),
+            "arrangement": (self._arm_columns, self._named) if self.fitted_shared else None,
+            "slots": self.slots.state(),
+            "learner": self.learner.state(),
+        }
+
+    def restore(self, state: dict[str, Any]) -> None:
+        vars(self).update({name: state[name] for name in (*_PLAIN, "values", "memory", "scaling")})
+        self.slots, self.learner = (
+            Slots.restore(state["slots"]),
+            self.recipe.restore(state["learner"]),
+        )
+        if state["arrangement"]:
+            self._arrange(*state["arrangement"])
+
+
+_PLAIN = (
+    "n_arms",
+    "shared",
+    "remembered",
+    "next_row",
+    "rewards",
+    "at_last_fit",
+    "centre",
+    "unit",
+    "binary",
+    "fitted_shared",
+    "ceiling",
+    "at_ceiling",
+)

@@ -1,0 +1,160 @@
+"""Contexts and arms' features as rows of numbers."""
+
+import numbers
+import zlib
+from collections.abc import Mapping
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from palate.compute import Array, kernel
+from palate.errors import InputError
+
+Features: TypeAlias = Array | dict[str, float]
+MAX_DEPTH, MAX_FEATURES, MAX_SLOTS, LARGEST = 8, 10_000, 256, 1e100
+OF_ARM = "\x00"  # starts the name of an arm's feature
+
+
+@kernel
+def _all_finite(vector: Array) -> bool:
+    for value in vector:  # noqa: SIM110
+        if not abs(value) < LARGEST:
+            return False
+    return True
+
+
+def checked(context: Any) -> Features:
+    """A context as a vector of its own, or as numbers by name."""
+    if type(context) is not np.ndarray:
+        if context is None or isinstance(context, Mapping):
+            return flatten(context or {}, "", "the context")
+        if isinstance(context, str | bytes):
+            raise InputError(
+                f"a context is a vector or a dict, such as {{'query': {context!r:.40}}}"
+            )
+    try:
+        vector = np.array(context, np.float64)
+    except (TypeError, ValueError, OverflowError):
+        raise InputError("a context must be a vector of numbers, or a dict") from None
+    if vector.ndim != 1 or len(vector) > MAX_FEATURES:
+        raise InputError(
+            f"a context must be a vector of up to {MAX_FEATURES} numbers, not of shape {vector.shape}"
+        )
+    if not _all_finite(vector):
+        at = int(np.argmin(np.abs(vector) < LARGEST))
+        raise InputError(f"the context holds {vector[at]} at position {at}; it must be finite")
+    return vector
+
+
+def flatten(
+    value: Any, path: str, what: str, flat: dict[str, float] | None = None, depth: int = 0
+) -> dict[str, float]:
+    """Numbers keep their value under their path. Text becomes a flag, and None is left out."""
+    flat = {} if flat is None else flat
+    if depth > MAX_DEPTH:
+        raise InputError(f"{what} nests more than {MAX_DEPTH} deep")
+    if isinstance(value, str):
+        flat[f"{path}={value}"[:200]] = 1.0
+    elif isinstance(value, float | int | numbers.Real | np.bool_):
+        if not abs(value) < LARGEST:
+            raise InputError(
+                f"{what} holds {value!r:.30} at {path.lstrip(OF_ARM + '.')!r}; it must be finite"
+            )
+        flat[path[:200]] = float(value)
+    elif isinstance(value, Mapping):
+        for name, part in value.items():
+            flatten(part, f"{path}.{name}", what, flat, depth + 1)
+    elif isinstance(value, list | tuple | np.ndarray):
+        for place, part in enumerate(value):
+            flatten(
+                part, path if isinstance(part, str) else f"{path}[{place}]", what, flat, depth + 1
+            )
+    elif value is not None:
+        raise InputError(
+            f"{what} holds a {type(value).__name__} at {path.lstrip(OF_ARM + '.')!r}; use numbers and text"
+        )
+    if len(flat) > MAX_FEATURES:
+        raise InputError(f"{what} has over {MAX_FEATURES} features")
+    return flat
+
+
+class Slots:
+    """Which column holds each feature. A name gets one when a reward first teaches about it."""
+
+    def __init__(
+        self,
+        length: int | None = None,
+        names: list[str] | None = None,
+        is_dict: bool = False,
+        width: int = 0,
+    ) -> None:
+        self.length, self.is_dict, self.width = length, is_dict, width
+        self.columns = {name: (length or 0) + at for at, name in enumerate(names or [])}
+        self.is_full = False
+
+    def check(self, context: Features) -> None:
+        if isinstance(context, dict):
+            if self.length is not None:
+                raise InputError(
+                    f"the context must be a vector of {self.length} numbers, like earlier ones"
+                )
+        elif self.is_dict:
+            raise InputError("the context must be a dict, like earlier ones")
+        elif self.length not in (None, len(context)):
+            raise InputError(
+                f"the context has length {len(context)}, and earlier ones had {self.length}"
+            )
+
+    def settle(self, context: Features) -> None:
+        """The first context decides the form of the rest."""
+        if isinstance(context, dict):
+            self.is_dict = True
+        elif self.length is None:
+            self.length = self.width = len(context)
+
+    def admit(self, names: list[str], fits: Any) -> None:
+        """Width grows in steps, since each growth costs a fit. When full, new names share columns."""
+        for name in names:
+            if name not in self.columns and not self.is_full:
+                column = (self.length or 0) + len(self.columns)
+                wider = (self.length or 0) + min(MAX_SLOTS, len(self.columns) * 5 // 4 + 4)
+                if column < self.width or (column < wider and fits(wider)):
+                    self.columns[name], self.width = (
+                        column,
+                        self.width if column < self.width else wider,
+                    )
+                else:
+                    self.is_full = True
+
+    def row(self, *parts: Features) -> Array:
+        row = np.zeros(self.width)
+        for part in parts:
+            if not isinstance(part, dict):
+                row[: len(part)] = part
+                continue
+            for name, value in part.items():
+                column = self.columns.get(name)
+                if column is None and self.is_full and self.columns:
+                    # Among the last to come, which are the rare ones.
+                    shared = zlib.crc32(name.encode(errors="replace")) % (
+                        1 + len(self.columns) // 2
+                    )
+                    column = (self.length or 0) + len(self.columns) - 1 - shared
+                if column is not None:
+                    row[column] += value
+        return row
+
+    def state(self) -> dict[str, Any]:
+        return {
+            "length": self.length,
+            "names": list(self.columns),
+            "is_dict": self.is_dict,
+            "width": self.width,
+            "is_full": self.is_full,
+        }
+
+    @classmethod
+    def restore(cls, state: dict[str, Any]) -> "Slots":
+        slots = cls(state["length"], state["names"], state["is_dict"], state["width"])
+        slots.is_full = state["is_full"]
+        return slots

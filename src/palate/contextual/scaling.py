@@ -1,0 +1,63 @@
+"""Features on any scale, brought to one."""
+
+import math
+
+import numpy as np
+
+from palate.compute import Array, kernel
+
+# The rows of a scaling. A gain of 0 marks a feature that has not varied yet.
+CENTRE, GAIN, MEDIAN, SQUASH, SQUASHED_CENTRE, SQUASHED_GAIN, SHARE = range(7)
+_LIMIT = 6.0  # standard deviations
+_SAMPLE = 1000
+
+
+def fit_scaling(rows: Array) -> Array:
+    low, high, centre, sd = rows.min(axis=0), rows.max(axis=0), rows.mean(axis=0), rows.std(axis=0)
+    sample = rows[:: 1 + len(rows) // _SAMPLE]
+    varies = high - low > 1e-12 * np.abs(high)
+    # A rare flag is no outlier, so it is not blown up to unit variance.
+    is_flag = ((sample == low) | (sample == high)).all(axis=0)
+    sd = np.where(varies, np.where(is_flag, high - low, sd), np.inf)
+    numeric = varies & ~is_flag
+    linear_sd = sd.copy()
+    if numeric.sum() > 2 and np.log(sd[numeric]).std() < 0.6:
+        # Spreads this alike mean a common unit, in which the wider features matter more.
+        linear_sd[numeric] = np.sqrt(np.mean(sd[numeric] ** 2))
+    ordered = np.sort(sample, axis=0)
+    lower, median, upper = (
+        ordered[round(share * (len(sample) - 1))] for share in (0.25, 0.5, 0.75)
+    )
+    squash = 1 / np.where(numeric & (upper - lower > 1e-6 * sd), (upper - lower) / 1.35, sd)
+    squashed = np.arcsinh((sample - median) * squash)
+    squashed_gain = np.where(numeric, 1 / (squashed.std(axis=0) + 1e-3), 1.13)
+    length = math.sqrt(
+        max((((sample - centre) / linear_sd).clip(-_LIMIT, _LIMIT) ** 2).sum(axis=1).mean(), 0.25)
+    )
+    share = np.full(len(sd), 1 / length)
+    return np.array(
+        [centre, 1 / linear_sd, median, squash, squashed.mean(axis=0), squashed_gain, share]
+    )
+
+
+@kernel
+def scaled(scaling: Array, rows: Array, learning: bool) -> Array:
+    """Rows as a batch's `inputs`. While `learning`, a feature's first change sets its scale."""
+    inputs = np.ones((len(rows), 2, rows.shape[1] + 1))
+    for row in range(len(rows)):
+        for at in range(rows.shape[1]):
+            gap = rows[row, at] - scaling[CENTRE, at]
+            if (
+                learning
+                and scaling[GAIN, at] == 0
+                and abs(gap) > 1e-12 * abs(scaling[CENTRE, at]) + 1e-100
+            ):
+                scaling[GAIN, at] = scaling[SQUASH, at] = 1 / abs(gap)
+            far = (rows[row, at] - scaling[MEDIAN, at]) * scaling[SQUASH, at]
+            squashed = math.copysign(math.log(abs(far) + math.sqrt(1 + min(far * far, 1e300))), far)
+            squashed = (squashed - scaling[SQUASHED_CENTRE, at]) * scaling[SQUASHED_GAIN, at]
+            inputs[row, 0, at + 1] = (
+                min(max(gap * scaling[GAIN, at], -_LIMIT), _LIMIT) * scaling[SHARE, at]
+            )
+            inputs[row, 1, at + 1] = min(max(squashed, -_LIMIT), _LIMIT) * scaling[SHARE, at]
+    return inputs
