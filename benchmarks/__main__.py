@@ -8,7 +8,7 @@ from pathlib import Path
 
 from benchmarks.common import DATA, machine
 
-SUITES = ("recommender", "cold_start", "bandit", "deep_bandits")
+SUITES = ("recommender", "cold_start", "bandit", "deep_bandits", "catalogue")
 PAGE = Path(__file__).parent.parent / "docs" / "benchmarks.md"
 
 

@@ -3,8 +3,7 @@
 A table becomes a bandit with an arm for each class: 5,000 shuffled rows, standardised numbers,
 one-hot categories, and a reward of 1 for the right class. MovieLens is the first 20 movies of
 ml-100k at rank 20, in one pass over 737 users. Unscaled features are each multiplied by 0.01 to
-1,000 and shifted. Vowpal Wabbit runs `--cb_explore` with its default ε, on lines formatted outside
-the timer; MABWiser runs LinUCB. LinUCB on noisy clicks has the best of three α.
+1,000 and shifted. Every library starts each step from a NumPy vector. MABWiser runs LinUCB.
 """
 
 import numpy as np
@@ -48,21 +47,33 @@ def lin_ucb(task, alpha):
     return total
 
 
-def vowpal_wabbit(task):
+def vowpal_wabbit(task, options):
+    """Seconds a step, and mistakes."""
     import vowpalwabbit
 
-    lines = ["| " + " ".join(f"f{at}:{x:.4f}" for at, x in enumerate(row)) for row in task.contexts]
-    uniforms, rewards = np.random.default_rng(0).random(len(lines)).tolist(), task.rewards.tolist()
+    uniforms, arms, earned = (
+        np.random.default_rng(0).random(len(task.rewards)).tolist(),
+        range(task.rewards.shape[1]),
+        [],
+    )
 
     def play():
-        model = vowpalwabbit.Workspace(f"--cb_explore {task.rewards.shape[1]} --quiet")
-        for line, left, reward in zip(lines, uniforms, rewards, strict=True):
-            for arm, chance in enumerate(model.predict(line)):  # noqa: B007
+        model = vowpalwabbit.Workspace(f"{options} --quiet")
+        earned.clear()
+        for x, left, rewards in zip(task.contexts, uniforms, task.rewards, strict=True):
+            line = "|s " + " ".join(f"f{at}:{value:.4f}" for at, value in enumerate(x.tolist()))
+            lines = (
+                [f"shared {line}", *(f"|a arm{arm}" for arm in arms)] if "adf" in options else None
+            )
+            for arm, chance in enumerate(model.predict(lines or line)):  # noqa: B007
                 if (left := left - chance) <= 0:
                     break
-            model.learn(f"{arm + 1}:{-int(reward[arm])}:{chance:.4f} {line}")
+            earned.append(int(rewards.item(arm)))
+            if lines:
+                lines[arm + 1] = f"0:{-earned[-1]}:{chance:.6f} {lines[arm + 1]}"
+            model.learn(lines or f"{arm + 1}:{-earned[-1]}:{chance:.6f} {line}")
 
-    return seconds(play) / len(lines)
+    return seconds(play) / len(uniforms), len(earned) - sum(earned)
 
 
 def mabwiser(task):
@@ -116,13 +127,17 @@ def run():
             for seed, w in enumerate(worlds)
         ]
     )
-    theirs = max(np.mean([lin_ucb(world, alpha) for world in worlds]) for alpha in (0.25, 0.5, 1))
-    yield Row(
-        "Expected clicks in 20,000 noisy steps, ten worlds",
-        "≥ LinUCB's",
-        f"{ours:.0f} against {theirs:.0f}",
-        ours >= theirs,
-    )
+    clicks = {
+        alpha: np.mean([lin_ucb(world, alpha) for world in worlds]) for alpha in (0.25, 0.5, 1)
+    }
+    for label, theirs in (
+        ("at its usual α of 1", clicks[1]),
+        ("at the best of three α", max(clicks.values())),
+    ):
+        measure = "Expected clicks in 20,000 noisy steps, ten worlds"
+        yield Row(
+            measure, f"≥ LinUCB's {label}", f"{ours:.0f} against {theirs:.0f}", ours >= theirs
+        )
     found = {
         m: regret(lambda seed: tasks.nonlinear(seed=seed), model=m)
         for m in ("filter", "laplace-last-layer", "linear")
@@ -141,10 +156,11 @@ def run():
 
     shuttle = whole["shuttle"].shuffled(0, 5000)
     mine = step(shuttle)
-    for peer, theirs, goal in (
-        ("Vowpal Wabbit", vowpal_wabbit(shuttle), 2),
-        ("MABWiser", mabwiser(shuttle), 20),
-    ):
+    peers = [("MABWiser", mabwiser(shuttle), 20)]
+    for options in ("--cb_explore_adf --squarecb -q sa", "--cb_explore 7"):
+        taken, mistakes = vowpal_wabbit(shuttle, options)
+        peers.append((f"Vowpal Wabbit `{options}` ({mistakes} mistakes)", taken, 2))
+    for peer, theirs, goal in peers:
         figures = f"{theirs / mine:.1f}×: {mine * 1e6:.1f} µs against {theirs * 1e6:.0f}"
         yield Row(
             "`choose` + `observe`, shuttle",

@@ -23,7 +23,9 @@ from palate.policies import Policy, Turn
 from palate.slate import Choice
 from palate.store import files
 
-DEFAULT_POLICY = policies.BayesUCB(0.3)
+# Optimism grows with the evidence: a short run cannot repay much exploring, and in a long one an
+# arm with an unlucky start must get another chance.
+DEFAULT_POLICY = policies.UCB(policies.Decay(0.5, half_life=2000, floor=2.0, shape="inverse"))
 MAX_WAITING, _REMEMBERED_DECISIONS = 1_000_000, 100_000
 Time = float | datetime.datetime | None
 Arms = Iterable[Id] | Mapping[Id, Any]
@@ -118,7 +120,7 @@ class Bandit:
 
         `arms` are the ones on offer this time, known or not. `id` names the decision.
         """
-        if _is_batch(context):
+        if (type(context) is not np.ndarray or context.ndim == 2) and _is_batch(context):
             ids = [None] * len(context) if id is None else as_list(id, "id")
             if len(ids) != len(context) or (id is not None and len(set(map(str, ids))) < len(ids)):
                 raise InputError(f"a batch of {len(context)} contexts needs as many distinct ids")
@@ -174,7 +176,7 @@ class Bandit:
             context, len(self._tries) + len(offer.fresh), self._agent.shared or bool(offer.features)
         )
         name = None if id is None else key(id, "the decision's id")
-        if name in self._waiting or name in self._closed:
+        if name is not None and (name in self._waiting or name in self._closed):
             raise InputError(f"decision {name!r} already exists; each needs an id of its own")
         return offer, name
 
@@ -213,7 +215,7 @@ class Bandit:
             untried = rows[[self._tries[row] < self.model.warmup for row in rows.tolist()]]
             rows = untried if len(untried) else rows
         while id is None and (
-            str(self._decisions) in self._waiting or str(self._decisions) in self._closed
+            (name := str(self._decisions)) in self._waiting or name in self._closed
         ):
             self._decisions += 1
         scores = agent.scores(context, rows, offer.features, self._tries)

@@ -152,6 +152,51 @@ def learn(model: Model, material: Material, seed: int) -> Mind:
     return mind
 
 
+def would_be_worse(model: Model, material: Material, seed: int) -> bool:
+    """Whether a fit without the latest fifth of live answers predicts them clearly worse than the old."""
+    histories, old = material.histories.repacked(), material.previous
+    packed = histories.packed
+    targets, informative = material.reading.targets(packed.values, packed.kinds)
+    if old is None:
+        return False
+    fair = np.flatnonzero(informative & ~packed.logged & (packed.items < old.n_items))
+    if material.was_young is not None:
+        fair = fair[~np.isin(packed.items[fair], material.was_young)]
+    held = np.sort(
+        fair[np.argsort(packed.times[fair], kind="stable")][len(fair) - min(len(fair) // 5, 2000) :]
+    )
+    if len(held) < 20:
+        return False
+    keep = np.ones(len(targets), bool)
+    keep[held] = False
+    earlier = Histories(
+        histories.users, histories.starts - held.searchsorted(histories.starts), packed.select(keep)
+    )
+    candidate = learn(model, material._replace(histories=earlier), seed)
+    standing = dataclasses.replace(
+        candidate, posterior=old, settled=np.ones(old.n_items, bool), young=None, user_prior=None
+    )
+    owners = histories.starts.searchsorted(held, side="right") - 1
+    truth = (
+        targets[held]
+        if material.reading.objective == "rating"
+        else material.reading.scale.liked(packed.values[held], packed.kinds[held])
+    )
+
+    def errors(mind: Mind) -> Array:
+        moments = [
+            mind.moments(
+                mind.taste(str(histories.users.ids[owner])).belief,
+                packed.items[held[owners == owner]],
+            )
+            for owner in np.unique(owners)
+        ]
+        return (mind.posterior.output.predict(np.hstack(moments)).mean - truth) ** 2
+
+    gaps = errors(candidate) - errors(standing)
+    return not gaps.mean() <= 2 * gaps.std() / np.sqrt(len(gaps))
+
+
 def _with_features(
     evidence: Evidence, catalogue: Catalogue | None, people: Catalogue, person_of: Array | None
 ) -> Evidence:

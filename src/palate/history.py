@@ -16,6 +16,11 @@ class Answer(NamedTuple):
     time: float
     kind: int
 
+    @property
+    def said(self) -> float | None:
+        """The value, or None where the item was passed over or taken up with no rating."""
+        return self.value if self.kind & 1 and self.value == self.value else None
+
 
 class History(NamedTuple):
     """Answers by column."""

@@ -58,6 +58,7 @@ class Mind:
     new_answers: int = 0
 
     def __post_init__(self) -> None:
+        self.mood_weights: Array | None = None
         self._cache: OrderedDict[str, Taste] = OrderedDict()
         self._stranger = self._build("", History.of([]))
         self._capacity = max(16, CACHE_BYTES // (_bytes(self._stranger.belief) + 2048))
@@ -145,8 +146,40 @@ class Mind:
                 )
         return found
 
+    @functools.cached_property
+    def slopes(self) -> Array:
+        """How each fitted item's score depends on the user's weights."""
+        return self.posterior.lines()[:, 1:].astype(np.float32)
+
+    @functools.cached_property
+    def _usual_slopes(self) -> tuple[Array, float]:
+        """What all items share, if they were shown and not chosen; and a small squared length."""
+        sample = self.slopes[:: 1 + len(self.slopes) // 10_000]
+        if not len(sample):
+            return np.zeros(sample.shape[1], np.float32), 1e-9
+        shared = sample.mean(axis=0) * (not self.reading.self_selected)
+        return shared, float(np.median(((sample - shared) ** 2).sum(axis=1))) / 4 + 1e-12
+
+    def directions(self, items: Array) -> tuple[Array, Array]:
+        """Items as vectors of length near 1 (less, if little is known), and which are young."""
+        young = items >= len(self.settled)
+        young[~young] = ~self.settled[items[~young]]
+        slopes = np.zeros((len(items), self.slopes.shape[1]), np.float32)
+        slopes[~young] = self.slopes[items[~young]]
+        if self.young:
+            own = self.young.means[self.young.rows.searchsorted(items[young]), 1:]
+            slopes[young, : own.shape[1]] = own
+        shared, small = self._usual_slopes
+        slopes -= shared
+        return slopes / np.sqrt(np.einsum("ij,ij->i", slopes, slopes) + small)[:, None], young
+
     def nursery(self) -> Young:
-        prior = item_prior(self.posterior, self.catalogue.attributes, np.flatnonzero(self.settled))
+        # Not the settled items alone: under exploration, those are the winners.
+        size = len(self.settled)
+        answered = self.settled | (
+            np.bincount(self.histories.packed.items, minlength=size)[:size] > 0
+        )
+        prior = item_prior(self.posterior, self.catalogue.attributes, np.flatnonzero(answered))
         young = Young(prior, self.posterior.output.noise)
         young.fade = self.item_drift if self.item_drift.half_life else None
         return young

@@ -41,7 +41,7 @@ class Turn:
 class Policy(Protocol):
     """Picks up to k of `scores.items`, best first.
 
-    A policy may also have `chances(scores, picks, turn)`, which gives the exact chance that each
+    A policy may set `deterministic`, or have `chances(scores, picks, turn)`, which gives the exact chance that each
     pick had of landing in its slot, or None. Otherwise chances are estimated by asking it again.
     """
 
@@ -53,10 +53,16 @@ class Propensity(NamedTuple):
     estimated: bool
 
 
+def is_deterministic(policy: Policy) -> bool:
+    return getattr(policy, "deterministic", False)
+
+
 def propensity(policy: Policy, scores: Scores, picks: Array, turn: Turn) -> Propensity:
     """The chance that each pick had of being shown in its slot."""
     if not len(picks):
         return Propensity(np.empty(0), False)
+    if is_deterministic(policy):
+        return Propensity(np.ones(len(picks)), False)
     exact = policy.chances(scores, picks, turn) if hasattr(policy, "chances") else None
     if exact is not None:
         return Propensity(exact, False)
@@ -69,7 +75,7 @@ def propensity(policy: Policy, scores: Scores, picks: Array, turn: Turn) -> Prop
 
 @dataclass(frozen=True)
 class Decay:
-    """A parameter that falls from `start` towards `floor`, and is halfway after `half_life` steps."""
+    """A parameter that moves from `start` towards `floor`, and is halfway after `half_life` steps."""
 
     start: float
     half_life: float = 10.0
@@ -106,8 +112,7 @@ class _Checked:
 
 
 class _Deterministic(_Checked):
-    def chances(self, scores: Scores, picks: Array, turn: Turn) -> Array:
-        return (self(scores, len(picks), turn) == picks).astype(float)  # type: ignore[operator]
+    deterministic = True
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,7 @@
 
 import functools
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -73,6 +74,19 @@ class Reading:
             scale.liked(packed.values, packed.kinds),
             *((scale.low, scale.high, scale.levels) if is_rating else (0.0, 1.0, ())),
             is_chance=not is_rating,
-            chosen=packed.logged if self.self_selected else None,
+            **(_self_selection(histories) if self.self_selected else {}),
             seed=seed,
         ).select(informative)
+
+
+def _self_selection(histories: Histories) -> dict[str, Any]:
+    """Live answers are like the log's if their user never passed anything over."""
+    packed, counts = histories.packed, np.diff(histories.starts)
+    if packed.logged.all():
+        return {"chosen": packed.logged, "in_log": counts > 0}
+    owners = np.repeat(np.arange(len(counts), dtype=np.int32), counts)
+    in_log, passes = (
+        np.bincount(owners[rows], minlength=len(counts)) > 0
+        for rows in (packed.logged, ~packed.logged & (packed.kinds & 1 == 0))
+    )
+    return {"chosen": packed.logged | ~passes[owners], "in_log": in_log}

@@ -24,11 +24,13 @@ from palate.factor.likes import Likes
 from palate.factor.model import Model
 from palate.factor.output import Prediction, report
 from palate.history import Answer
+from palate.insight import Reason, Similar, explain, mood, similar
 from palate.mind import NO_ROWS, Mind
 from palate.policies import Policy, Turn
 from palate.reading import Reading
 from palate.slate import Slate
 from palate.store import files
+from palate.variety import Varied
 
 _log = logging.getLogger("palate")
 _DEFAULT_MODELS = {"like": "likes", "rating": "pmf"}
@@ -157,16 +159,23 @@ class Recommender:
         _log.log(logging.WARNING if notes else logging.INFO, self.summary)
         return self
 
-    def refit(self) -> "Recommender":
-        """Fit again on the log and all feedback since. Other threads carry on meanwhile."""
+    def refit(self, cautious: bool = False) -> "Recommender":
+        """Fit again on the log and all feedback since. Other threads carry on meanwhile.
+
+        If `cautious`, a fit that is clearly worse on the latest feedback is thrown away, and
+        `version` stays as it was.
+        """
         with self._fit_lock:
-            self._refit()
+            self._refit(cautious)
         return self
 
-    def _refit(self) -> None:
+    def _refit(self, cautious: bool = False) -> None:
         with self._lock:
             material, self._during_refit = fitting.Material.of(self._mind), []
+            self._mind.new_answers = 0
         try:
+            if cautious and fitting.would_be_worse(self.model, material, self.seed):
+                return
             mind = fitting.learn(self.model, material, self.seed)
             with self._lock:
                 self._mind = mind
@@ -192,14 +201,20 @@ class Recommender:
         candidates: Iterable[Id] | None = None,
         exclude: Iterable[Id] | None = None,
         where: Mapping[str, Any] | None = None,
+        variety: float = 0.0,
+        policy: Policy | None = None,
         id: str | None = None,
     ) -> Slate | list[Slate]:
         """Up to k items for a user, or a slate each for a list of users.
 
-        `id` names the decision and seeds its randomness; by default decisions are numbered.
+        `variety`, from 0 to 1, trades rank for items unlike those above them. `policy` stands in
+        for the usual one. `id` names the decision and seeds its randomness; by default decisions are numbered.
         """
         if type(k) is not int or k < 1:
             k = whole(k, "k")
+        policy = policy or self._policy
+        if variety:
+            policy = Varied(policy, variety, self._mind.directions)
         with self._lock:
             catalogue = self._mind.catalogue
             rows = (
@@ -208,11 +223,11 @@ class Recommender:
             excluded = None if exclude is None else catalogue.ids.find(exclude, "exclude")
             among = None if where is None else catalogue.matching(where) & catalogue.available
         if type(user) is str or not isinstance(user, Iterable) or isinstance(user, str | bytes):
-            return self._slate(key(user, "the user"), k, rows, excluded, among, id)
+            return self._slate(key(user, "the user"), k, rows, excluded, among, policy, id)
         users = [key(one, "each user") for one in as_list(user, "the users")]
         ids = [None if id is None else f"{id}-{place}" for place in range(len(users))]
         return [
-            self._slate(one, k, rows, excluded, among, at)
+            self._slate(one, k, rows, excluded, among, policy, at)
             for one, at in zip(users, ids, strict=True)
         ]
 
@@ -223,10 +238,11 @@ class Recommender:
         candidates: Array | None,
         excluded: Array | None,
         among: Array | None,
+        policy: Policy,
         id: str | None,
     ) -> Slate:
         with self._lock:
-            mind, policy = self._mind, self._policy
+            mind = self._mind
             taste = mind.taste(mind.aliases.get(user, user))
             barred = taste.done[: taste.n_done]
             if self.repeats:
@@ -247,8 +263,11 @@ class Recommender:
             items = [ids[row] for row in picks.tolist()]
         return Slate(str(turn.key), items, mean, std, (policy, scores, picks, turn))
 
-    def predict(self, users: Any, items: Any) -> Prediction:
-        """Expected answers for pairs. One user or one item is paired with each of the other."""
+    def predict(self, users: Any, items: Any, times: Any = None) -> Prediction:
+        """Expected answers for pairs. One user or one item is paired with each of the other.
+
+        With `times`, in seconds, a rating allows for how the user rated around that moment.
+        """
         users, items = (
             [x] if isinstance(x, str) or not isinstance(x, Iterable) else as_list(x, "ids")
             for x in (users, items)
@@ -266,6 +285,9 @@ class Recommender:
         with self._lock:
             mind = self._mind
             owners, rows = np.broadcast_arrays(owners, mind.catalogue.ids.find(items, "the items"))
+            times = None if times is None else np.asarray(times, float)
+            if times is not None and (times.shape != rows.shape or not np.isfinite(times).all()):
+                raise InputError(f"times must be {len(rows)} finite numbers of seconds, one a pair")
             starts, order = group(owners.copy(), len(names))
             moments = np.empty((2, len(rows)))
             for name, start, stop in zip(names, starts, starts[1:], strict=False):
@@ -273,7 +295,21 @@ class Recommender:
                 moments[:, own] = mind.moments(
                     mind.taste(mind.aliases.get(name, name)).belief, rows[own]
                 )
+                if times is not None and self.objective == "rating":
+                    moments[0, own] += mood(mind, mind.aliases.get(name, name), times[own])
         return mind.posterior.output.predict(moments)
+
+    def similar(self, item: Id, k: int = 10) -> Similar:
+        """The items on offer whose appeal varies most like this one's, from user to user."""
+        with self._lock:
+            return similar(self._mind, self._mind.catalogue.row(item), whole(k, "k"))
+
+    def explain(self, user: Id, item: Id, k: int = 3) -> list[Reason]:
+        """The answers without which the user's mean for this item would differ most."""
+        with self._lock:
+            return explain(
+                self._mind, self._user(user), self._mind.catalogue.row(item), whole(k, "k")
+            )
 
     def belief(self, user: Id) -> Belief:
         """A user's taste as a Gaussian, in a basis where a new user's is N(0, I)."""
@@ -286,20 +322,9 @@ class Recommender:
         """A user's answers, oldest first."""
         with self._lock:
             history, ids = self._mind.histories.of(self._user(user)), self._mind.catalogue.ids.ids
-        history = history.select(np.argsort(history.times, kind="stable"))
-        columns = (
-            column.tolist()
-            for column in (history.items, history.values, history.kinds, history.times)
-        )
-        return [
-            Feedback(
-                ids[item],
-                value if kind & 1 and value == value else None,
-                Kind(kind).name.lower(),
-                time,
-            )
-            for item, value, kind, time in zip(*columns, strict=True)
-        ]
+        rows = np.argsort(history.times, kind="stable").tolist()
+        answers = ((ids[history.items[row]], history.answer(row)) for row in rows)
+        return [Feedback(item, a.said, Kind(a.kind).name.lower(), a.time) for item, a in answers]
 
     # Changing
 
@@ -370,6 +395,9 @@ class Recommender:
         if self.auto_refit and self.refit_due and self._fit_lock.acquire(blocking=False):
             try:
                 self._refit()
+            except InputError as error:
+                # The event itself was good, and has been applied.
+                _log.warning("Did not refit: %s", error)
             finally:
                 self._fit_lock.release()
 

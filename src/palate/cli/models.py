@@ -102,6 +102,55 @@ def fit(
 
 
 @app.command()
+def init(
+    table: Annotated[Path, typer.Argument(help="Items or arms, a row each, with any attributes.")],
+    output: options.Output = Path("model.palate"),
+    bandit: Annotated[
+        bool, typer.Option("--bandit", "--arms", help="The rows are a bandit's arms.")
+    ] = False,
+    objective: options.Objective = None,
+    model: options.ModelName = None,
+    policy: options.PolicyName = None,
+    repeats: Repeats = False,
+    wait: Annotated[str, typer.Option(help="How long a bandit waits for a reward.")] = "1h",
+    forgetting: Annotated[float, typer.Option(help="A bandit's forgetting rate.")] = 0.0,
+    seed: options.Seed = 0,
+) -> None:
+    """Start a recommender or a bandit that has no log yet."""
+    from palate.catalogue import Catalogue
+    from palate.data.attributes import is_title
+    from palate.data.records import read_records
+
+    options.check_output(output, table)
+    records = read_records(table, "arm" if bandit else "item")
+    settings: dict[str, Any] = {
+        name: value for name, value in (("model", model), ("policy", policy)) if value
+    }
+    if bandit:
+        rows = map(Catalogue.of(records.ids, records).attributes.row, range(len(records.ids)))
+        features = (
+            {name: cell for name, cell in row.items() if not is_title(name)} for row in rows
+        )
+        arms = dict(zip(records.ids, features, strict=True))
+        palate.Bandit(
+            arms, wait=options.seconds(wait) or 0, forgetting=forgetting, seed=seed, **settings
+        ).save(output)
+    else:
+        rec = palate.Recommender(objective, repeats=repeats, seed=seed, **settings)
+        rec.add_items(records.ids, records.cells or None)
+        rec.save(output)
+    printing.say(f"Wrote {output}, with {len(records.ids):,} {'arms' if bandit else 'items'}.")
+
+
+@app.command()
+def refit(model: options.ModelPath) -> None:
+    """Fit a model file again, on its log and all feedback since."""
+    with printing.progress(), changing(model) as rec:
+        rec.refit()
+    printing.say(f"Refitted {model}.")
+
+
+@app.command()
 def recommend(
     model: options.ModelPath,
     users: Annotated[
@@ -112,6 +161,7 @@ def recommend(
     candidates: Ids = None,
     exclude: Ids = None,
     where: Annotated[list[str] | None, typer.Option(help='NAME=VALUE, or NAME={"max":5}.')] = None,
+    variety: Annotated[float, typer.Option(help="From 0 to 1.")] = 0.0,
     policy: options.PolicyName = None,
     as_json: options.Json = False,
     as_csv: options.Csv = False,
@@ -127,6 +177,7 @@ def recommend(
         candidates=options.listed(candidates),
         exclude=options.listed(exclude),
         where=options.pairs(where, "--where") or None,
+        variety=variety,
     )
     answers = [
         (name, slate, slate_rows(rec, slate)) for name, slate in zip(users, slates, strict=True)

@@ -3,7 +3,6 @@
 import functools
 import math
 from collections.abc import Callable
-from statistics import NormalDist
 from typing import Any
 
 import numpy as np
@@ -12,11 +11,11 @@ from palate.compute import Array, kernel
 from palate.contextual.contexts import LARGEST, OF_ARM, Features, Slots
 from palate.contextual.model import MAX_BYTES, Batch, Recipe, check_size
 from palate.contextual.scaling import fit_scaling, scaled
+from palate.gaussian import normal_cdf
 from palate.scores import Bonus, Scores
 
 _MOST_REMEMBERED, _FEWEST_REMEMBERED = 20_000, 2_000
 _CROSSED, _NAMED_ARMS = 16, 64
-_CDF = NormalDist().cdf
 _OUTLIER = 20.0  # standard deviations, past which a reward's scale is fitted anew
 
 
@@ -72,6 +71,17 @@ def _cap(moments: Array, ceiling: float) -> None:
             # Among arms at the top, the surest comes first.
             moments[0, place] = (ceiling + low) / 2 - 0.01 * sd / (1 + max(mean - ceiling, 0))
             moments[1, place] = ((ceiling - low) / 2) ** 2
+
+
+@kernel
+def _reported(
+    moments: Array, place: int, binary: bool, centre: float, unit: float
+) -> tuple[float, float]:
+    mean, sd = moments[0, place], math.sqrt(moments[1, place])
+    if binary:
+        spread = (normal_cdf(mean + sd) - normal_cdf(mean - sd)) / 2
+        mean, sd = normal_cdf(mean / math.sqrt(1 + sd * sd)), spread
+    return centre + unit * mean, unit * sd
 
 
 class Agent:
@@ -135,11 +145,8 @@ class Agent:
 
     def reported(self, scores: ArmScores, place: int) -> tuple[float, float]:
         """A score as an expected reward and the doubt about it. A click's score is its probit."""
-        mean, sd = scores.table.item(0, place), math.sqrt(scores.table.item(1, place))
-        if self.binary:
-            mean, sd = _CDF(mean / math.sqrt(1 + sd * sd)), (_CDF(mean + sd) - _CDF(mean - sd)) / 2
         centre = self.values[0] if len(self.values) == 1 else self.centre
-        return centre + self.unit * mean, self.unit * sd
+        return _reported(scores.table, place, self.binary, centre, self.unit)
 
     def _crossed(self, inputs: Array, arms: Array) -> Array:
         """Adds which arm it is, and products of the context's features with the arm's."""

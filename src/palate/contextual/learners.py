@@ -178,7 +178,11 @@ class Retrained:
         return FORMS["full"](self.covariances[0]).root(self.network.features(self.theta, inputs))
 
     def state(self) -> dict[str, Any]:
-        fields = {name: value for name, value in vars(self).items() if name != "recipe"}
+        fields = {
+            name: np.array(value) if isinstance(value, jax.Array) else value
+            for name, value in vars(self).items()
+            if name != "recipe"
+        }
         optimiser = self.optimiser and list(map(np.array, self.optimiser))
         return copy.deepcopy(
             {**fields, "optimiser": optimiser, "form": self.form and vars(self.form)}
@@ -188,6 +192,8 @@ class Retrained:
     def restore(cls, recipe: Any, state: dict[str, Any]) -> "Retrained":
         learner = cls(recipe, state["seed"])
         vars(learner).update(state, shape=state["shape"] and tuple(state["shape"]))
+        if state.get("basis") is not None:
+            vars(learner)["basis"] = jnp.asarray(state["basis"])
         if state["form"]:
             learner.form = FORMS[getattr(recipe, "covariance", recipe.curvature)](**state["form"])
         return learner
@@ -244,7 +250,7 @@ class Matching(Regression):
 class Kalman(Retrained):
     """An extended Kalman filter on all weights, or on a subspace through the trained ones."""
 
-    basis: Array | None = None
+    basis: Any = None  # kept on the device, since it is large
 
     def due(self, rewards: int, at_last_fit: int, forgot_some: bool) -> bool:
         return at_last_fit < self.recipe.settle and rewards >= min(
@@ -269,7 +275,8 @@ class Kalman(Retrained):
             stretch = np.float32(
                 math.sqrt(len(self.theta) / size) if recipe.basis == "random" else 1
             )
-            self.basis, shapes = np.linalg.qr(directions.T)[0] * stretch, [(size,)]
+            directions *= stretch / (np.linalg.norm(directions, axis=1, keepdims=True) + 1e-20)
+            self.basis, shapes = jnp.asarray(directions.T), [(size,)]
         self.form = FORMS[getattr(recipe, "covariance", recipe.curvature)].of(
             [], shapes, recipe.regularisation
         )
@@ -281,12 +288,16 @@ class Kalman(Retrained):
             self._move(self.form.absorb(gradient, latest.targets[row] - value, self.noise / weight))
 
     def _linearised(self, inputs: Array, heads: Array) -> tuple[Array, Array]:
-        values, gradients = super()._linearised(inputs, heads)
-        return values, gradients if self.basis is None else gradients @ self.basis
+        return self.network.linearised(self.theta, inputs, heads, self.basis)
 
     def _move(self, move: Any) -> None:
         move = move.astype(np.float32)
-        self.theta = self.theta + (move if self.basis is None else self.basis @ move)
+        self.theta = self.theta + np.asarray(
+            move if self.basis is None else _along(self.basis, move)
+        )
+
+
+_along = jax.jit(jnp.matmul)
 
 
 @functools.partial(jax.jit, static_argnums=(0, 1))

@@ -66,6 +66,7 @@ class Network:
         self._features = jax.jit(jax.vmap(self._features_of, (None, 0)))
         self.outputs = jax.vmap(self._output, (None, 0, 0))
         self._linearised = jax.jit(jax.vmap(jax.value_and_grad(self._output), (None, 0, 0)))
+        self._projected = jax.jit(self._projection)
         self._descend = jax.jit(self._descent, static_argnums=0)
 
     def initial(self, seed: int) -> Array:
@@ -95,10 +96,17 @@ class Network:
         parts = self._padded(self._features, theta, plain(inputs))
         return np.concatenate(parts, dtype=float)[: len(inputs)]
 
-    def linearised(self, theta: Array, inputs: Array, heads: Array) -> tuple[Array, Array]:
-        """Each head's output and its gradient in θ."""
+    def _projection(self, basis: Any, theta: Any, x: Any, heads: Any) -> Any:
+        values, gradients = self._linearised(theta, x, heads)
+        return values, gradients @ basis
+
+    def linearised(
+        self, theta: Array, inputs: Array, heads: Array, basis: Any = None
+    ) -> tuple[Array, Array]:
+        """Each head's output and its gradient in θ, or along the columns of `basis`."""
         rows = np.broadcast_to(plain(inputs), (len(heads), self.width - 1))
-        parts = self._padded(self._linearised, theta, rows, heads)
+        function = self._linearised if basis is None else functools.partial(self._projected, basis)
+        parts = self._padded(function, theta, rows, heads)
         values, gradients = (
             np.concatenate(part)[: len(heads)] for part in zip(*parts, strict=True)
         )

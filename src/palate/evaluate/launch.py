@@ -22,7 +22,9 @@ _BETA_PRIORS = ((0.5, 2), (0.03, 10), (0.03, 40), (0.01, 30))
 class Launch:
     """Half of the items are new. Users visit in shuffled rounds, and get one item a visit."""
 
-    def __init__(self, log: Log, seed: int, rounds: int = 20, new_share: float = 0.5) -> None:
+    def __init__(
+        self, log: Log, seed: int, rounds: int = 20, new_share: float = 0.5, hidden: float = 0.0
+    ) -> None:
         self.log, self.seed, rng = log, seed, np.random.default_rng(seed)
         n_items = len(log.item_ids)
         self.is_new = rng.random(n_items) < min(new_share, _MOST_ITEMS / n_items)
@@ -39,11 +41,13 @@ class Launch:
             answers = log.item_rows[own], log.ratings[own], log.kinds[own], liked[own]
             self.truths.append(Truth(log.user_ids.ids[user], *answers))
         self.likes = [set(truth.items[truth.liked].tolist()) for truth in self.truths]
+        # Old items can be liked only if some of their rows are `hidden` from the fit.
+        self.in_train = ~self.is_new[log.item_rows] & (rng.random(len(log)) >= hidden)
         self.new_ids = [log.item_ids.ids[row] for row in self.new.tolist()]
 
     @property
     def train(self) -> Log:
-        return self.log[~self.is_new[self.log.item_rows]]
+        return self.log[self.in_train]
 
     def play(self, pick: Callable[[int], int]) -> Array:
         """Likes, as (users, rounds). `pick` chooses for a user, and learns from the answer."""

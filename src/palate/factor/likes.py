@@ -12,6 +12,7 @@ from palate.errors import whole
 from palate.factor import search, spectral
 from palate.factor.calibration import chance_output
 from palate.factor.factors import Factors, item_table
+from palate.factor.impressions import with_impressions
 from palate.factor.model import Evidence, Posterior
 from palate.factor.output import Output
 from palate.factor.pmf import PMF
@@ -34,7 +35,8 @@ class Likes:
         whole(self.max_rank, "max_rank")
         if evidence.chosen is None or not evidence.targets[evidence.chosen].any():
             return PMF().fit(evidence, previous)
-        return self._fit_chosen(evidence.select(evidence.chosen))
+        factors = self._fit_chosen(evidence.select(evidence.chosen))
+        return factors if evidence.chosen.all() else with_impressions(factors, evidence, evidence.chosen)
 
     def restore(self, state: dict[str, Any]) -> Factors:
         return Factors.restore(state)
@@ -124,11 +126,13 @@ class Analysis:
         weighted = vectors * (silence / (noise + doubt))[:, None].astype(np.float32)
         strength, turn = np.linalg.eigh((weighted.T @ vectors).astype(float))
         turn = turn[:, ::-1].astype(np.float32)
-        shift = np.outer(self.included, -(self.mean.astype(np.float32) @ weighted) @ turn)
+        in_log = self.evidence.in_log
+        known = self.included & (True if in_log is None else in_log)
+        shift = np.outer(known, -(self.mean.astype(np.float32) @ weighted) @ turn)
         vectors = vectors @ turn
         table = item_table(vectors, self.mean, doubt, noise, silence)
         output = Output.clipped(0, 1, typical, rate=0.1)
-        return Factors(vectors, table, strength[::-1].clip(0), self.included, shift, output)
+        return Factors(vectors, table, strength[::-1].clip(0), known, shift, output)
 
 
 def _falling(shares: Array) -> Array:

@@ -34,6 +34,7 @@ class Evidence:
     is_chance: bool = False
     # The rows of a log that records only what people took up, where a gap is weak evidence.
     chosen: Array | None = None
+    in_log: Array | None = None  # the users whose own gaps are such evidence
     user_features: Array | None = None
     item_features: Array | None = None
     seed: int = 0

@@ -17,12 +17,14 @@ from palate.factor.model import Pool, Posterior
 from palate.scores import Bonus, Scores
 
 _NO_ROWS = np.empty(0, np.int32)
-T = dict(size=17, noise=1.0, cov=1.0)
+_SIZE = 13  # an intercept and the leading slopes: a few answers can teach no more
+# Fitted items are shrunk estimates from a heavy-tailed population, so their scatter is too narrow.
+_WIDENING = 4.0
 
 
 def item_prior(posterior: Posterior, attributes: Attributes, settled: Array) -> Regression:
     """A new item is like the settled ones that share its attributes."""
-    lines = posterior.lines()[:, : T["size"]]
+    lines = posterior.lines()[:, :_SIZE]
     size, noise = lines.shape[1], posterior.output.noise
     if len(settled) < 10:
         output = posterior.output
@@ -34,7 +36,7 @@ def item_prior(posterior: Posterior, attributes: Attributes, settled: Array) -> 
     rows = settled[:: 1 + len(settled) // 50_000]
     prior = Regression.fit(attributes, rows, lines[rows])
     floor = np.diag([noise / 200] + [noise / 1e5] * (size - 1))
-    return prior._replace(covariance=T["cov"] * prior.covariance + floor)
+    return prior._replace(covariance=_WIDENING * prior.covariance + floor)
 
 
 class Young:
@@ -71,7 +73,7 @@ class Young:
     def term(self, place: int, belief: Array, target: float, weight: float, time: float) -> Array:
         """The user's own doubt counts as noise."""
         slopes = self.means[place : place + 1, 1:]
-        precision = weight / (T["noise"] * self.noise + _user_variances(slopes, belief)[0])
+        precision = weight / (self.noise + _user_variances(slopes, belief)[0])
         return np.concatenate([[1.0], belief[-1, : slopes.shape[1]], [target, precision, time]])
 
     def learn(self, place: int, user: str, term: Array) -> None:

@@ -1,0 +1,235 @@
+"""A living catalogue
+
+Launches are on ml-100k. With old and new items both on offer, half of the old items' rows are kept
+from the fit, so that there is something old left to like. The million items have rank 64 and
+log-normal norms; implicit scores the same vectors. Generated logs have long-tailed users and items,
+and ratings of rank 8. Memory is the whole process's peak, the log included.
+"""
+
+import dataclasses
+import time
+
+import numpy as np
+from threadpoolctl import threadpool_limits
+
+import palate
+from benchmarks.common import SEEDS, Row, alone, log, rating_split, rmse
+from palate.data.ids import Vocabulary
+from palate.data.read import interpret
+from palate.evaluate.launch import Launch
+from palate.factor import Likes
+from palate.factor.factors import Factors, item_table
+from palate.factor.output import Output
+
+PACKAGES = ("implicit",)
+
+
+def launches():
+    found = {}
+    for seed in SEEDS:
+        world, mixed, bare = (
+            Launch(log("ml-100k"), seed, **more) for more in ({}, {"hidden": 0.5}, {"new_share": 1})
+        )
+        genres = {"genres": world.features(world.log.item_table)["genres"]}
+        runs = {
+            "plain": (world, None, "balanced"),
+            "genres": (world, genres, "balanced"),
+            "greedy": (world, None, "greedy"),
+            "mixed": (mixed, None, "balanced"),
+            "never": (mixed, None, palate.policies.Balanced(new_share=0)),
+            "bare": (bare, None, "balanced"),
+        }
+        for name, (launch, features, policy) in runs.items():
+            rec = palate.Recommender(policy=policy, seed=seed, like_at=4)
+            if launch is not bare:
+                rec.fit(launch.train)
+            rec.add_items(launch.new_ids, features)
+            options = {"candidates": launch.new_ids} if launch is world else {}
+            found.setdefault(name, []).append(launch.by_recommender(rec, **options).mean())
+        for name, launch in (("beta", world), ("bare beta", bare)):
+            found.setdefault(name, []).append(launch.tuned_beta_thompson().mean())
+    m = {name: np.mean(values) for name, values in found.items()}
+    yield Row(
+        "Launch, likes a visit",
+        "≥ 0.28",
+        f"{m['plain']:.3f}; greedy {m['greedy']:.3f}, tuned Beta-Thompson {m['beta']:.3f}",
+        m["plain"] >= 0.28,
+    )
+    yield Row("… with genres", "higher again", f"{m['genres']:.3f}", m["genres"] > m["plain"])
+    yield Row(
+        "Old and new both on offer",
+        "above never showing a new item",
+        f"{m['mixed']:.3f} against {m['never']:.3f}",
+        m["mixed"] > m["never"],
+    )
+    ratio = m["bare"] / m["bare beta"]
+    yield Row(
+        "No log at all",
+        "above tuned Beta-Thompson",
+        f"{m['bare']:.3f} against {m['bare beta']:.3f}",
+        ratio > 1,
+    )
+    yield Row("… as a multiple", "aim: 1.3×", f"{ratio:.2f}×", ratio >= 1.3)
+
+
+def with_features():
+    (train, test), whole = rating_split("u1"), log("ml-100k")
+    fits = [
+        palate.Recommender("rating", seed=s).fit(
+            train, items=whole.item_table, users=whole.user_table
+        )
+        for s in SEEDS
+    ]
+    plain, timed = (
+        np.mean([rmse(rec.predict(test.users, test.items, t).mean, test) for rec in fits])
+        for t in (None, test.times)
+    )
+    yield Row(
+        "RMSE on u1 with features and times",
+        "≤ 0.875",
+        f"{timed:.4f}; {plain:.4f} without the times",
+        timed <= 0.875,
+    )
+
+
+def median_ms(work, count=60):
+    times = []
+    for turn in range(count):
+        start = time.perf_counter()
+        work(turn)
+        times.append(time.perf_counter() - start)
+    return 1e3 * np.median(times)
+
+
+def million():
+    import implicit
+
+    n, rng = 1_000_000, np.random.default_rng(0)
+    ids = np.arange(n, dtype=np.int32)
+    for name, tail in (("long-tailed", 1.0), ("flat", 0.0)):
+        size = 0.002 * rng.lognormal(0, tail, n)
+        vectors = rng.standard_normal((n, 64), np.float32) * size[:, None].astype(np.float32)
+        table, output = item_table(vectors, size, size / 100, 0.1), Output.clipped(0, 1, 0.1, 0.1)
+        factors = Factors(vectors, table, np.zeros(64), np.zeros(0, bool), vectors[:0], output)
+        given = type("Given", (Likes,), {"fit": lambda *_, factors=factors: factors})()
+        rec = palate.Recommender(model=given).fit(
+            palate.Log(
+                Vocabulary(range(1000)),
+                Vocabulary(range(n)),
+                ids % 1000,
+                ids,
+                *interpret(np.ones(n), "none"),
+            )
+        )
+        rec.update_items({"item": rec.items, "in_stock": rng.random(n) < 0.5})
+        for user in range(60):
+            for _ in range(5):
+                rec.observe(f"u{user}", rec.recommend(f"u{user}", 1).items[0], rng.integers(2))
+        tastes = np.array([rec.belief(f"u{user}").mean for user in range(60)], np.float32)
+        exact = True
+        for user in range(10):
+            scan = table[:, 0] + vectors @ tastes[user]
+            scan[[answer.item for answer in rec.history(f"u{user}")]] = -np.inf
+            exact &= np.argsort(-scan)[:10].tolist() == rec.recommend(f"u{user}").items
+        with threadpool_limits(1, "blas"):
+            peer = implicit.als.AlternatingLeastSquares(factors=64)
+            peer.item_factors, peer.user_factors = vectors, tastes
+            theirs = median_ms(
+                lambda user, peer=peer: peer.recommend(user, None, filter_already_liked_items=False)
+            )
+        mine, filtered, ucb, thompson = (
+            median_ms(
+                lambda user, rec=rec, more=more: rec.recommend(f"u{user}", **more),
+                60 if tail else 5,
+            )
+            for more in (
+                {},
+                {"where": {"in_stock": True}},
+                {"policy": palate.policies.UCB()},
+                {"policy": palate.policies.Thompson()},
+            )
+        )
+        figures = f"{mine:.2f} ms against {theirs:.1f}; {'equal' if exact else 'unequal'} to a scan"
+        target, met = (
+            ("< 2 ms, ≥ 5× faster than implicit", mine < 2 and theirs >= 5 * mine)
+            if tail
+            else ("no slower than implicit's scan", mine <= theirs)
+        )
+        yield Row(f"Top 10 of a million {name} items", target, figures, met and exact)
+        yield Row(
+            "… with a filter; under `ucb`; under `thompson`",
+            "",
+            f"{filtered:.2f}; {ucb:.2f}; {thompson:.2f} ms",
+        )
+
+
+def generated(rows):
+    """160,000 users and 60,000 items at 25 million rows, and in proportion below that."""
+    rng, users, items = np.random.default_rng(0), rows * 160 // 25_000, rows * 60 // 25_000
+    counts = rng.lognormal(0, 1, users)
+    counts = (1 + counts / counts.sum() * rows).clip(0, items // 2).astype(int)
+    fame, ratings, picks = np.cumsum(1 / (np.arange(items) + 50.0)), [], []
+    vectors = rng.normal(0, 0.5, (items, 8))
+    for count in counts:
+        drawn = np.unique(fame.searchsorted(fame[-1] * rng.random(2 * count)))
+        picks.append(rng.permutation(drawn)[:count].astype(np.int32))
+        ratings.append(
+            np.rint(
+                3.5
+                + vectors[picks[-1]] @ rng.normal(0, 0.5, 8)
+                + rng.normal(0, 0.8, len(picks[-1]))
+            ).clip(1, 5)
+        )
+    owners = np.repeat(np.arange(users, dtype=np.int32), list(map(len, picks)))
+    answers = interpret(np.concatenate(ratings), "ratings")
+    return palate.Log(
+        Vocabulary(range(users)), Vocabulary(range(items)), owners, np.concatenate(picks), *answers
+    )
+
+
+def timed_fit(rows, what):
+    from benchmarks.recommender import als
+    from palate.evaluate.baselines import like_matrix
+
+    data = generated(rows)
+    likes = like_matrix(data) if what == "implicit" else palate.Recommender(what).fit(data[:5000])
+    start = time.perf_counter()
+    als(likes) if what == "implicit" else palate.Recommender(what).fit(dataclasses.replace(data))
+    print(len(data), time.perf_counter() - start)
+
+
+def scale():
+    def run(rows, what):
+        return alone(f"from benchmarks.catalogue import timed_fit; timed_fit({rows}, {what!r})")
+
+    _, theirs, _ = run(25_000_000, "implicit")
+    for what in ("like", "rating"):
+        (_, small_time, small_peak), (rows, taken, peak) = (
+            run(2_500_000, what),
+            run(25_000_000, what),
+        )
+        figures, measure = (
+            f"{taken:.1f} s, {peak:.1f} GB",
+            f"{what.capitalize()} fit, {rows / 1e6:.1f} million rows",
+        )
+        if what == "like":
+            yield Row(
+                measure,
+                "≥ 2× faster than implicit, < 6 GB",
+                f"{figures}; implicit {theirs:.1f} s",
+                theirs >= 2 * taken and peak < 6,
+            )
+        else:
+            yield Row(measure, "< 5 minutes, < 6 GB", figures, taken < 300 and peak < 6)
+        growth = taken / small_time, peak / small_peak
+        yield Row(
+            "… against a tenth of the rows",
+            "≤ 12× time and memory",
+            "{:.1f}× time, {:.1f}× memory".format(*growth),
+            max(growth) <= 12,
+        )
+
+
+def run():
+    for part in (million, scale, launches, with_features):
+        yield from part()
