@@ -8,7 +8,15 @@ from pathlib import Path
 
 from benchmarks.common import DATA, machine
 
-SUITES = ("recommender", "cold_start", "bandit", "deep_bandits", "catalogue")
+SUITES = (
+    "recommender",
+    "cold_start",
+    "bandit",
+    "deep_bandits",
+    "catalogue",
+    "service",
+    "off_policy",
+)
 PAGE = Path(__file__).parent.parent / "docs" / "benchmarks.md"
 
 

@@ -7,6 +7,7 @@ and ratings of rank 8. Memory is the whole process's peak, the log included.
 """
 
 import dataclasses
+import logging
 import time
 
 import numpy as np
@@ -191,6 +192,7 @@ def timed_fit(rows, what):
     from benchmarks.recommender import als
     from palate.evaluate.baselines import like_matrix
 
+    logging.disable()
     data = generated(rows)
     likes = like_matrix(data) if what == "implicit" else palate.Recommender(what).fit(data[:5000])
     start = time.perf_counter()
@@ -200,7 +202,8 @@ def timed_fit(rows, what):
 
 def scale():
     def run(rows, what):
-        return alone(f"from benchmarks.catalogue import timed_fit; timed_fit({rows}, {what!r})")
+        return alone(f"from benchmarks.catalogue import logging
+import timed_fit; timed_fit({rows}, {what!r})")
 
     _, theirs, _ = run(25_000_000, "implicit")
     for what in ("like", "rating"):

@@ -158,7 +158,7 @@ def test_the_sparse_svd_matches_a_dense_one(rng):
     dense = (rng.random((60, 25)) < 0.3) * 1.0
     evidence, scales = evidence_of(dense), (rng.random(60) + 0.5, rng.random(25) + 0.5)
     found = spectral.leading(
-        evidence, evidence.targets, scales, dense.mean(axis=0), rng.normal(size=(25, 12)), 30
+        evidence, evidence.weighted, scales, dense.mean(axis=0), rng.normal(size=(25, 12)), 30
     )
     _, singular, right = np.linalg.svd(
         scales[0][:, None] * (dense - dense.mean(axis=0)) * scales[1]

@@ -11,6 +11,8 @@ if TYPE_CHECKING:
     from palate.data.log import Log
     from palate.data.read import read
     from palate.errors import InputError, LateReward
+    from palate.evaluate.off_policy import estimate, replay
+    from palate.logged import read_decisions
     from palate.events import Event
     from palate.loading import load
     from palate.recommender import Recommender
@@ -24,6 +26,9 @@ _HOMES = {
     "Log": "data.log:Log",
     "Recommender": "recommender:Recommender",
     "datasets": "data.datasets",
+    "estimate": "evaluate.off_policy:estimate",
+    "read_decisions": "logged:read_decisions",
+    "replay": "evaluate.off_policy:replay",
     "load": "loading:load",
     "policies": "policies",
     "read": "data.read:read",
@@ -31,6 +36,9 @@ _HOMES = {
     "watch": "compute:watch",
 }
 __all__ = [
+    "estimate",
+    "read_decisions",
+    "replay",
     "Bandit",
     "LateReward",
     "Event",

@@ -27,6 +27,7 @@ from palate.store import files
 # arm with an unlucky start must get another chance.
 DEFAULT_POLICY = policies.UCB(policies.Decay(0.5, half_life=2000, floor=2.0, shape="inverse"))
 MAX_WAITING, _REMEMBERED_DECISIONS = 1_000_000, 100_000
+_PROGRESS = ("sequence", "version", "_decisions", "_now")
 Time = float | datetime.datetime | None
 Arms = Iterable[Id] | Mapping[Id, Any]
 
@@ -75,7 +76,7 @@ class Bandit:
         self.default_reward = (
             None if default_reward is None else finite(default_reward, "default_reward")
         )
-        self.sequence = self._decisions = 0
+        self.sequence = self.version = self._decisions = 0
         self._now = 0.0
         self._agent = Agent(self.model, self.forgetting, self.seed)
         self._ids, self._tries = Vocabulary(), list[int]()
@@ -106,6 +107,9 @@ class Bandit:
         """How many decisions have no reward yet."""
         return len(self._waiting)
 
+    def is_rewarded(self, decision: str) -> bool:
+        return self._closed.get(key(decision)) is not None
+
     # Deciding
 
     def choose(
@@ -125,7 +129,7 @@ class Bandit:
             if len(ids) != len(context) or (id is not None and len(set(map(str, ids))) < len(ids)):
                 raise InputError(f"a batch of {len(context)} contexts needs as many distinct ids")
             with self._lock:
-                for one, name in zip(self._all_checked(context), ids, strict=True):
+                for one, name in zip(self.rows_of(context), ids, strict=True):
                     self._check_choice(one, arms, name)
                 return [
                     self.choose(one, arms=arms, id=name, time=time)
@@ -151,6 +155,15 @@ class Bandit:
             offer, name = self._check_choice(features, arms, id)
             self._admit(offer)
             return self._decide(features, offer, name, policy)[0]
+
+    def survey(self, context: Any, arms: Arms, id: str) -> tuple[Choice, list[Id]]:
+        """A proposal with no warm-up, and the arms that its scores are of: for judging policies."""
+        features = checked(context)
+        with self._lock:
+            offer, name = self._check_choice(features, arms, id)
+            self._admit(offer)
+            choice = self._decide(features, offer, name, policies.Greedy(), warming=False)[0]
+            return choice, [self._ids.ids[row] for row in offer.rows.tolist()]
 
     def predict(
         self, context: Any = None, *, arms: Arms | None = None
@@ -208,10 +221,15 @@ class Bandit:
             self._agent.count_arms(len(self._tries))
 
     def _decide(
-        self, context: Features, offer: _Offer, id: str | None, policy: Policy | None = None
+        self,
+        context: Features,
+        offer: _Offer,
+        id: str | None,
+        policy: Policy | None = None,
+        warming: bool = True,
     ) -> tuple[Choice, int]:
         agent, rows, policy = self._agent, offer.rows, policy or self._policy
-        if not offer.features and min(self._tries) < self.model.warmup:
+        if warming and not offer.features and min(self._tries) < self.model.warmup:
             untried = rows[[self._tries[row] < self.model.warmup for row in rows.tolist()]]
             rows = untried if len(untried) else rows
         while id is None and (
@@ -249,29 +267,50 @@ class Bandit:
         arms: Iterable[Id] | None = None,
         rewards: Iterable[float] | None = None,
     ) -> "Bandit":
-        """Learn from a log, on top of what is known. Its arms are put on offer if none are yet."""
+        """Learn from a log, on top of what is known. Its arms are put on offer if none are yet.
+
+        In place of the three columns, give a path or anything else that `read_decisions` takes.
+        """
+        offered: list[Any] | None = None
+        if arms is None and rewards is None:
+            from palate.logged import read_decisions
+
+            contexts, arms, rewards, _, offered = read_decisions(contexts, need_propensities=False)[
+                :5
+            ]
         if arms is None or rewards is None:
-            raise InputError("fit takes contexts, arms and rewards")
-        rows, chosen = self._all_checked(contexts), [plain(arm) for arm in as_list(arms, "arms")]
+            raise InputError("fit takes contexts, arms and rewards, or one log")
+        rows, chosen = self.rows_of(contexts), [plain(arm) for arm in as_list(arms, "arms")]
         earned = [_reward(reward, f"reward {at}") for at, reward in enumerate(rewards, 1)]
         if not len(rows) == len(chosen) == len(earned) > 0:
             raise InputError(
                 f"fit needs one of each a row, not {len(rows)} contexts, {len(chosen)} arms and {len(earned)} rewards"
             )
+        features = [
+            _arm_features(arm, given.get(arm)) if isinstance(given, Mapping) else {}
+            for arm, given in zip(chosen, offered or [None] * len(chosen), strict=True)
+        ]
         with self._lock:
+            any_features = any(features)
             distinct = list({str(arm): arm for arm in chosen}.values())
-            self._admit(self._check_choice(rows[0], distinct, None)[0])
-            for arm in [] if self._standing else distinct:
+            # That one arm has features is enough for all to share a head.
+            offer = {arm: {"any": 1} if any_features else None for arm in distinct}
+            self._admit(self._check_choice(rows[0], offer, None)[0])
+            for arm in [] if self._standing or any_features else distinct:
                 self.add_arm(arm)
             self._agent.slots.settle(rows[0])
             for block in steps("Fitting the bandit", -(-len(rows) // 1000)):
                 for at in range(1000 * block, min(1000 * block + 1000, len(rows))):
                     row = self._ids.rows[str(chosen[at])]
                     self._tries[row] += 1
-                    self._agent.learn(rows[at], row, self._standing.get(row), earned[at])
+                    self._agent.learn(
+                        rows[at], row, features[at] or self._standing.get(row), earned[at]
+                    )
         return self
 
-    def _all_checked(self, contexts: Any) -> list[Features]:
+    @staticmethod
+    def rows_of(contexts: Any) -> list[Features]:
+        """Contexts from a list, a matrix or a frame, checked."""
         if hasattr(contexts, "columns"):
             contexts = (
                 contexts.to_dicts()
@@ -369,6 +408,10 @@ class Bandit:
 
     # Keeping
 
+    def begin_state(self) -> Callable[[], dict[str, Any]]:
+        state = self.state()
+        return lambda: state
+
     def state(self) -> dict[str, Any]:
         with self._lock:
             waiting = [
@@ -389,7 +432,7 @@ class Bandit:
                     name: getattr(self, name)
                     for name in ("forgetting", "wait", "default_reward", "seed")
                 },
-                "progress": [self.sequence, self._decisions, self._now],
+                "progress": {name: getattr(self, name) for name in _PROGRESS},
                 "ids": self._ids.to_json(),
                 "tries": self._tries[:],
                 "standing": list(self._standing.items()),
@@ -411,7 +454,7 @@ class Bandit:
             policy=policy or policies.from_json(state["policy"]),
             **state["settings"],
         )
-        bandit.sequence, bandit._decisions, bandit._now = state["progress"]
+        vars(bandit).update({name: state["progress"][name] for name in _PROGRESS})
         bandit._ids, bandit._tries = Vocabulary.from_json(state["ids"]), state["tries"]
         bandit._standing, bandit._closed = dict(state["standing"]), OrderedDict(state["closed"])
         for id, time, context, arm, features in state["waiting"]:

@@ -36,6 +36,7 @@ class Material(NamedTuple):
     aliases: dict[str, str] | None = None
     previous: Posterior | None = None
     was_young: Array | None = None
+    unanswered: Array | None = None  # for each of those
 
     @classmethod
     def of(cls, mind: Mind) -> "Material":
@@ -50,6 +51,7 @@ class Material(NamedTuple):
             dict(mind.aliases),
             mind.posterior if mind.fitted_answers else None,
             mind.young.rows if mind.young else None,
+            mind.young.unanswered.copy() if mind.young else None,
         )
 
 
@@ -149,6 +151,11 @@ def learn(model: Model, material: Material, seed: int) -> Mind:
             mind.user_prior = _user_prior(mind, person_of)
             mind.refresh(people.ids.ids)
         _teach_young(mind, young)
+    if mind.young and material.was_young is not None and material.unanswered is not None:
+        still = young[material.was_young]
+        mind.young.unanswered[mind.young.rows.searchsorted(material.was_young[still])] = (
+            material.unanswered[still]
+        )
     return mind
 
 

@@ -155,9 +155,23 @@ class Histories:
         starts, order = group(np.concatenate([owners[keep], fresh_owners]), len(users))
         return Histories(users, starts, self.packed.select(keep).joined(fresh).select(order))
 
+    def adopt(self, frozen: "Histories", packed: "Histories") -> bool:
+        """Take over the arrays packed from a frozen copy, keeping only what has changed since."""
+        if (
+            self.packed is not frozen.packed
+            or self.erased != frozen.erased
+            or frozen.recent.keys() - self.recent.keys()
+        ):
+            return False
+        self.users, self.starts, self.packed = packed.users, packed.starts, packed.packed
+        self.recent = {
+            user: now for user, now in self.recent.items() if now != frozen.recent.get(user)
+        }
+        return True
+
     def state(self) -> dict[str, Any]:
-        whole = self.repacked()
-        return {"users": whole.users.to_json(), "starts": whole.starts, **whole.packed._asdict()}
+        """Of histories that have just been repacked."""
+        return {"users": self.users.to_json(), "starts": self.starts, **self.packed._asdict()}
 
     @classmethod
     def restore(cls, state: dict[str, Any]) -> "Histories":

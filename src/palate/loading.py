@@ -13,7 +13,10 @@ def load(path: str | os.PathLike[str], *, model: Any = None, policy: Any = None)
     """What `save` wrote. `policy` replaces the saved one; `model` supplies one of your own."""
     state = files.read(path)
     try:
-        door = Bandit if state["kind"] == "bandit" else Recommender
-        return door.restore(state, model, policy)
+        return restore(state, model, policy)
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
+
+
+def restore(state: dict[str, Any], model: Any = None, policy: Any = None) -> Any:
+    return (Bandit if state["kind"] == "bandit" else Recommender).restore(state, model, policy)

@@ -18,7 +18,7 @@ from palate.history import Answer, Histories, History, combine
 from palate.reading import Drift, Reading
 from palate.scores import Scores
 
-CACHE_BYTES = 128 << 20
+CACHE_BYTES = 256 << 20
 NO_ROWS = np.empty(0, np.int32)
 _SKIPPED = int(Kind.SKIPPED)
 
@@ -206,8 +206,6 @@ class Mind:
     def answer(self, user: str, item: int, answer: Answer) -> None:
         """Record an answer, and condition the user's belief, and a young item's, on it."""
         histories, taste = self.histories, self._cache.get(user)
-        if taste is None and user not in histories.recent and self.taste(user) is self._stranger:
-            taste = self._remember(user, Taste(-1, self._stranger.belief, NO_ROWS, 0, 1.0))
         old = histories.get(user, taste.row if taste else histories.row(user), item)
         if old is not None:
             answer = combine(old, answer, self.reading.scale)
@@ -277,11 +275,17 @@ class Mind:
             del self.aliases[alias]
             self.people.erase(alias)
 
+    def adopt(self, frozen: Histories, packed: Histories) -> None:
+        if self.histories.adopt(frozen, packed):
+            for user in frozen.recent.keys() & self._cache.keys():
+                self._cache[user].row = self.histories.row(user)
+
     def refresh(self, users: list[Any]) -> None:
         for user in users:
             self._cache.pop(str(user), None)
 
     def state(self) -> dict[str, Any]:
+        """All but the histories, which take long enough to pack that it is done off the lock."""
         return {
             **{name: getattr(self, name) for name in _PLAIN},
             "aliases": list(self.aliases.items()),
@@ -319,4 +323,4 @@ def _bytes(belief: Any) -> int:
 
 
 _PLAIN = ("settled", "item_features", "fitted_answers", "new_answers")
-_PARTS = ("posterior", "catalogue", "histories", "people", "young")
+_PARTS = ("posterior", "catalogue", "people", "young")

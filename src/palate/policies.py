@@ -15,13 +15,15 @@ from palate.compute import Array
 from palate.errors import InputError, choose, finite, positive
 from palate.scores import Bonus, Scores
 
-PROPENSITY_DRAWS = 1000
+PROPENSITY_DRAWS = 400
 _NO_BONUS = Bonus()
 _QUANTILE = NormalDist().inv_cdf
 
 
 class Turn:
     """What a policy may know beside the scores. All its randomness follows from seed and key."""
+
+    options: tuple[Array, Array] | None = None
 
     def __init__(self, seed: int, key: int | str, step: int) -> None:
         self.seed, self.key = seed, key
@@ -272,6 +274,35 @@ class EpsilonGreedy(_Checked):
             )
             prefix = epsilon * np.append(prefix, 0) + (1 - epsilon) * np.append(0, greedy)
         return chances
+
+
+@dataclass(frozen=True)
+class Mixed:
+    """A deterministic policy, but for a `share` of slates that are drawn from among its best items.
+
+    That gives every good item a known chance in every slot, which off-policy estimates need.
+    """
+
+    policy: Policy
+    share: float = 0.05
+    spare: int = 10  # how many items beyond the slate count as good
+
+    def _options(self, scores: Scores, k: int, turn: Turn) -> tuple[Array, Array]:
+        """The policy's own slate, and the pool. Kept on the turn, since `chances` needs them too."""
+        if turn.options is None:
+            usual = np.asarray(self.policy(scores, k, turn))
+            wider = np.asarray(self.policy(scores, k + self.spare, turn)).tolist()
+            pool = list(dict.fromkeys(usual.tolist() + wider))[: len(wider)]
+            turn.options = usual, np.array(pool, usual.dtype)
+        return turn.options
+
+    def __call__(self, scores: Scores, k: int, turn: Turn) -> Array:
+        usual, pool = self._options(scores, k, turn)
+        return turn.rng.permutation(pool)[: len(usual)] if turn.rng.random() < self.share else usual
+
+    def chances(self, scores: Scores, picks: Array, turn: Turn) -> Array:
+        usual, pool = self._options(scores, len(picks), turn)
+        return (1 - self.share) * (picks == usual) + self.share / len(pool)
 
 
 POLICIES: dict[str, Callable[..., Policy]] = {

@@ -30,7 +30,7 @@ from palate.policies import Policy, Turn
 from palate.reading import Reading
 from palate.slate import Slate
 from palate.store import files
-from palate.variety import Varied
+from palate.variety import varied
 
 _log = logging.getLogger("palate")
 _DEFAULT_MODELS = {"like": "likes", "rating": "pmf"}
@@ -113,6 +113,36 @@ class Recommender:
         with self._lock:
             catalogue = self._mind.catalogue
             return [catalogue.ids.ids[row] for row in np.flatnonzero(catalogue.available).tolist()]
+
+    @property
+    def new_items(self) -> dict[Id, int]:
+        """The items that are still learning, and how many answers each has."""
+        with self._lock:
+            young, catalogue = self._mind.young, self._mind.catalogue
+            if young is None:
+                return {}
+            rows = young.rows[catalogue.available[young.rows]].tolist()
+            return {catalogue.ids.ids[row]: len(young.terms.get(row, ())) for row in rows}
+
+    def is_new(self, item: Id) -> bool:
+        mind = self._mind
+        return mind.young is not None and mind.young.place(mind.catalogue.row(item)) >= 0
+
+    def names(self, user: Id | None = None) -> list[str]:
+        """A user's id and its aliases; or, with no user, every id that anything is known about."""
+        with self._lock:
+            mind = self._mind
+            if user is None:
+                return [
+                    *mind.histories.users.rows,
+                    *mind.histories.recent,
+                    *mind.people.ids.rows,
+                    *mind.aliases.values(),
+                ]
+            return [
+                owner := self._user(user),
+                *(alias for alias, to in mind.aliases.items() if to == owner),
+            ]
 
     def attributes(self, item: Id) -> dict[str, Any]:
         catalogue = self._mind.catalogue
@@ -214,7 +244,7 @@ class Recommender:
             k = whole(k, "k")
         policy = policy or self._policy
         if variety:
-            policy = Varied(policy, variety, self._mind.directions)
+            policy = varied(policy, variety, self._mind.directions)
         with self._lock:
             catalogue = self._mind.catalogue
             rows = (
@@ -438,6 +468,9 @@ class Recommender:
         if kind == "forget":
             user = self._user(event.user)
             return lambda: mind.forget(user)
+        if kind == "shown":
+            rows = mind.catalogue.rows(event.value).tolist()
+            return lambda: mind.young and mind.young.note_shown(rows)
         if kind == "remove_items":
             return mind.catalogue.removing(event.value)
         choose(dict.fromkeys(("add_items", "update_items", "add_users")), kind, "kind of event")
@@ -453,15 +486,31 @@ class Recommender:
     # Keeping
 
     def state(self) -> dict[str, Any]:
+        """Everything, as arrays and JSON values. Packing it also frees memory here."""
+        return self.begin_state()()
+
+    def begin_state(self) -> Callable[[], dict[str, Any]]:
+        """Quickly fix the moment that `state` describes, and return the slow remainder."""
         with self._lock:
-            return {
+            mind, frozen = self._mind, self._mind.histories.frozen()
+            state: dict[str, Any] = {
                 "kind": "recommender",
                 "model": MODELS.to_json(self.model),
                 "policy": policies.to_json(self.policy),
                 "settings": {name: getattr(self, name) for name in _SETTINGS},
                 "progress": {name: getattr(self, name) for name in _PROGRESS},
-                "mind": self._mind.state(),
+                "mind": mind.state(),
             }
+
+        def finish() -> dict[str, Any]:
+            packed = frozen.repacked()
+            state["mind"]["histories"] = packed.state()
+            if packed is not frozen:
+                with self._lock:
+                    mind.adopt(frozen, packed)
+            return state
+
+        return finish
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write everything, feedback included, to one file, which is replaced whole or not at all."""

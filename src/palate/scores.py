@@ -31,6 +31,7 @@ class Scores:
     mean: Array
     user_var: Array  # the share of the variance that this user's answers would remove
     item_var: Array  # the share that only other users' answers would
+    patience: Array | float = 1.0  # how much of its bonus a new item still gets
     bounded = False  # whether the mean is a chance
 
     @functools.cached_property
@@ -58,7 +59,10 @@ class Scores:
             return self.mean + bonus.log * np.log(self.std + 1e-150)
         variance = bonus.user**2 * self.user_var if bonus.user else 0.0
         if bonus.item or bonus.new:
-            variance = variance + np.where(self.new, bonus.new, bonus.item) ** 2 * self.item_var
+            variance = (
+                variance
+                + np.where(self.new, bonus.new * self.patience, bonus.item) ** 2 * self.item_var
+            )
         return self.mean + np.sqrt(variance)
 
     def best(self, k: int, bonus: Bonus, new_limit: int | None = None) -> Array:

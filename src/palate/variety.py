@@ -1,13 +1,13 @@
 """Variety within a slate, by maximal marginal relevance."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from palate.compute import Array
 from palate.errors import InputError, finite
-from palate.policies import Policy, Turn, is_deterministic
+from palate.policies import Mixed, Policy, Turn, is_deterministic
 from palate.scores import Scores
 
 
@@ -44,3 +44,12 @@ class Varied:
     @property
     def deterministic(self) -> bool:
         return is_deterministic(self.policy)
+
+
+def varied(
+    policy: Policy, variety: float, directions: Callable[[Array], tuple[Array, Array]]
+) -> Policy:
+    # Mixing goes outermost, so that its propensities stay exact.
+    if isinstance(policy, Mixed):
+        return replace(policy, policy=Varied(policy.policy, variety, directions))
+    return Varied(policy, variety, directions)

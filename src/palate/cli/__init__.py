@@ -5,7 +5,7 @@ import sys
 
 import typer
 
-from palate.cli import evaluating, models, trying
+from palate.cli import evaluating, models, serving, trying
 from palate.errors import InputError
 
 app = typer.Typer(
@@ -14,7 +14,7 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for commands in (models.app, trying.app, evaluating.app):
+for commands in (models.app, trying.app, evaluating.app, serving.app):
     app.add_typer(commands)
 
 

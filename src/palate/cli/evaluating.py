@@ -111,3 +111,42 @@ def contextual(
     with printing.progress():
         report = study(*tasks, slow=slow, seeds=seeds)
     printing.report(report, out / "report.html")
+
+
+@app.command()
+def estimate(
+    log: Annotated[str, typer.Argument(help="A service's store, a table, or a Vowpal Wabbit log.")],
+    output: options.Output = Path("report.html"),
+    policy: Names = None,
+    model: Annotated[
+        list[str] | None, typer.Option(help="A bandit model's name, or a model file.")
+    ] = None,
+    method: Annotated[
+        list[str] | None, typer.Option(help="ips, snips, dr, direct or replay.")
+    ] = None,
+    arm: options.Column = None,
+    reward: options.Column = None,
+    propensity: options.Column = None,
+    rest: Annotated[str, typer.Option(help="As the service was run with.")] = "10m",
+    seed: options.Seed = 0,
+    as_json: options.Json = False,
+    as_csv: options.Csv = False,
+) -> None:
+    """Estimate what other policies would have earned on logged decisions."""
+    from palate.evaluate.candidates import evaluate_decisions
+
+    for suffix in (".html", ".json"):
+        options.check_output(output.with_suffix(suffix), Path(log))
+    with printing.progress():
+        report = evaluate_decisions(
+            log,
+            options.listed(policy),
+            model,
+            options.listed(method),
+            options.seconds(rest) or 0,
+            seed,
+            arm=arm,
+            reward=reward,
+            propensity=propensity,
+        )
+    printing.report(report, output, as_json, as_csv)

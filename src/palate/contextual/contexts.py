@@ -15,6 +15,10 @@ MAX_DEPTH, MAX_FEATURES, MAX_SLOTS, LARGEST = 8, 10_000, 256, 1e100
 OF_ARM = "\x00"  # starts the name of an arm's feature
 
 
+class Flat(dict[str, float]):
+    """Features that have been checked and flattened."""
+
+
 @kernel
 def _all_finite(vector: Array) -> bool:
     for value in vector:  # noqa: SIM110
@@ -26,6 +30,8 @@ def _all_finite(vector: Array) -> bool:
 def checked(context: Any) -> Features:
     """A context as a vector of its own, or as numbers by name."""
     if type(context) is not np.ndarray:
+        if isinstance(context, Flat):
+            return context
         if context is None or isinstance(context, Mapping):
             return flatten(context or {}, "", "the context")
         if isinstance(context, str | bytes):
@@ -50,7 +56,7 @@ def flatten(
     value: Any, path: str, what: str, flat: dict[str, float] | None = None, depth: int = 0
 ) -> dict[str, float]:
     """Numbers keep their value under their path. Text becomes a flag, and None is left out."""
-    flat = {} if flat is None else flat
+    flat = Flat() if flat is None else flat
     if depth > MAX_DEPTH:
         raise InputError(f"{what} nests more than {MAX_DEPTH} deep")
     if isinstance(value, str):

@@ -56,13 +56,16 @@ class Table:
 def read_table(source: Any, is_name: Callable[[str], bool] = lambda cell: False) -> Table:
     """Read a path or a frame. `is_name` tells a cell that can only be part of a header."""
     if isinstance(source, str | os.PathLike):
-        path = Path(source).expanduser()
-        if not path.is_file():
-            raise InputError(f"{path}: {'is a folder' if path.is_dir() else 'no such file'}")
-        with path.open("rb") as file:
-            data = unpack(file, path.name, path.stat().st_size)
-        return parse(data, path.name, is_name)
+        return parse(read_bytes(source), Path(source).name, is_name)
     return _from_frame(source)
+
+
+def read_bytes(source: str | os.PathLike[str]) -> bytes:
+    path = Path(source).expanduser()
+    if not path.is_file():
+        raise InputError(f"{path}: {'is a folder' if path.is_dir() else 'no such file'}")
+    with path.open("rb") as file:
+        return unpack(file, path.name, path.stat().st_size)
 
 
 def unpack(file: IO[bytes] | gzip.GzipFile, name: str, packed_size: int) -> bytes:

@@ -67,7 +67,9 @@ def with_impressions(factors: Factors, evidence: Evidence, chosen: Array) -> Fac
     shift = np.outer(factors.known, -table[:, OFFSET] @ weighted)
     link = factors.output.link.copy()
     said = weights @ np.interp(scores, *link)
-    link[1] *= min(1.0, (weights @ shown.liked[order] + _BENEFIT_OF_DOUBT) / (said + _BENEFIT_OF_DOUBT))
+    link[1] *= min(
+        1.0, (weights @ shown.liked[order] + _BENEFIT_OF_DOUBT) / (said + _BENEFIT_OF_DOUBT)
+    )
     known_precision = (weighted * vectors).sum(axis=0, dtype=float)
     return Factors(
         vectors, table, known_precision, factors.known, shift, replace(factors.output, link=link)

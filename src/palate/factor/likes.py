@@ -36,7 +36,11 @@ class Likes:
         if evidence.chosen is None or not evidence.targets[evidence.chosen].any():
             return PMF().fit(evidence, previous)
         factors = self._fit_chosen(evidence.select(evidence.chosen))
-        return factors if evidence.chosen.all() else with_impressions(factors, evidence, evidence.chosen)
+        return (
+            factors
+            if evidence.chosen.all()
+            else with_impressions(factors, evidence, evidence.chosen)
+        )
 
     def restore(self, state: dict[str, Any]) -> Factors:
         return Factors.restore(state)
@@ -78,7 +82,7 @@ class Analysis:
 
     def __init__(self, evidence: Evidence, included: Array, start: Array, passes: int) -> None:
         self.evidence, self.included = evidence, included
-        self.values = values = evidence.targets * evidence.weights
+        self.values = values = evidence.weighted[0]
         # The keenest users would otherwise set the factors by themselves.
         totals = spectral.multiply(evidence.by_user, values, np.ones((evidence.n_items, 1)))[:, 0]
         self.say = (totals + 5.0) ** -0.3
@@ -89,12 +93,11 @@ class Analysis:
         self.scale = np.sqrt(self.variance) + 1.4 * math.sqrt(self.typical)
         scales = np.sqrt(share), 1 / self.scale
         _, self.energy, self.right = spectral.leading(
-            evidence, values, scales, self.mean, start, passes
+            evidence, evidence.weighted, scales, self.mean, start, passes
         )
 
     def _moments(self, share: Array) -> tuple[Array, Array]:
-        by_item, order = self.evidence.transposed
-        values = self.values[order]
+        by_item, values = self.evidence.transposed[0], self.evidence.weighted[1]
         mean, square = (
             spectral.multiply(by_item, v, share[:, None])[:, 0] for v in (values, values**2)
         )

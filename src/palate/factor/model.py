@@ -64,6 +64,12 @@ class Evidence:
         spread = float(np.average((self.targets - centre) ** 2, weights=self.weights))
         return centre, spread**0.5 if spread > 1e-12 else 0.1 * ((self.high - self.low) or 1)
 
+    @functools.cached_property
+    def weighted(self) -> tuple[Array, Array]:
+        """weight × target, by user and by item."""
+        values = self.targets * self.weights
+        return values, values[self.transposed[1]]
+
     def output(self, noise: float) -> Output:
         """The output for scores that are on the targets' own scale."""
         rate = float(np.average(self.targets, weights=self.weights)) if self.is_chance else None

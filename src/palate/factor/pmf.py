@@ -118,7 +118,7 @@ class Sweeper:
         start = self.rng.standard_normal((evidence.n_items, width))
         scales = counts[0] ** -0.25, counts[1] ** -0.25
         ones, centre = np.ones_like(evidence.weights), np.zeros(evidence.n_items)
-        left, energy, right = spectral.leading(evidence, ones, scales, centre, start, 4)
+        left, energy, right = spectral.leading(evidence, (ones, ones), scales, centre, start, 4)
         real = np.flatnonzero(energy[:count] > 1e-5 * energy[0])
         designs = []
         features = evidence.user_features, evidence.item_features

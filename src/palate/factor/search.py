@@ -21,9 +21,11 @@ _WOBBLE_LIMIT = math.sqrt(12)
 def make_tiers(table: Array) -> tuple[Array, Array]:
     """The order of the scan, and for each tier its end and largest offset, norm and doubt."""
     norms = table[:, NORM]
-    tier = (3 * np.log2(norms.max(initial=1e-30) / (norms + 1e-30))).clip(0, 60).astype(np.int8)
+    # An octave a tier, with the median in the middle of one, so that a flat catalogue is one tier.
+    middle = float(np.median(norms)) + 1e-30 if len(norms) else 1.0
+    tier = np.rint(np.log2(middle / (norms + 1e-30))).clip(-60, 60).astype(np.int8)
     order = np.argsort(tier, kind="stable").astype(np.int32)
-    starts = np.flatnonzero(np.diff(tier[order], prepend=-1))
+    starts = np.flatnonzero(np.diff(tier[order], prepend=-100))
     largest = np.maximum.reduceat(table[order, :3], starts) if len(order) else table[:, :3]
     return order, np.column_stack([np.append(starts[1:], len(order))[: len(starts)], largest])
 

@@ -58,21 +58,21 @@ def _orthonormal(basis: Array) -> Array:
 
 def leading(
     evidence: Evidence,
-    values: Array,
+    values: tuple[Array, Array],
     scales: tuple[Array, Array],
     centre: Array,
     start: Array,
     passes: int,
 ) -> Spectrum:
     """Of diag(user scale)·(X − 1·centreᵀ)·diag(item scale), by subspace iteration from `start`."""
-    by_item, order = evidence.transposed
+    by_item, (by_user_values, by_item_values) = evidence.transposed[0], values
     user_scale, item_scale = (scale.astype(np.float32)[:, None] for scale in scales)
-    centre, values_by_item = centre.astype(np.float32), values[order]
+    centre = centre.astype(np.float32)
     right = start.astype(np.float32)
     for remaining in range(passes, -1, -1):
         right = _orthonormal(right)
         scaled = right * item_scale
-        left = multiply(evidence.by_user, values, scaled)
+        left = multiply(evidence.by_user, by_user_values, scaled)
         left -= centre @ scaled
         left *= user_scale
         energy, turn = np.linalg.eigh((left.T @ left).astype(float))
@@ -81,7 +81,7 @@ def leading(
         if not remaining:
             break
         left *= user_scale
-        right = multiply(by_item, values_by_item, left)
+        right = multiply(by_item, by_item_values, left)
         right -= np.outer(centre, left.sum(axis=0))
         right *= item_scale
     return Spectrum(left, energy, right @ turn)

@@ -17,6 +17,7 @@ from palate.factor.model import Pool, Posterior
 from palate.scores import Bonus, Scores
 
 _NO_ROWS = np.empty(0, np.int32)
+_PATIENCE = 50  # unanswered showings that halve an item's bonus
 _SIZE = 13  # an intercept and the leading slopes: a few answers can teach no more
 # Fitted items are shrunk estimates from a heavy-tailed population, so their scatter is too narrow.
 _WIDENING = 4.0
@@ -52,6 +53,7 @@ class Young:
         self.slots = _NO_ROWS
         self.covariances = prior.covariance[None].copy()
         self.used_slots = 1
+        self.unanswered = np.empty(0)  # showings since each item's last answer
         # By item and user: (1, user's weights…, target, precision, time).
         self.terms: dict[int, dict[str, Array]] = {}
         self.fade: Any = None  # from times to weights, where items drift
@@ -60,6 +62,7 @@ class Young:
         """`rows` ascend, from above those already here."""
         means = self.prior.predict(attributes, rows)
         self.rows = np.append(self.rows, rows).astype(np.int32)
+        self.unanswered = np.append(self.unanswered, np.zeros(len(rows)))
         self.slots = np.append(self.slots, np.zeros(len(rows), np.int32))
         self.prior_means, self.means = (
             np.vstack([self.prior_means, means]),
@@ -79,7 +82,7 @@ class Young:
     def learn(self, place: int, user: str, term: Array) -> None:
         terms = self.terms.setdefault(int(self.rows[place]), {})
         replaces = terms.pop(user, None) is not None
-        terms[user] = term
+        terms[user], self.unanswered[place] = term, 0
         if replaces or self.fade:
             self.rebuild(place)
         else:
@@ -87,6 +90,12 @@ class Young:
             gaussian.kalman(
                 self.means[place], self.covariances[slot], term[:-3], term[-3], 1 / term[-2]
             )
+
+    def note_shown(self, items: list[int]) -> None:
+        """Silence is no miss, so it moves no belief. It does wear out an item's welcome."""
+        for place in map(self.place, items):
+            if place >= 0:
+                self.unanswered[place] += 1
 
     def unlearn(self, item: int, user: str) -> Array | None:
         term = self.terms.get(item, {}).pop(user, None)
@@ -139,6 +148,7 @@ class Young:
             "prior": self.prior._asdict(),
             "noise": self.noise,
             "rows": self.rows,
+            "unanswered": self.unanswered.copy(),
             "prior_means": self.prior_means,
             "owners": owners,
             "terms": np.array([self.terms[item][user] for item, user in owners]),
@@ -149,6 +159,7 @@ class Young:
         young = cls(Regression(**state["prior"]), state["noise"])
         young.rows, young.prior_means = state["rows"], state["prior_means"]
         young.means, young.slots = young.prior_means.copy(), np.zeros(len(young.rows), np.int32)
+        young.unanswered = state["unanswered"]
         for (item, user), term in zip(state["owners"], state["terms"], strict=True):
             young.terms.setdefault(item, {})[user] = term
         young.rebuild_all()
@@ -162,6 +173,7 @@ class YoungScores(Scores):
             self.thetas, young.covariances, young.slots[places], belief[-1]
         )
         self.new = np.ones(len(places), bool)
+        self.patience = np.exp2(-young.unanswered[places] / _PATIENCE)
 
     @functools.cached_property
     def user_var(self) -> Array:  # type: ignore[override]
@@ -204,6 +216,10 @@ class MixedScores(Scores):
     user_var = functools.cached_property(lambda self: self._both("user_var"))  # type: ignore[assignment]
     item_var = functools.cached_property(lambda self: self._both("item_var"))  # type: ignore[assignment]
     new = functools.cached_property(lambda self: self._both("new"))  # type: ignore[assignment]
+
+    @functools.cached_property
+    def patience(self) -> Array:  # type: ignore[override]
+        return np.append(np.ones(len(self.settled.items)), self.young.patience)[self._order]
 
     def _narrowed(self, settled: Array) -> "MixedScores":
         return MixedScores(

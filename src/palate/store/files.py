@@ -50,7 +50,7 @@ def _checksum(arrays: dict[str, Array]) -> str:
     return str(total)
 
 
-def write(path: str | os.PathLike[str], state: dict[str, Any]) -> None:
+def _pack(state: dict[str, Any]) -> tuple[dict[str, Array], dict[str, str]]:
     arrays: dict[str, Array] = {}
 
     def set_aside(value: Any) -> Any:
@@ -62,7 +62,11 @@ def write(path: str | os.PathLike[str], state: dict[str, Any]) -> None:
 
     tree = json.dumps(state, default=set_aside, separators=(",", ":")).encode()
     arrays["tree"] = np.frombuffer(tree, np.uint8)
-    header = {"format": "palate", "version": str(VERSION), "crc32": _checksum(arrays)}
+    return arrays, {"format": "palate", "version": str(VERSION), "crc32": _checksum(arrays)}
+
+
+def write(path: str | os.PathLike[str], state: dict[str, Any]) -> None:
+    arrays, header = _pack(state)
     with replacing(path) as scratch:
         try:
             safetensors.numpy.save_file(arrays, scratch, header)
@@ -70,25 +74,43 @@ def write(path: str | os.PathLike[str], state: dict[str, Any]) -> None:
             raise OSError(f"cannot write {path}: {error}") from None
 
 
+def to_bytes(state: dict[str, Any]) -> bytes:
+    return safetensors.numpy.save(*_pack(state))
+
+
 def read(path: str | os.PathLike[str]) -> dict[str, Any]:
     path = Path(path).expanduser()
     if not path.is_file():
         raise InputError(f"{path}: no such file")
+    return from_bytes(path.read_bytes(), str(path))
+
+
+def header_of(data: bytes) -> dict[str, str]:
+    """safetensors starts with the length of its JSON header, and then that header."""
     try:
-        with safetensors.safe_open(path, "np") as file:
-            header = file.metadata() or {}
-            if header.get("format") != "palate" or not header.get("version", "").isdecimal():
-                raise InputError(f"{path}: is not a Palate model file")
-            if int(header["version"]) > VERSION:
-                raise InputError(
-                    f"{path}: was saved by a newer Palate (format {header['version']}, and this "
-                    f"one reads up to {VERSION}); upgrade Palate to open it"
-                )
-            arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+        return dict(json.loads(data[8 : 8 + int.from_bytes(data[:8], "little")])["__metadata__"])
+    except (ValueError, KeyError, TypeError, RecursionError):
+        return {}
+
+
+def from_bytes(data: bytes, name: str) -> dict[str, Any]:
+    header = header_of(data)
+    if header.get("format") != "palate" or not str(header.get("version")).isdecimal():
+        raise InputError(f"{name}: is not a Palate model file, or is truncated")
+    if int(header["version"]) > VERSION:
+        raise InputError(
+            f"{name}: was saved by a newer Palate (format {header['version']}, and this one reads "
+            f"up to {VERSION}); upgrade Palate to open it"
+        )
+    try:
+        arrays = {
+            key: np.require(array, requirements="AW")
+            for key, array in safetensors.numpy.load(data).items()
+        }
     except safetensors.SafetensorError:
-        raise InputError(f"{path}: is not a Palate model file, or is truncated") from None
+        raise InputError(f"{name}: is truncated; restore it from a backup") from None
     if header.get("crc32") != _checksum(arrays):
-        raise InputError(f"{path}: is damaged (its checksum is wrong); restore it from a backup")
+        raise InputError(f"{name}: is damaged (its checksum is wrong); restore it from a backup")
 
     def put_back(node: dict[str, Any]) -> Any:
         return arrays[node["$array"]] if node.keys() == {"$array"} else node

@@ -1,0 +1,138 @@
+"""The service
+
+A recommender fitted on ml-1m, with SQLite and default settings. The load comes from `wrk` on the
+same cores, over 16 loopback connections for 8 seconds. `/health` is the empty route. Memory is the
+process's resident size, while each request is a `recommend` for a user never seen before.
+"""
+
+import re
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import palate
+from benchmarks.common import Row, log
+
+sys.path.append(str(Path(__file__).parents[1] / "tests"))
+from crashes import crash_repeatedly
+from serving import Server
+
+PACKAGES = ("fastapi", "uvicorn", "sqlalchemy")
+FEEDBACK = """string.format('{"user":"u%d","item":%d,"value":4,"event_id":"%d-%d"}', math.random(50000), math.random(1, 40), os.time(), math.random(1e9))"""
+
+
+def load(server, route, body=None, seconds=8, connections=16):
+    """Requests a second, the 99th percentile in ms, and the count. `body` is a Lua expression."""
+    with tempfile.NamedTemporaryFile("w", suffix=".lua") as script:
+        request = (
+            f'wrk.format("POST", nil, {{["Content-Type"]="application/json"}}, {body})'
+            if body
+            else "wrk.format()"
+        )
+        script.write(f"math.randomseed(os.time())\nfunction request() return {request} end\n")
+        script.flush()
+        command = [
+            "wrk",
+            "-t1",
+            f"-c{connections}",
+            f"-d{seconds}s",
+            "--latency",
+            "--timeout",
+            "30s",
+            "-s",
+            script.name,
+            server.url + route,
+        ]
+        printed = subprocess.check_output(command, text=True)
+    assert "Non-2xx" not in printed, printed
+    slow, unit = re.search(r"99%\s+([\d.]+)(\w+)", printed).groups()
+    rate, count = (
+        float(re.search(pattern, printed)[1])
+        for pattern in (r"Requests/sec:\s+([\d.]+)", r"(\d+) requests in")
+    )
+    return rate, float(slow) * {"us": 1e-3, "ms": 1, "s": 1e3}[unit], count
+
+
+def resident(server):
+    return (
+        int(Path(f"/proc/{server.process.pid}/status").read_text().split("VmRSS:")[1].split()[0])
+        / 1e3
+    )
+
+
+def run():
+    with tempfile.TemporaryDirectory() as folder:
+        model, small = Path(folder, "model.palate"), Path(folder, "small.palate")
+        palate.Recommender().fit(log("ml-1m")).save(model)
+        with Server(model, "--store", Path(folder, "db")) as server:
+            empty = load(server, "/health", seconds=4)[0]
+            rate, slow, _ = load(
+                server,
+                "/v1/recommend",
+                """string.format('{"user":%d,"k":10}', math.random(6040))""",
+            )
+            figures = f"{rate:,.0f} a second, p99 {slow:.0f} ms; empty route {empty:,.0f}"
+            yield Row(
+                "`recommend`, k = 10",
+                "≥ 2,000 a second, p99 ≤ 25 ms",
+                figures,
+                rate >= 2000 and slow <= 25,
+            )
+            yield Row(
+                "… as a share of the empty route's rate",
+                "≥ a third",
+                f"{rate / empty:.2f}",
+                rate >= empty / 3,
+            )
+            rate, _, stored = load(server, "/v1/feedback", FEEDBACK)
+            yield Row("Durable feedback, singly", "≥ 1,500 a second", f"{rate:,.0f}", rate >= 1500)
+            batch = f"""(function() local t = {{}} for i = 1, 500 do t[i] = {FEEDBACK} end return '{{"events":[' .. table.concat(t, ",") .. ']}}' end)()"""
+            rate, _, count = load(server, "/v1/feedback/batch", batch, connections=4)
+            yield Row(
+                "Durable feedback, in batches of 500",
+                "≥ 20,000 a second",
+                f"{500 * rate:,.0f}",
+                500 * rate >= 20_000,
+            )
+            while (stored := server.client.get("/v1/status").json()["events"]) < 1e6:
+                load(server, "/v1/feedback/batch", batch, seconds=5, connections=4)
+            server.kill()
+            start = time.perf_counter()
+            server.start()
+            taken = time.perf_counter() - start
+            yield Row(
+                f"Restart after `kill -9`, with {stored:,} events",
+                "< 5 s",
+                f"{taken:.1f} s",
+                taken < 5,
+            )
+        with Server(model, "--store", Path(folder, "other")) as server:
+            sizes, total = {}, 0
+            while total < 1e6:
+                total += load(
+                    server,
+                    "/v1/recommend",
+                    """string.format('{"user":"%d-%d","k":10}', os.time(), math.random(1e9))""",
+                    20,
+                )[2]
+                sizes.setdefault(
+                    int(total // 250_000), f"{resident(server):.0f} MB at {total / 1e6:.2f} million"
+                )
+            early, late = (float(sizes[at].split()[0]) for at in (1, 4))
+            yield Row(
+                "A million requests from distinct users",
+                "memory levels off",
+                "; ".join(sizes.values()),
+                late < 1.1 * early,
+            )
+        palate.Recommender().fit(palate.synthetic.world().log).save(small)
+        acknowledged, lost, doubled = crash_repeatedly(small, Path(folder, "killed"), 50)
+        figures = f"of {acknowledged:,} acknowledged, {lost} lost and {doubled} doubled"
+        yield Row(
+            "`kill -9` 50 times, amid refits and snapshots",
+            "none lost or doubled",
+            figures,
+            not lost + doubled,
+        )

@@ -1,0 +1,168 @@
+"""Logged decisions: from a table, a service's store, or Vowpal Wabbit's formats."""
+
+import json
+import os
+import re
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import polars as pl
+
+from palate.compute import Array
+from palate.data import cells, columns, tables, vowpal
+from palate.data.ids import Id
+from palate.errors import InputError
+from palate.store import open_store
+
+_HEADERS = {
+    "arm": ("arm", "armid", "action", "actionid", "choice", "item", "itemid", "variant"),
+    "reward": ("reward", "click", "clicked", "conversion", "converted", "outcome"),
+    "propensity": ("propensity", "propensityscore", "pscore", "probability", "prob", "actionprob"),
+}
+_NOT_CONTEXT = re.compile(r"^(unnamed.*|id|decision(id)?|eventid)$")
+
+
+class Logged(NamedTuple):
+    contexts: list[Any]
+    arms: list[Id]
+    rewards: Array
+    propensities: Array
+    offered: list[Any] | None = None  # each row's arms, or arms with features; None for all arms
+    source: str = "the log"
+
+
+def is_store(source: Any) -> bool:
+    if not isinstance(source, str | os.PathLike):
+        return False
+    if not Path(source).is_file():
+        return "://" in str(source)
+    with Path(source).open("rb") as file:
+        return file.read(15) == b"SQLite format 3"
+
+
+def read_decisions(
+    source: Any,
+    *,
+    arm: str | None = None,
+    reward: str | None = None,
+    propensity: str | None = None,
+    need_propensities: bool = True,
+) -> Logged:
+    """`arm`, `reward` and `propensity` name a table's columns. Its others, but for times, are the context."""
+    if isinstance(source, Logged):
+        return source
+    if is_store(source):
+        return _from_store(open_store(source))
+    given = {"arm": arm, "reward": reward, "propensity": propensity}
+
+    def is_name(cell: str) -> bool:
+        return cell in given.values() or any(
+            columns.squeeze(cell) in names for names in _HEADERS.values()
+        )
+
+    if not isinstance(source, str | os.PathLike):
+        return _from_table(tables.read_table(source), given, need_propensities)
+    data, name = tables.read_bytes(source), Path(source).name
+    if not vowpal.recognises(tables.decode(data[:1_000_000])):
+        return _from_table(tables.parse(data, name, is_name), given, need_propensities)
+    contexts, arms, costs, chances, offered = zip(
+        *vowpal.examples(tables.decode(data), name), strict=True
+    )
+    # Its labels are costs. Adding 0 turns -0 into 0.
+    return Logged(
+        list(contexts),
+        list(arms),
+        0.0 - np.array(costs),
+        np.array(chances),
+        _simplified(list(offered)),
+        name,
+    )
+
+
+def _simplified(offered: list[Any]) -> list[Any] | None:
+    """A few arms that never change are better learned each by itself than through features."""
+    if offered[0] is None:
+        return None
+    distinct = {arm for arms in offered for arm in arms or ()}
+    return [arms and list(arms) for arms in offered] if len(distinct) <= 30 else offered
+
+
+def _from_table(
+    table: tables.Table, given: dict[str, str | None], need_propensities: bool
+) -> Logged:
+    if table.frame.is_empty():
+        table.fail("there are no rows")
+    found = {}
+    for role, name in given.items():
+        matches = [
+            header
+            for known in _HEADERS[role]
+            for header in table.frame.columns
+            if columns.squeeze(header) == known
+        ]
+        if name is not None or matches:
+            found[role] = matches[0] if name is None else columns.named(table, name, role)
+        elif role != "propensity" or need_propensities:
+            table.fail(
+                f"no {role} column among {columns.listing(table.frame.columns)}; name it with {role}="
+            )
+    table.refuse(~cells.present(table.frame[found["arm"]]), table.frame[found["arm"]], "is no arm")
+    chances = np.ones(table.frame.height)
+    if "propensity" in found:
+        column = table.frame[found["propensity"]]
+        numbers = cells.try_numbers(column).fill_nan(None)
+        table.refuse(
+            ~numbers.is_between(0, 1, "right").fill_null(False),
+            column,
+            "is not a propensity, which is above 0 and at most 1",
+        )
+        chances = numbers.to_numpy()
+    ids, rows = cells.ids(table, found["arm"])
+    features = [
+        _typed(column)
+        for column in table.frame.drop(found.values())
+        if not _NOT_CONTEXT.match(columns.squeeze(column.name))
+        and columns.tier(column.name, "time") is None
+    ]
+    contexts = pl.DataFrame(features).to_dicts() if features else [{}] * len(rows)
+    return Logged(
+        contexts,
+        [ids.ids[row] for row in rows],
+        cells.numbers(table, found["reward"]),
+        chances,
+        None,
+        table.source,
+    )
+
+
+def _typed(column: pl.Series) -> pl.Series:
+    if column.dtype.is_nested():
+        return column
+    blanked = column.set(column.is_in(cells.NULLS), None) if column.dtype == pl.String else column
+    numbers = cells.try_numbers(blanked)
+    return (
+        numbers.fill_nan(None)
+        if numbers.null_count() == blanked.null_count()
+        else column.cast(pl.String)
+    )
+
+
+def _from_store(store: Any) -> Logged:
+    """A decision with no reward counts as 0."""
+    rewards: dict[str, float] = {}
+    for event in store.events():
+        if event.kind == "reward":
+            rewards.setdefault(event.decision, event.value)
+    rows = sorted(store.decisions(), key=lambda decision: decision.time)
+    if not rows or rows[0].user is not None:
+        raise InputError(f"{store.name}: holds no decisions of a bandit")
+    requests = [json.loads(row.context) for row in rows]
+    return Logged(
+        [request["context"] for request in requests],
+        [json.loads(row.items)[0] for row in rows],
+        np.array([rewards.get(row.id, 0.0) for row in rows]),
+        np.array([json.loads(row.propensities)[0] for row in rows]),
+        [request["arms"] for request in requests],
+        store.name,
+    )

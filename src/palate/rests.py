@@ -1,0 +1,63 @@
+"""What each user was shown lately, so that the next page has no repeats."""
+
+from collections import OrderedDict
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from palate.data.ids import Id
+from palate.slate import Slate
+
+_USERS, _ITEMS_A_USER = 50_000, 500
+
+
+class Shown(NamedTuple):
+    time: float
+    decision: str
+    items: list[Id]
+
+
+class Rests:
+    def __init__(self, seconds: float) -> None:
+        self.seconds = seconds
+        self.shown: OrderedDict[str, list[Shown]] = OrderedDict()
+
+    def slate(
+        self,
+        user: str,
+        now: float,
+        k: int,
+        exclude: list[Any] | None,
+        ask: Callable[[list[Any] | None], Slate],
+    ) -> Slate:
+        """`ask` for a slate without the resting items. If too few are left, the oldest rests end early."""
+        resting = [
+            page.items for page in self.shown.get(user, ()) if now - page.time < self.seconds
+        ]
+        while True:
+            slate = ask(
+                [*(exclude or ()), *(item for page in resting for item in page)]
+                if resting
+                else exclude
+            )
+            if len(slate) >= k or not resting:
+                return slate
+            resting = resting[(len(resting) + 3) // 4 :]
+
+    def note(self, user: str, page: Shown) -> None:
+        pages = self.shown.pop(user, [])
+        pages.append(page)
+        while len(pages) > 1 and (
+            len(pages) * max(len(page.items), 5) > _ITEMS_A_USER
+            or page.time - pages[0].time > self.seconds
+        ):
+            del pages[0]
+        self.shown[user] = pages
+        if len(self.shown) > _USERS:
+            self.shown.popitem(last=False)
+
+    def find(self, user: str, item: str, decision: str | None) -> Shown | None:
+        """The page of that decision; or, with none named, the latest if it has the item."""
+        pages = self.shown.get(user, [])
+        if decision is None:
+            return pages[-1] if pages and item in map(str, pages[-1].items) else None
+        return next((page for page in reversed(pages) if page.decision == decision), None)

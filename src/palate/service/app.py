@@ -1,0 +1,166 @@
+"""The HTTP application."""
+
+import asyncio
+import contextlib
+import gc
+import json
+import os
+import sys
+from collections.abc import AsyncIterator
+from pathlib import Path
+from typing import Any
+
+import filelock
+import prometheus_client
+from fastapi import FastAPI, Request
+from fastapi.exceptions import RequestValidationError
+from starlette.exceptions import HTTPException
+from starlette.responses import FileResponse, Response
+from starlette.staticfiles import StaticFiles
+
+import palate
+from palate.errors import InputError, LateReward
+from palate.recommender import Recommender
+from palate.service import choosing, recommending
+from palate.service.context import Service
+from palate.service.guard import Guard
+from palate.service.journal import Journal
+from palate.service.settings import Settings
+from palate.service.shapes import Problem, reply
+from palate.service.statistics import Statistics
+from palate.store.database import Store, Unavailable
+
+_PAGES = Path(__file__).parent / "pages"
+_PAGE_POLICY = {"content-security-policy": "default-src 'self'; frame-ancestors 'none'"}
+
+
+def create_app(settings: Settings) -> FastAPI:
+    store, sole_writer = Store(settings.store), None
+    if not store.shared:
+        sole_writer = filelock.FileLock(f"{Path(store.name).resolve()}-lock", thread_local=False)
+        try:
+            sole_writer.acquire(timeout=1)
+        except filelock.Timeout:
+            raise InputError(
+                f"{store.name}: another service is using it; replicas need PostgreSQL"
+            ) from None
+    journal, statistics = Journal(settings, store), Statistics()
+    is_recommender = isinstance(journal.model, Recommender)
+
+    @contextlib.asynccontextmanager
+    async def lifespan(_: FastAPI) -> AsyncIterator[None]:
+        tasks = [asyncio.create_task(work) for work in (journal.keep_writing(), journal.keep_up())]
+        yield
+        with contextlib.suppress(Unavailable):
+            await journal.write()
+        for task in tasks:
+            task.cancel()
+        store.close()
+        if sole_writer:
+            sole_writer.release()
+
+    problems: Any = {status: {"model": Problem} for status in (400, 401, 403, 410, 413, 422, 503)}
+    app = FastAPI(
+        title="Palate",
+        version=palate.__version__,
+        lifespan=lifespan,
+        docs_url=None,
+        redoc_url=None,
+        responses=problems,
+    )
+    app.add_middleware(Guard, settings=settings, statistics=statistics)
+    for kind in (InputError, Unavailable, RequestValidationError, HTTPException):
+        app.add_exception_handler(kind, _problem)
+    (recommending if is_recommender else choosing).add_routes(
+        app, Service(settings, journal, statistics)
+    )
+    statistics.version.set_function(lambda: journal.model.version)
+    if is_recommender:
+        # Load the kernels now, not during someone's request.
+        journal.model.recommend("warming up", id="warming up")
+
+    @app.get("/health")
+    async def health() -> Response:
+        """200 while the store takes writes, and 503 while it does not. Needs no key."""
+        if journal.failure:
+            return reply({"status": "unavailable", "error": "the store is unavailable"}, 503)
+        return reply({"status": "ok", "version": journal.model.version})
+
+    @app.get("/metrics", response_class=Response)
+    async def metrics() -> Response:
+        """For Prometheus."""
+        return Response(
+            prometheus_client.generate_latest(statistics.registry),
+            media_type=prometheus_client.CONTENT_TYPE_LATEST,
+        )
+
+    @app.get("/v1/status")
+    async def status() -> Response:
+        """The model, and this process's last hour."""
+        model = journal.model
+        about = (
+            recommending.describe(model)
+            if is_recommender
+            else {"kind": "bandit", "waiting": model.waiting}
+        )
+        return reply(
+            {
+                **about,
+                "version": model.version,
+                "events": model.sequence,
+                "last_refit": journal.last_refit,
+                **statistics.summary(),
+            }
+        )
+
+    for path, page in (
+        ("/", "try" if is_recommender else "dashboard"),
+        ("/try", "try"),
+        ("/dashboard", "dashboard"),
+        ("/docs", "docs"),
+    ):
+        app.add_route(path, _page(page))
+    app.mount("/pages", StaticFiles(directory=_PAGES))
+    return app
+
+
+def _page(name: str) -> Any:
+    return lambda _: FileResponse(_PAGES / f"{name}.html", headers=_PAGE_POLICY)
+
+
+async def _problem(_: Request, error: Exception) -> Response:
+    if isinstance(error, RequestValidationError):
+        first = error.errors()[0]
+        # A union's branches appear in the location, and are no fields.
+        place = [
+            str(part)
+            for part in first["loc"][1:]
+            if not str(part).startswith(("constrained", "list[", "dict["))
+        ]
+        field = (
+            "body"
+            if first["type"] == "json_invalid"
+            else ".".join(p for p in place if p not in ("float", "int", "bool"))
+        )
+        return reply({"error": f"{field or 'body'}: {first['msg']}"}, 422)
+    if isinstance(error, HTTPException):
+        response = reply({"error": error.detail}, error.status_code)
+        response.headers.update(error.headers or {})
+        return response
+    if isinstance(error, Unavailable):
+        response = reply({"error": "the store is unavailable; retry with the same event_id"}, 503)
+        response.headers["retry-after"] = "1"
+        return response
+    return reply({"error": str(error)}, 410 if isinstance(error, LateReward) else 422)
+
+
+def tuned(app: FastAPI) -> FastAPI:
+    """For a process that only serves: short pauses for the collector and for background threads."""
+    gc.freeze()
+    gc.set_threshold(20_000, 20, 100)
+    sys.setswitchinterval(0.001)
+    return app
+
+
+def worker_app() -> FastAPI:
+    return tuned(create_app(Settings(**json.loads(os.environ["PALATE_WORKER_SETTINGS"]))))

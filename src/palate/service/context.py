@@ -1,0 +1,129 @@
+"""What the routes share."""
+
+import json
+import os
+import time
+from dataclasses import dataclass
+from typing import Any
+
+from fastapi import Depends, HTTPException, Request
+from starlette.responses import Response
+
+from palate.data.ids import key
+from palate.policies import Mixed, Policy, is_deterministic
+from palate.service.guard import has_key
+from palate.service.journal import Journal
+from palate.service.settings import Settings
+from palate.service.shapes import reply
+from palate.service.statistics import Statistics
+from palate.slate import Decision
+from palate.store.database import DecisionRow, EventRow
+from palate.store.replay import events_of
+
+to_json = json.JSONEncoder(separators=(",", ":"), default=str).encode
+
+
+def row(
+    kind: str,
+    user: Any = None,
+    item: Any = None,
+    value: float | None = None,
+    decision: str | None = None,
+    event_id: str | None = None,
+    **detail: Any,
+) -> EventRow:
+    """`detail` may hold `said`, for a value that is no number, and `above`."""
+    user, item = (
+        None if id is None else key(id, what) for id, what in ((user, "user"), (item, "item"))
+    )
+    detail = {
+        "value" if name == "said" else name: part
+        for name, part in detail.items()
+        if part is not None
+    }
+    return EventRow(
+        0,
+        time.time(),
+        kind,
+        user,
+        item,
+        value,
+        to_json(detail) if detail else None,
+        decision,
+        event_id,
+    )
+
+
+@dataclass
+class Service:
+    settings: Settings
+    journal: Journal
+    statistics: Statistics
+
+    def policy(self, model: Any) -> Policy:
+        share = self.settings.random_share
+        return (
+            Mixed(model.policy, share) if share and is_deterministic(model.policy) else model.policy
+        )
+
+    def decision_id(self, now: float) -> str:
+        # Ids that rise with time go at the end of their index.
+        return f"{int(now * 1000):012x}" + os.urandom(8).hex()
+
+    def log(
+        self,
+        id: str,
+        now: float,
+        user: str | None,
+        decision: Decision,
+        items: list[Any],
+        chances: list[float],
+        context: Any,
+        new: int = 0,
+    ) -> None:
+        version = self.journal.model.version
+        self.journal.decisions.append(
+            DecisionRow(
+                id,
+                now,
+                user,
+                to_json(items),
+                to_json(chances),
+                decision.estimated,
+                to_json(context),
+                version,
+            )
+        )
+        explored = max(new, sum(chance < 0.5 for chance in chances))
+        self.statistics.count(decisions=1, slots=len(items), explored=explored)
+
+    def check(self, event: EventRow) -> None:
+        model = self.journal.model
+        model.check(next(events_of(event, model)))
+
+    async def record(self, event: EventRow) -> Response:
+        """Check one event, and answer once it is durable. A retry is answered as it first was."""
+        await self.journal.current()
+        if not (event.event_id and await self.journal.has(event.event_id)):
+            self.check(event)
+        return receipt(await self.journal.commit([event]))
+
+    @property
+    def admin(self) -> dict[str, Any]:
+        """Options for a route that needs the admin key."""
+
+        async def has_admin_key(request: Request) -> None:
+            if not self.settings.admin_key:
+                raise HTTPException(
+                    403, "this route needs an admin key; start with PALATE_ADMIN_KEY set"
+                )
+            if not has_key(dict(request.scope["headers"]), self.settings.admin_key):
+                raise HTTPException(
+                    403, "this route needs the admin key, as 'Authorization: Bearer KEY'"
+                )
+
+        return {"dependencies": [Depends(has_admin_key)], "tags": ["admin"]}
+
+
+def receipt(stored: list[bool]) -> Response:
+    return reply({"accepted": sum(stored), "duplicates": len(stored) - sum(stored)})

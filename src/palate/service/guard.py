@@ -1,0 +1,92 @@
+"""What every request passes first: keys, origin and size. It also times them."""
+
+import hmac
+import time
+from collections.abc import Mapping
+from typing import Any
+
+import pydantic_core
+from starlette.responses import JSONResponse
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from palate.service.settings import MAX_BODY_BYTES, Settings, is_loopback
+from palate.service.statistics import Statistics
+
+_HEADERS = [(b"x-content-type-options", b"nosniff"), (b"cache-control", b"no-store")]
+
+
+def has_key(headers: Mapping[bytes, bytes], key: str | None) -> bool:
+    given = headers.get(b"x-api-key") or headers.get(b"authorization", b"").partition(b" ")[2]
+    return key is not None and bool(given) and hmac.compare_digest(given, key.encode())
+
+
+class Guard:
+    def __init__(self, app: ASGIApp, settings: Settings, statistics: Statistics) -> None:
+        self.app, self.settings, self.statistics = app, settings, statistics
+
+    def _refusal(self, path: str, headers: dict[bytes, bytes]) -> tuple[int, str] | None:
+        settings, host = self.settings, headers.get(b"host", b"").decode("latin-1")
+        # With no key, a name that an attacker's DNS points at this machine must not work.
+        if not settings.api_key and not is_loopback(
+            host if host.endswith("]") else host.rsplit(":", 1)[0]
+        ):
+            return 403, "with no API key, the Host header must be a loopback address"
+        if not path.startswith(("/v1/", "/metrics")):
+            return None
+        origin = headers.get(b"origin")
+        if (origin and origin.partition(b"://")[2] != headers.get(b"host")) or headers.get(
+            b"sec-fetch-site", b"none"
+        ) not in (b"same-origin", b"none"):
+            return 403, "requests from other sites are refused; call this service from your server"
+        if settings.api_key and not (
+            has_key(headers, settings.api_key) or has_key(headers, settings.admin_key)
+        ):
+            return 401, "send the API key as 'Authorization: Bearer KEY'"
+        return ("\0" in path and (400, "the path holds a NUL character")) or None
+
+    async def _read(self, headers: dict[bytes, bytes], receive: Receive) -> bytes | tuple[int, str]:
+        too_large = 413, f"the body is over {MAX_BODY_BYTES >> 20} MiB"
+        if int(headers.get(b"content-length", 0)) > MAX_BODY_BYTES:
+            return too_large
+        parts, size, more = [], 0, True
+        while more:
+            message = await receive()
+            parts.append(message.get("body", b""))
+            size, more = size + len(parts[-1]), message.get("more_body", False)
+            if size > MAX_BODY_BYTES:
+                return too_large
+        body = b"".join(parts)
+        # Python's own parser lets through text that cannot be stored, and any depth of nesting.
+        if b"\\u" in body or not body.isascii() or body.count(b"[") + body.count(b"{") > 100:
+            try:
+                pydantic_core.from_json(body)
+            except ValueError as error:
+                return 400, f"body: is not valid JSON: {error}"
+        return body
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] != "http":
+            return await self.app(scope, receive, send)
+        start, headers, status = time.perf_counter(), dict(scope["headers"]), 500
+        body: Any = self._refusal(scope["path"], headers) or await self._read(headers, receive)
+
+        async def replay() -> Message:
+            nonlocal body
+            message, body = {"type": "http.request", "body": body}, None
+            return await receive() if message["body"] is None else message
+
+        async def answer(message: Message) -> None:
+            nonlocal status
+            if message["type"] == "http.response.start":
+                status, message["headers"] = message["status"], [*message["headers"], *_HEADERS]
+            await send(message)
+
+        try:
+            await (
+                self.app if isinstance(body, bytes) else JSONResponse({"error": body[1]}, body[0])
+            )(scope, replay, answer)
+        finally:
+            self.statistics.request(
+                getattr(scope.get("route"), "name", "other"), status, time.perf_counter() - start
+            )
+        return None

@@ -1,0 +1,282 @@
+"""The model, kept in step with the store: events are committed in groups, then applied in order."""
+
+import asyncio
+import json
+import logging
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from palate import loading
+from palate.errors import InputError
+from palate.recommender import Recommender
+from palate.service.settings import Settings
+from palate.store import files
+from palate.store.database import DecisionRow, EventRow, Snapshot, Store, Unavailable
+from palate.store.replay import digest, events_of
+
+_log = logging.getLogger("palate.service")
+_TICK = 0.05  # seconds that a decision may wait to be written
+_MAX_BACKLOG = 100_000
+
+
+class _Job(NamedTuple):
+    events: list[EventRow]
+    erase: list[str]
+    done: asyncio.Future[list[bool]]
+
+
+class Journal:
+    def __init__(self, settings: Settings, store: Store) -> None:
+        self.settings, self.store = settings, store
+        self.failure: Unavailable | None = None  # why the last commit failed, until one succeeds
+        self.decisions: list[DecisionRow] = []  # not yet written
+        self.shown_new: list[Any] = []
+        self.last_refit: dict[str, Any] = {}
+        self._jobs: list[_Job] = []
+        self._wake, self._writer = asyncio.Event(), ThreadPoolExecutor(1, "journal")
+        self._applying = threading.Lock()
+        self._erasing: dict[str, str] = {}
+        self._erased_at = self._refit_at = 0  # sequence numbers
+        self._refit_time = self._expiry_time = time.monotonic()
+        self.model: Any = None
+        self._start()
+
+    def _start(self) -> None:
+        """From the store's snapshot, unless the model file is not the one that it descends from."""
+        path = Path(self.settings.model)
+        if not path.is_file():
+            raise InputError(f"{path}: no such file")
+        data = path.read_bytes()
+        with self.store.upkeep():
+            self._origin, saved = files.header_of(data).get("crc32", ""), self.store.snapshot()
+            if saved and saved.origin == self._origin:
+                self._adopt()
+                return
+            state = files.from_bytes(data, str(path))
+            if (
+                saved
+                and files.from_bytes(self.store.snapshot_data(), "the snapshot")["kind"]
+                != state["kind"]
+            ):
+                raise InputError(
+                    f"{self.store.name}: is not a {state['kind']}'s store; choose another"
+                )
+            state["progress"].update(sequence=0, version=saved.version + 1 if saved else 1)
+            self._install(state)
+            self._snapshot()
+
+    def _adopt(self) -> None:
+        self._install(files.from_bytes(self.store.snapshot_data(), "the store's snapshot"))
+
+    def _install(self, state: dict[str, Any]) -> None:
+        model = loading.restore(state, policy=self.settings.policy)
+        model.auto_refit = False
+        self._refit_at = self._refit_at or model.sequence
+        if refused := self._catch_up(model):
+            _log.warning(
+                "%d stored events do not apply to this model, and stay in the store", len(refused)
+            )
+        with self._applying:
+            self._catch_up(model)
+            self.model = model
+
+    def _catch_up(self, model: Any, rows: Any = None) -> dict[int, InputError]:
+        """Apply what follows the model's last event. Every replica refuses the same ones."""
+        refused = {}
+        for row in self.store.events(model.sequence) if rows is None else rows:
+            try:
+                for event in events_of(row, model, self._erasing):
+                    model.apply(event)
+            except InputError as error:
+                refused[row.sequence] = error
+            model.sequence = row.sequence
+            if row.kind == "forget":
+                self._erased_at = max(self._erased_at, row.sequence)
+        return refused
+
+    # On the event loop
+
+    async def commit(self, events: list[EventRow], erase: list[str] | None = None) -> list[bool]:
+        """Returns once the events are durable and applied. False marks a retry."""
+        job = _Job(events, erase or [], asyncio.get_running_loop().create_future())
+        self._jobs.append(job)
+        self._wake.set()
+        return await job.done
+
+    async def current(self) -> Any:
+        """The model, with all that any replica has acknowledged."""
+        if self.store.shared or self.failure:
+            await self.commit([])
+        if len(self.decisions) > _MAX_BACKLOG:
+            raise Unavailable("the store is not keeping up")
+        return self.model
+
+    async def has(self, event_id: str) -> bool:
+        return await asyncio.to_thread(self.store.has, event_id)
+
+    async def erase(self, names: list[str]) -> None:
+        self._erasing[digest(names[0])] = names[0]
+        try:
+            detail = json.dumps({"digests": list(map(digest, names))})
+            await self.commit([EventRow(0, time.time(), "forget", detail=detail)], names)
+            await asyncio.to_thread(self.upkeep)
+            await asyncio.to_thread(self.store.scrub)
+        finally:
+            self._erasing.pop(digest(names[0]), None)
+
+    async def keep_writing(self) -> None:
+        loop, flushed = asyncio.get_running_loop(), 0.0
+        while True:
+            timer = loop.call_later(_TICK, self._wake.set)
+            await self._wake.wait()
+            timer.cancel()
+            self._wake.clear()
+            if self._jobs or self.decisions or self.store.shared or self.failure:
+                flush = loop.time() - flushed >= _TICK or any(job.events for job in self._jobs)
+                flushed = loop.time() if flush else flushed
+                await self.write(flush)
+
+    async def write(self, flush: bool = True) -> None:
+        """One group: everything that is waiting. Without `flush`, decisions may wait for the next."""
+        jobs, self._jobs = self._jobs, []
+        decisions: list[DecisionRow] = []
+        events = [event for job in jobs for event in job.events]
+        if flush:
+            decisions, self.decisions = self.decisions, []
+            if self.shown_new:
+                events.append(
+                    EventRow(
+                        0,
+                        time.time(),
+                        "shown",
+                        detail=json.dumps({"value": self.shown_new}, default=str),
+                    )
+                )
+                self.shown_new = []
+        erase = [name for job in jobs for name in job.erase]
+        try:
+            outcomes = iter(
+                await asyncio.get_running_loop().run_in_executor(
+                    self._writer, self._commit, events, decisions, erase
+                )
+            )
+        except Exception as error:
+            if not isinstance(error, Unavailable):
+                _log.exception("A commit failed")
+            elif not self.failure:
+                _log.error("%s", error)
+            self.failure = (
+                error if isinstance(error, Unavailable) else Unavailable("a commit failed")
+            )
+            self.decisions[:0] = decisions if isinstance(error, Unavailable) else []
+            for job in jobs:
+                if not job.done.cancelled():
+                    job.done.set_exception(Unavailable(str(self.failure)))
+            return
+        self.failure = None
+        for job in jobs:
+            own = [next(outcomes) for _ in job.events]
+            errors = [outcome for outcome in own if isinstance(outcome, InputError)]
+            if not job.done.cancelled():
+                job.done.set_exception(errors[0]) if errors else job.done.set_result(own)  # type: ignore[arg-type]
+
+    # On other threads
+
+    def _commit(
+        self, events: list[EventRow], decisions: list[DecisionRow], erase: list[str]
+    ) -> list[bool | InputError]:
+        stored = (
+            self.store.append(events, decisions, erase)
+            if events or decisions or self.failure
+            else []
+        )
+        fresh = [row for row in stored if row]
+        with self._applying:
+            # Only if another replica has written since is there anything to read back.
+            in_hand = fresh and fresh[0].sequence == self.model.sequence + 1 and not erase
+            refused = (
+                self._catch_up(self.model, fresh if in_hand else None)
+                if events or self.store.shared or self.failure
+                else {}
+            )
+        return [refused.get(row.sequence, True) if row else False for row in stored]
+
+    def _snapshot(self) -> None:
+        # A row can stand for several events, and a snapshot must not fall between them.
+        with self._applying:
+            finish = self.model.begin_state()
+        state = finish()
+        progress = state["progress"]
+        self.store.replace_snapshot(
+            Snapshot(progress["version"], progress["sequence"], self._origin), files.to_bytes(state)
+        )
+
+    def _refit_is_due(self) -> bool:
+        every = self.settings.refit_every
+        if (
+            not every
+            or not isinstance(self.model, Recommender)
+            or self.model.sequence == self._refit_at
+        ):
+            return False
+        return self.model.refit_due or time.monotonic() - self._refit_time >= every
+
+    def upkeep(self, refit: bool = False) -> None:
+        """Whatever is due: take up another replica's model, refit, snapshot, or expire decisions."""
+        if time.monotonic() - self._expiry_time > min(60, self.settings.retention):
+            self._expiry_time = time.monotonic()
+            self.store.expire(time.time() - self.settings.retention)
+
+        def is_stale(saved: Any) -> bool:
+            behind = self.model.sequence - saved.sequence >= self.settings.snapshot_every
+            return behind or saved.version != self.model.version or saved.sequence < self._erased_at
+
+        if not (refit or self._refit_is_due() or is_stale(self.store.snapshot())):
+            return
+        with self.store.upkeep():
+            saved: Any = self.store.snapshot()
+            if saved.version > self.model.version:
+                self._origin, self._refit_at, self._refit_time = saved.origin, 0, time.monotonic()
+                self._adopt()
+            if refit or self._refit_is_due():
+                self._refit()
+            if is_stale(saved):
+                self._snapshot()
+
+    def _refit(self) -> None:
+        before, self._refit_at, self._refit_time = (
+            self.model.version,
+            self.model.sequence,
+            time.monotonic(),
+        )
+        try:
+            swapped = self.model.refit(cautious=True).version > before
+            outcome = (
+                "swapped in"
+                if swapped
+                else "kept the old model, which is better on recent feedback"
+            )
+        except InputError as error:
+            swapped, outcome = False, f"kept the old model: {error}"
+        self.last_refit = {
+            "swapped": swapped,
+            "outcome": outcome,
+            "version": self.model.version,
+            "time": time.time(),
+        }
+        _log.info("Refit: %s", outcome)
+
+    async def keep_up(self) -> None:
+        while True:
+            await asyncio.sleep(0.25)
+            try:
+                await asyncio.to_thread(self.upkeep)
+            except Unavailable as error:
+                _log.debug("Upkeep waits: %s", error)
+                await asyncio.sleep(1)
+            except Exception:
+                _log.exception("Upkeep failed")
+                await asyncio.sleep(10)

@@ -1,0 +1,262 @@
+"""A recommender's routes."""
+
+import asyncio
+import functools
+import json
+import time
+from typing import Any
+
+import numpy as np
+from fastapi import FastAPI
+from starlette.responses import Response
+
+from palate.data.ids import key
+from palate.data.records import with_features
+from palate.data.scale import Kind, Scale
+from palate.errors import InputError
+from palate.recommender import Recommender
+from palate.rests import Rests, Shown
+from palate.service import shapes
+from palate.service.context import Service, receipt, row
+from palate.service.shapes import Receipt, reply
+from palate.store.database import EventRow
+
+
+def _named(rec: Recommender, item: Any) -> dict[str, Any]:
+    title = rec.title(item)
+    return {"item": item} if title == str(item) else {"item": item, "title": title}
+
+
+def _reasons(rec: Recommender, user: Any, item: Any, k: int) -> list[dict[str, Any]]:
+    return [
+        {**_named(rec, r.item), "value": r.value, "effect": r.effect}
+        for r in rec.explain(user, item, k)
+    ]
+
+
+def add_routes(app: FastAPI, service: Service) -> None:
+    journal, rests, admin = service.journal, Rests(service.settings.rest), service.admin
+    scale: Scale = journal.model.scale
+
+    @functools.lru_cache(1024)
+    def is_like(value: float | None, event: str | None) -> bool:
+        number, kind = scale.event(event) if event else (value or 0.0, Kind.TAKEN)
+        return bool(scale.liked(np.array([number]), np.array([kind]))[0])
+
+    @app.post("/v1/recommend", response_model=shapes.Slate)
+    async def recommend(body: shapes.Recommend) -> Response:
+        """A slate for a user, who may be new."""
+        rec, user, now = await journal.current(), key(body.user, "user"), time.time()
+        id, options = (
+            service.decision_id(now),
+            body.model_dump(include={"candidates", "where", "variety"}, exclude_defaults=True),
+        )
+        policy = None if body.preview else service.policy(rec)
+
+        def ask(exclude: list[Any] | None) -> Any:
+            return rec.recommend(user, body.k, exclude=exclude, policy=policy, id=id, **options)
+
+        slate = (
+            ask(body.exclude) if body.preview else rests.slate(user, now, body.k, body.exclude, ask)
+        )
+        chances = slate.propensity.tolist()
+        if not body.preview:
+            new = [item for item in slate.items if rec.is_new(item)]
+            journal.shown_new += new
+            rests.note(user, Shown(now, id, slate.items))
+            context = {
+                "k": body.k,
+                **options,
+                **({"exclude": body.exclude} if body.exclude else {}),
+            }
+            service.log(id, now, user, slate, slate.items, chances, context, len(new))
+        items = [
+            {**_named(rec, item), "mean": mean, "std": std, "propensity": chance}
+            for item, mean, std, chance in zip(
+                slate.items, slate.mean.tolist(), slate.std.tolist(), chances, strict=True
+            )
+        ]
+        for entry in items if body.explain else ():
+            reasons = await asyncio.to_thread(_reasons, rec, user, entry["item"], 3)
+            entry["reason"] = max(reasons, key=lambda reason: reason["effect"], default=None)
+        return reply(
+            {"decision": id, "items": items, "estimated": slate.estimated, "version": rec.version}
+        )
+
+    async def page_of(user: str, item: str, decision: str | None) -> Shown | None:
+        page = rests.find(user, item, decision)
+        if (
+            page is None
+            and decision
+            and (stored := await asyncio.to_thread(journal.store.decision, decision))
+        ):
+            return (
+                Shown(stored.time, decision, json.loads(stored.items))
+                if stored.user == user
+                else None
+            )
+        return page
+
+    async def event_of(said: shapes.Feedback) -> EventRow:
+        user, item = key(said.user, "user"), key(said.item, "item")
+        kind = "skip" if said.skipped else "event" if said.event else "rate"
+        value, decision, above = (
+            None if said.value is None else float(said.value),
+            said.decision,
+            None,
+        )
+        if (decision or user in rests.shown) and (page := await page_of(user, item, decision)):
+            shown, decision = list(map(str, page.items)), page.decision
+            is_click = not said.skipped and (
+                scale.values == "ratings" or is_like(value, said.event)
+            )
+            above = shown[: shown.index(item)] if is_click and item in shown else None
+        if above or said.event:
+            return row(
+                kind,
+                user,
+                item,
+                value,
+                decision,
+                said.event_id,
+                said=said.event,
+                above=above or None,
+            )
+        return EventRow(0, time.time(), kind, user, item, value, None, decision, said.event_id)
+
+    async def take(answers: list[shapes.Feedback], batched: bool) -> Response:
+        await journal.current()
+        events = []
+        for place, said in enumerate(answers):
+            try:
+                events.append(await event_of(said))
+                service.check(events[-1])
+            except InputError as error:
+                raise InputError(f"events.{place}: {error}" if batched else str(error)) from None
+            if place % 200 == 199:
+                await asyncio.sleep(0)
+        stored = await journal.commit(events)
+        likes = sum(
+            fresh and not a.skipped and is_like(a.value, a.event)
+            for a, fresh in zip(answers, stored, strict=True)
+        )
+        service.statistics.count(feedback=sum(stored), reward=likes)
+        return receipt(stored)
+
+    @app.post("/v1/feedback", response_model=Receipt)
+    async def feedback(body: shapes.Feedback) -> Response:
+        """One answer. The reply comes once it is durable."""
+        return await take([body], batched=False)
+
+    @app.post("/v1/feedback/batch", response_model=Receipt)
+    async def feedback_batch(body: shapes.FeedbackBatch) -> Response:
+        """Many answers: all are taken, or none."""
+        return await take(body.events, batched=True)
+
+    @app.post("/v1/retract", response_model=Receipt)
+    async def retract(body: shapes.Pair) -> Response:
+        """Take back an answer."""
+        return await service.record(row("retract", body.user, body.item))
+
+    @app.post("/v1/similar")
+    async def similar(body: shapes.Similar) -> Response:
+        """Items like this one."""
+        rec = await journal.current()
+        found = await asyncio.to_thread(rec.similar, body.item, body.k)
+        pairs = zip(found.items, found.similarity.tolist(), strict=True)
+        return reply(
+            {"items": [{**_named(rec, item), "similarity": likeness} for item, likeness in pairs]}
+        )
+
+    @app.post("/v1/explain")
+    async def explain(body: shapes.Explain) -> Response:
+        """The user's answers that moved this item's score most."""
+        return reply(
+            {
+                "reasons": await asyncio.to_thread(
+                    _reasons, await journal.current(), body.user, body.item, body.k
+                )
+            }
+        )
+
+    @app.post("/v1/merge", response_model=Receipt)
+    async def merge(body: shapes.Merge) -> Response:
+        """Give a visitor's answers to a user."""
+        return await service.record(row("merge", body.visitor, said=key(body.user, "user")))
+
+    @app.get("/v1/users/{user:path}")
+    async def read_user(user: str) -> Response:
+        """A user's answers, oldest first. Misses inferred from clicks are listed apart."""
+        history = (await journal.current()).history(user)
+        given = [
+            {**answer._asdict(), "skipped": answer.kind == "skipped"}
+            for answer in history
+            if answer.kind != "missed"
+        ]
+        return reply(
+            {
+                "user": user,
+                "feedback": given,
+                "missed": [a.item for a in history if a.kind == "missed"],
+            }
+        )
+
+    @app.put("/v1/users/{user:path}", response_model=Receipt)
+    async def describe_user(user: str, body: shapes.Person) -> Response:
+        """Set a user's attributes."""
+        return await service.record(
+            row("add_users", user, said=with_features([user], [body.attributes], "user"))
+        )
+
+    @app.delete("/v1/users/{user:path}", **admin)
+    async def erase_user(user: str) -> Response:
+        """Erase a user and their aliases from the model, the events, the decisions and the snapshot."""
+        names = (await journal.current()).names(user)
+        for name in names:
+            rests.shown.pop(name, None)
+        await journal.erase(names)
+        return reply({"erased": len(names)})
+
+    def items_event(kind: str, body: shapes.Items) -> EventRow:
+        table = with_features(
+            [entry.item for entry in body.items], [entry.attributes for entry in body.items], "item"
+        )
+        return row(kind, event_id=body.event_id, said=table)
+
+    @app.post("/v1/items", response_model=Receipt, **admin)
+    async def add_items(body: shapes.Items) -> Response:
+        """Put new items on offer."""
+        return await service.record(items_event("add_items", body))
+
+    @app.patch("/v1/items", response_model=Receipt, **admin)
+    async def update_items(body: shapes.Items) -> Response:
+        """Change some attributes of some items."""
+        return await service.record(items_event("update_items", body))
+
+    @app.delete("/v1/items/{item:path}", response_model=Receipt, **admin)
+    async def remove_item(item: str) -> Response:
+        """Stop offering an item."""
+        return await service.record(row("remove_items", said=[item]))
+
+    @app.post("/v1/refit", **admin)
+    async def refit() -> Response:
+        """Refit now, while serving. A model that is worse on recent feedback is not swapped in."""
+        await asyncio.to_thread(journal.upkeep, refit=True)
+        return reply(journal.last_refit)
+
+
+def describe(rec: Recommender) -> dict[str, Any]:
+    new = rec.new_items
+    busiest = sorted(new, key=lambda item: -new[item])[:10]
+    guess = rec.predict(["a stranger"], busiest)
+    rows = zip(busiest, guess.mean.tolist(), guess.std.tolist(), strict=True)
+    return {
+        "kind": "recommender",
+        "objective": rec.objective,
+        "scale": {"values": rec.scale.values, "low": rec.scale.low, "high": rec.scale.high},
+        "new_count": len(new),
+        "new_items": [
+            {**_named(rec, item), "answers": new[item], "mean": mean, "std": std}
+            for item, mean, std in rows
+        ],
+    }

@@ -1,0 +1,144 @@
+"""The bodies of requests and responses."""
+
+from typing import Annotated, Any, Self
+
+import pydantic_core
+from pydantic import BaseModel, ConfigDict, Field, StringConstraints, model_validator
+from starlette.responses import Response
+
+from palate.service.settings import MAX_BATCH, MAX_IDS, MAX_K
+
+Name = Annotated[str, StringConstraints(min_length=1, max_length=500, pattern=r"^[^\x00]*$")]
+Id = Name | int
+Ids = Annotated[list[Id], Field(max_length=MAX_IDS)]
+K = Annotated[int, Field(ge=1, le=MAX_K)]
+Attributes = dict[Name, Any]
+EventId = Annotated[Name | None, Field(description="A retry with the same id counts once.")]
+
+
+def reply(content: Any, status: int = 200) -> Response:
+    """Skips FastAPI's second validation of what was just computed, which costs more than computing it."""
+    return Response(
+        pydantic_core.to_json(content, inf_nan_mode="null"), status, media_type="application/json"
+    )
+
+
+class Body(BaseModel):
+    model_config = ConfigDict(extra="forbid", strict=True, allow_inf_nan=False)
+
+
+class Recommend(Body):
+    user: Id
+    k: K = 10
+    candidates: Ids | None = None
+    exclude: Ids | None = None
+    where: Attributes | None = None
+    variety: float = Field(0.0, ge=0, le=1)
+    explain: bool = Field(False, description="Add the answer that lifted each item most.")
+    preview: bool = Field(False, description="A look that is not logged, rested or randomised.")
+
+
+class Feedback(Body):
+    user: Id
+    item: Id
+    value: float | bool | None = None
+    event: Name | None = Field(None, description="Such as view or purchase.")
+    skipped: bool = False
+    decision: Name | None = None
+    event_id: EventId = None
+
+    @model_validator(mode="after")
+    def _says_one_thing(self) -> Self:
+        if (self.value is not None) + (self.event is not None) + self.skipped != 1:
+            raise ValueError("give exactly one of value, event and skipped")
+        return self
+
+
+class FeedbackBatch(Body):
+    events: list[Feedback] = Field(max_length=MAX_BATCH)
+
+
+class Pair(Body):
+    user: Id
+    item: Id
+
+
+class Explain(Pair):
+    k: K = 3
+
+
+class Similar(Body):
+    item: Id
+    k: K = 10
+
+
+class Merge(Body):
+    visitor: Id
+    user: Id
+
+
+class Person(Body):
+    attributes: Attributes
+
+
+class Item(Body):
+    item: Id
+    attributes: Attributes = {}
+
+
+class Items(Body):
+    items: list[Item] = Field(min_length=1, max_length=MAX_BATCH)
+    event_id: EventId = None
+
+
+class Choose(Body):
+    context: list[float] | dict[str, Any] | None = None
+    arms: Ids | Annotated[dict[Name, Any], Field(max_length=MAX_IDS)] | None = Field(
+        None, description="Ids, or ids with features."
+    )
+    id: Name | None = Field(None, description="Your own name for the decision.")
+
+
+class Reward(Body):
+    decision: Name
+    reward: float | bool
+    event_id: Name | None = Field(None, description="Not needed: a decision's reward counts once.")
+
+
+class Arm(Body):
+    arm: Id
+    features: list[float] | dict[str, Any] | None = None
+
+
+class Scored(BaseModel):
+    item: Id
+    mean: float
+    std: float
+    propensity: float
+    title: str | None = None
+    reason: dict[str, Any] | None = None
+
+
+class Slate(BaseModel):
+    decision: str
+    items: list[Scored]
+    estimated: bool = Field(description="Whether the propensities come from sampling.")
+    version: int
+
+
+class Choice(BaseModel):
+    decision: str
+    arm: Id
+    mean: float
+    std: float
+    propensity: float
+    estimated: bool
+
+
+class Receipt(BaseModel):
+    accepted: int
+    duplicates: int
+
+
+class Problem(BaseModel):
+    error: str

@@ -1,0 +1,4 @@
+from alembic import context
+
+context.configure(connection=context.config.attributes["connection"])
+context.run_migrations()

@@ -1,0 +1,40 @@
+"""Stored rows as changes to a model."""
+
+import hashlib
+import json
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+from palate.events import Event
+
+if TYPE_CHECKING:
+    from palate.store.database import EventRow
+
+
+def digest(user: str) -> str:
+    """What an erasure leaves in the store: enough to erase the user again, and no id."""
+    return hashlib.sha256(user.encode()).hexdigest()
+
+
+def events_of(
+    row: "EventRow", model: Any, erasing: dict[str, str] | None = None
+) -> Iterator[Event]:
+    """The events that a row stands for. `erasing` saves searching for a digest's user."""
+    sequence, time, kind, user, item, value, detail, decision, _ = row
+    if detail is None:
+        yield Event(kind, time, user, item, value, decision, sequence)
+        return
+    more = json.loads(detail)
+    if kind == "forget":
+        hint = (erasing or {}).get(more["digests"][0])
+        for name in (
+            [hint] if hint else [name for name in model.names() if digest(name) in more["digests"]]
+        ):
+            yield Event(kind, time, name, sequence=sequence)
+        return
+    yield Event(
+        kind, time, user, more.get("item", item), more.get("value", value), decision, sequence
+    )
+    # The items above a click were seen and passed over.
+    for passed in more.get("above", ()):
+        yield Event("miss", time, user, passed, None, decision, sequence)
