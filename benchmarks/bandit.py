@@ -8,7 +8,6 @@ ml-100k at rank 20, in one pass over 737 users. Unscaled features are each multi
 
 import numpy as np
 
-
 from benchmarks.common import DATA, SEEDS, Row, log, seconds
 from palate import gaussian
 from palate.data import tasks

@@ -202,8 +202,7 @@ def timed_fit(rows, what):
 
 def scale():
     def run(rows, what):
-        return alone(f"from benchmarks.catalogue import logging
-import timed_fit; timed_fit({rows}, {what!r})")
+        return alone(f"from benchmarks.catalogue import timed_fit; timed_fit({rows}, {what!r})")
 
     _, theirs, _ = run(25_000_000, "implicit")
     for what in ("like", "rating"):

@@ -30,7 +30,10 @@ def machine(packages):
     versions = ", ".join(
         f"{p} {importlib.metadata.version(p)}" for p in ("numpy", "numba", *packages)
     )
-    return f"{os.cpu_count()} cores ({name[1] if name else platform.machine()}), Python {platform.python_version()}, {versions}"
+    return (
+        f"{os.cpu_count()} cores ({name[1] if name else platform.machine()}), Python "
+        f"{platform.python_version()}, {versions}"
+    )
 
 
 @functools.cache

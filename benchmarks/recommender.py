@@ -185,14 +185,17 @@ def fit_times():
                     inputs, train.ratings, n_iter=200, n_kept_samples=195, group_shapes=shapes
                 ),
                 1,
-            )  # noqa: B023
+            )
         rec = palate.Recommender("rating")
-        mine = seconds(lambda: rec.fit(train))  # noqa: B023
+        mine = seconds(lambda: rec.fit(train))
         errors = (
             rmse(rec.predict(test.users, test.items).mean, test),
             rmse(peer.predict(one_hot(test)).clip(1, 5), test),
         )
-        figures = f"{theirs / mine:.0f}×: {mine:.2f} s against {theirs:.1f}; RMSE {errors[0]:.4f} against {errors[1]:.4f}"
+        figures = (
+            f"{theirs / mine:.0f}×: {mine:.2f} s against {theirs:.1f}; RMSE {errors[0]:.4f} "
+            f"against {errors[1]:.4f}"
+        )
         yield Row(
             f"Rating fit, {name}",
             "≥ 10× faster than myFM, lower RMSE",

@@ -1,7 +1,7 @@
 """The service
 
 A recommender fitted on ml-1m, with SQLite and default settings. The load comes from `wrk` on the
-same cores, over 16 loopback connections for 8 seconds. `/health` is the empty route. Memory is the
+same cores, over 16 loopback connections for 8 seconds, once warm. `/health` is the empty route. Memory is the
 process's resident size, while each request is a `recommend` for a user never seen before.
 """
 
@@ -20,7 +20,8 @@ from crashes import crash_repeatedly
 from serving import Server
 
 PACKAGES = ("fastapi", "uvicorn", "sqlalchemy")
-FEEDBACK = """string.format('{"user":"u%d","item":%d,"value":4,"event_id":"%d-%d"}', math.random(50000), math.random(1, 40), os.time(), math.random(1e9))"""
+FEEDBACK = """string.format('{"user":"u%d","item":%d,"value":4,"event_id":"%d-%d"}',
+    math.random(50000), math.random(1, 40), os.time(), math.random(1e9))"""
 
 
 def load(server, route, body=None, seconds=8, connections=16):
@@ -67,12 +68,10 @@ def run():
         model, small = Path(folder, "model.palate"), Path(folder, "small.palate")
         palate.Recommender().fit(log("ml-1m")).save(model)
         with Server(model, "--store", Path(folder, "db")) as server:
+            ask = """string.format('{"user":%d,"k":10}', math.random(6040))"""
+            load(server, "/v1/recommend", ask, seconds=3)
             empty = load(server, "/health", seconds=4)[0]
-            rate, slow, _ = load(
-                server,
-                "/v1/recommend",
-                """string.format('{"user":%d,"k":10}', math.random(6040))""",
-            )
+            rate, slow, _ = load(server, "/v1/recommend", ask)
             figures = f"{rate:,.0f} a second, p99 {slow:.0f} ms; empty route {empty:,.0f}"
             yield Row(
                 "`recommend`, k = 10",
@@ -88,8 +87,9 @@ def run():
             )
             rate, _, stored = load(server, "/v1/feedback", FEEDBACK)
             yield Row("Durable feedback, singly", "≥ 1,500 a second", f"{rate:,.0f}", rate >= 1500)
-            batch = f"""(function() local t = {{}} for i = 1, 500 do t[i] = {FEEDBACK} end return '{{"events":[' .. table.concat(t, ",") .. ']}}' end)()"""
-            rate, _, count = load(server, "/v1/feedback/batch", batch, connections=4)
+            batch = f"""(function() local t = {{}} for i = 1, 500 do t[i] = {FEEDBACK} end
+                return '{{"events":[' .. table.concat(t, ",") .. ']}}' end)()"""
+            rate, _, _count = load(server, "/v1/feedback/batch", batch, connections=4)
             yield Row(
                 "Durable feedback, in batches of 500",
                 "≥ 20,000 a second",

@@ -1,10 +1,10 @@
 import contextlib
 import itertools
+import os
 import shutil
 import socket
 import subprocess
 import tempfile
-import os
 from pathlib import Path
 
 import hypothesis

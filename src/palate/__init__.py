@@ -12,9 +12,9 @@ if TYPE_CHECKING:
     from palate.data.read import read
     from palate.errors import InputError, LateReward
     from palate.evaluate.off_policy import estimate, replay
-    from palate.logged import read_decisions
     from palate.events import Event
     from palate.loading import load
+    from palate.logged import read_decisions
     from palate.recommender import Recommender
 
 # Imported on first use, so that a command pays only for what it needs.
@@ -36,19 +36,19 @@ _HOMES = {
     "watch": "compute:watch",
 }
 __all__ = [
-    "estimate",
-    "read_decisions",
-    "replay",
     "Bandit",
-    "LateReward",
     "Event",
     "InputError",
+    "LateReward",
     "Log",
     "Recommender",
     "datasets",
+    "estimate",
     "load",
     "policies",
     "read",
+    "read_decisions",
+    "replay",
     "synthetic",
     "watch",
 ]

@@ -70,7 +70,7 @@ class Bandit:
             raise InputError(
                 f"forgetting is the share lost at each reward, such as 0.001, not {forgetting!r}"
             )
-        self.model, self.policy = MODELS.resolve(model), policy  # type: ignore[assignment]
+        self.model, self.policy = MODELS.resolve(model), policy
         self.forgetting, self.seed = float(forgetting), whole(seed, "seed", 0)
         self.wait = duration(wait, "wait") or 3600.0
         self.default_reward = (
@@ -370,10 +370,12 @@ class Bandit:
             offer, name = self._check_choice(
                 context, {arm: event.value.get("features")}, event.decision
             )
-            return lambda: (
-                self._admit(offer),
-                self._open(str(name), event.time, context, offer, 0),
-            )
+
+            def reopen() -> None:
+                self._admit(offer)
+                self._open(str(name), event.time, context, offer, 0)
+
+            return reopen
         standing = self._ids.rows.get(str(arm)) in self._standing
         if standing == (event.kind == "add_arm"):
             raise InputError(f"arm {arm!r} is {'already' if standing else 'not'} on offer")

@@ -1,5 +1,6 @@
 """The items or users that are known by id, with their attributes."""
 
+import functools
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -20,8 +21,15 @@ class Catalogue:
     """
 
     def __init__(self, ids: Vocabulary, attributes: Attributes, available: Array) -> None:
-        self.ids, self.attributes, self.available = ids, attributes, available
+        self.ids, self.available = ids, available
+        self._describe(attributes)
+
+    def _describe(self, attributes: Attributes) -> None:
+        self.attributes = attributes
         self._filters: dict[str, Array] = {}
+        self.title = functools.lru_cache(50_000)(
+            lambda item: attributes.title(self.row(item)) or str(item)
+        )
 
     @classmethod
     def of(cls, ids: list[Id], table: Records | None = None, complete: bool = False) -> "Catalogue":
@@ -79,7 +87,7 @@ class Catalogue:
                 self.ids.add(records.ids[place])
             self.available = np.append(self.available, np.ones(len(fresh), bool))
             self.available[rows] = True
-            self.attributes, self._filters = attributes, {}
+            self._describe(attributes)
             return rows[fresh]
 
         return add
@@ -88,7 +96,7 @@ class Catalogue:
         attributes = self.attributes.with_rows(self.rows(records.ids), records.cells, keep=True)
 
         def update() -> None:
-            self.attributes, self._filters = attributes, {}
+            self._describe(attributes)
 
         return update
 
@@ -99,7 +107,7 @@ class Catalogue:
 
     def erase(self, id: str) -> None:
         if (row := self.ids.erase(id)) >= 0:
-            self.attributes = self.attributes.without(row)
+            self._describe(self.attributes.without(row))
 
     def frozen(self) -> "Catalogue":
         return Catalogue(Vocabulary(self.ids.ids), self.attributes, self.available)

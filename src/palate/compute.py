@@ -3,7 +3,7 @@
 import contextlib
 import functools
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextvars import ContextVar
 from typing import Any, TypeAlias, TypeVar, cast
@@ -38,13 +38,13 @@ def inline(function: F) -> F:
 
 
 @inline
-def span(start: int, stop: int) -> range:
+def span(start: Any, stop: Any) -> Iterable[Any]:
     """An unsigned range: with no negative index to allow for, a loop over it vectorises."""
     return range(np.uint64(start), np.uint64(stop))
 
 
 def cores() -> int:
-    return int(numba.config.NUMBA_NUM_THREADS)
+    return int(vars(numba.config)["NUMBA_NUM_THREADS"])
 
 
 @functools.cache

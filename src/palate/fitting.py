@@ -112,7 +112,8 @@ def blank(
         Catalogue.of([]),
         Histories.empty(),
         Catalogue.of([]),
-        *(Drift(half_life) for half_life in half_lives),  # type: ignore[arg-type]
+        Drift(half_lives[0]),
+        Drift(half_lives[1]),
         settled=np.zeros(0, bool),
     )
 

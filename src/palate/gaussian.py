@@ -162,7 +162,7 @@ def normal_cdf(x: float) -> float:
 
 
 def sample(belief: Array, rng: np.random.Generator) -> Array:
-    return deviate(belief, rng.standard_normal(belief.shape[1]))
+    return deviate(belief, rng.standard_normal(belief.shape[1:]))
 
 
 def covariance_root(belief: Array) -> Array:

@@ -256,6 +256,8 @@ class Mind:
                 self.young.unlearn(item, user)
 
     def merge(self, visitor: str, user: str) -> None:
+        if visitor == user or visitor in self.aliases:
+            return
         history = self.histories.of(visitor)
         others = [alias for alias, owner in self.aliases.items() if owner == visitor]
         self.forget(visitor)

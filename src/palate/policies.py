@@ -35,6 +35,12 @@ class Turn:
             return self.key
         return int.from_bytes(hashlib.blake2b(self.key.encode(), digest_size=6).digest())
 
+    @property
+    def coin(self) -> float:
+        """One uniform number, for far less than it costs to start `rng`."""
+        digest = hashlib.blake2b(f"{self.seed} {self.key}".encode(), digest_size=6).digest()
+        return int.from_bytes(digest) / 2**48
+
     @functools.cached_property
     def rng(self) -> np.random.Generator:
         return np.random.default_rng([self.seed, self.number])
@@ -72,7 +78,7 @@ def propensity(policy: Policy, scores: Scores, picks: Array, turn: Turn) -> Prop
     again.rng = np.random.default_rng([turn.seed, turn.number, 1])
     hits = sum(policy(scores, len(picks), again) == picks for _ in range(PROPENSITY_DRAWS))
     # Counting the real decision as a draw keeps the chance above 0, and its inverse unbiased.
-    return Propensity((hits + 1) / (PROPENSITY_DRAWS + 1), True)
+    return Propensity(np.add(hits, 1) / (PROPENSITY_DRAWS + 1), True)
 
 
 @dataclass(frozen=True)
@@ -290,15 +296,19 @@ class Mixed:
     def _options(self, scores: Scores, k: int, turn: Turn) -> tuple[Array, Array]:
         """The policy's own slate, and the pool. Kept on the turn, since `chances` needs them too."""
         if turn.options is None:
-            usual = np.asarray(self.policy(scores, k, turn))
-            wider = np.asarray(self.policy(scores, k + self.spare, turn)).tolist()
-            pool = list(dict.fromkeys(usual.tolist() + wider))[: len(wider)]
-            turn.options = usual, np.array(pool, usual.dtype)
+            wider = np.asarray(self.policy(scores, k + self.spare, turn))
+            if isinstance(self.policy, _Deterministic) and not scores.any_new:
+                # With no cap at work, a shorter list is the start of a longer one.
+                turn.options = wider[:k], wider
+            else:
+                usual = np.asarray(self.policy(scores, k, turn))
+                pool = list(dict.fromkeys(usual.tolist() + wider.tolist()))[: len(wider)]
+                turn.options = usual, np.array(pool, usual.dtype)
         return turn.options
 
     def __call__(self, scores: Scores, k: int, turn: Turn) -> Array:
         usual, pool = self._options(scores, k, turn)
-        return turn.rng.permutation(pool)[: len(usual)] if turn.rng.random() < self.share else usual
+        return turn.rng.permutation(pool)[: len(usual)] if turn.coin < self.share else usual
 
     def chances(self, scores: Scores, picks: Array, turn: Turn) -> Array:
         usual, pool = self._options(scores, len(picks), turn)

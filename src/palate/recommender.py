@@ -79,7 +79,7 @@ class Recommender:
         self.objective = objective or ("like" if isinstance(self.model, Likes) else "rating")
         if self.objective == "rating" and isinstance(self.model, Likes):
             raise InputError("the likes model predicts no ratings; use objective='like'")
-        self.policy = policy  # type: ignore[assignment]
+        self.policy = policy
         self.like_at = None if like_at is None else finite(like_at, "like_at")
         self.repeats, self.seed = bool(repeats), whole(seed, "seed", 0)
         self._half_lives = (
@@ -124,9 +124,9 @@ class Recommender:
             rows = young.rows[catalogue.available[young.rows]].tolist()
             return {catalogue.ids.ids[row]: len(young.terms.get(row, ())) for row in rows}
 
-    def is_new(self, item: Id) -> bool:
-        mind = self._mind
-        return mind.young is not None and mind.young.place(mind.catalogue.row(item)) >= 0
+    def new_among(self, items: list[Id]) -> list[Id]:
+        young, row = self._mind.young, self._mind.catalogue.row
+        return [item for item in items if young.place(row(item)) >= 0] if young else []
 
     def names(self, user: Id | None = None) -> list[str]:
         """A user's id and its aliases; or, with no user, every id that anything is known about."""
@@ -149,8 +149,8 @@ class Recommender:
         return catalogue.attributes.row(catalogue.row(item))
 
     def title(self, item: Id) -> str:
-        catalogue = self._mind.catalogue
-        return catalogue.attributes.title(catalogue.row(item)) or str(item)
+        """Its title or name, or else its id."""
+        return self._mind.catalogue.title(item)
 
     # Fitting
 
@@ -464,13 +464,13 @@ class Recommender:
             visitor, user = key(event.user, "the visitor"), self._user(event.value)
             if mind.aliases.get(visitor, user) != user:
                 raise InputError(f"visitor {visitor!r} is already merged into another user")
-            return lambda: visitor == user or visitor in mind.aliases or mind.merge(visitor, user)
+            return lambda: mind.merge(visitor, user)
         if kind == "forget":
             user = self._user(event.user)
             return lambda: mind.forget(user)
         if kind == "shown":
             rows = mind.catalogue.rows(event.value).tolist()
-            return lambda: mind.young and mind.young.note_shown(rows)
+            return lambda: mind.young.note_shown(rows) if mind.young else None
         if kind == "remove_items":
             return mind.catalogue.removing(event.value)
         choose(dict.fromkeys(("add_items", "update_items", "add_users")), kind, "kind of event")
@@ -479,7 +479,8 @@ class Recommender:
             return mind.catalogue.updating(records)
         if kind == "add_users":
             add_users = mind.people.adding(records, again=True)
-            return lambda: (add_users(), mind.refresh(records.ids))
+            mind.refresh(records.ids)  # only a cache
+            return add_users
         add_items = mind.catalogue.adding(records)
         return lambda: mind.welcome(add_items())
 

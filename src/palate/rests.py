@@ -27,7 +27,7 @@ class Rests:
         now: float,
         k: int,
         exclude: list[Any] | None,
-        ask: Callable[[list[Any] | None], Slate],
+        ask: Callable[..., Slate],
     ) -> Slate:
         """`ask` for a slate without the resting items. If too few are left, the oldest rests end early."""
         resting = [
@@ -35,7 +35,7 @@ class Rests:
         ]
         while True:
             slate = ask(
-                [*(exclude or ()), *(item for page in resting for item in page)]
+                exclude=[*(exclude or ()), *(item for page in resting for item in page)]
                 if resting
                 else exclude
             )

@@ -32,6 +32,7 @@ class Scores:
     user_var: Array  # the share of the variance that this user's answers would remove
     item_var: Array  # the share that only other users' answers would
     patience: Array | float = 1.0  # how much of its bonus a new item still gets
+    any_new = False
     bounded = False  # whether the mean is a chance
 
     @functools.cached_property

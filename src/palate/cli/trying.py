@@ -48,7 +48,7 @@ def try_model(
 ) -> None:
     """Rate items and watch the list change. Nothing is saved."""
     rec = models.open_recommender(model, policy)
-    scale, answered = rec.scale, []
+    scale, answered = rec.scale, list["Id"]()
     rated = scale.values == "ratings"
     ask = f"{scale.low:g} to {scale.high:g}" if rated else "y or n"
     items = _show(rec, user, k, None)

@@ -27,10 +27,10 @@ class ArmScores(Scores):
     ) -> None:
         self.items, self.table, self._find_root = arms, moments, root
 
-    mean = functools.cached_property(lambda self: self.table[0])  # type: ignore[assignment]
-    item_var = functools.cached_property(lambda self: self.table[1])  # type: ignore[assignment]
-    user_var = functools.cached_property(lambda self: np.zeros(len(self.items)))  # type: ignore[assignment]
-    new = functools.cached_property(lambda self: np.ones(len(self.items), bool))  # type: ignore[assignment]
+    mean = functools.cached_property(lambda self: self.table[0])
+    item_var = functools.cached_property(lambda self: self.table[1])
+    user_var = functools.cached_property(lambda self: np.zeros(len(self.items)))
+    new = functools.cached_property(lambda self: np.ones(len(self.items), bool))
 
     @functools.cached_property
     def _root(self) -> Array | None:
@@ -136,8 +136,8 @@ class Agent:
                 np.zeros_like(arms),
             )
         else:
-            row = context if self.slots.length == self.slots.width else self.slots.row(context)
-            inputs, heads = scaled(self.scaling, row[None], False), arms  # type: ignore[index]
+            row: Any = context if self.slots.length == self.slots.width else self.slots.row(context)
+            inputs, heads = scaled(self.scaling, row[None], False), arms
         moments = self.learner.moments(inputs, heads)
         if self.at_ceiling >= 3 and not self.binary:
             _cap(moments, (self.ceiling - self.centre) / self.unit)

@@ -1,6 +1,5 @@
 """Contexts and arms' features as rows of numbers."""
 
-import numbers
 import zlib
 from collections.abc import Mapping
 from typing import Any, TypeAlias
@@ -8,6 +7,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from palate.compute import Array, kernel
+from palate.data.attributes import is_number
 from palate.errors import InputError
 
 Features: TypeAlias = Array | dict[str, float]
@@ -61,8 +61,8 @@ def flatten(
         raise InputError(f"{what} nests more than {MAX_DEPTH} deep")
     if isinstance(value, str):
         flat[f"{path}={value}"[:200]] = 1.0
-    elif isinstance(value, float | int | numbers.Real | np.bool_):
-        if not abs(value) < LARGEST:
+    elif is_number(value):
+        if not -LARGEST < value < LARGEST:
             raise InputError(
                 f"{what} holds {value!r:.30} at {path.lstrip(OF_ARM + '.')!r}; it must be finite"
             )

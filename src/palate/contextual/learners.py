@@ -21,7 +21,8 @@ _CURVATURE_ROWS = 1024
 
 
 def _latest(batch: Batch, rows: int) -> Batch:
-    return Batch(*(column[-rows:] for column in batch[:4]), *batch[4:])  # type: ignore[index]
+    inputs, heads, targets, weights = (column[-rows:] for column in batch[:4])
+    return Batch(inputs, heads, targets, weights, batch.n_heads, batch.binary)
 
 
 class Retrained:

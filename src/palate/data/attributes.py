@@ -1,5 +1,6 @@
 """Attributes of items or users, held by column, for filters and features."""
 
+import functools
 import numbers
 from collections.abc import Mapping
 from typing import Any, NamedTuple
@@ -126,12 +127,17 @@ class Attributes:
         return cls(columns)
 
 
+@functools.lru_cache(1024)
 def is_title(name: str) -> bool:
     return "".join(filter(str.isalnum, name.lower())) in TITLES
 
 
+def _any_in_row(cells: Array) -> Array:
+    return np.asarray(cells.any(axis=1))
+
+
 def _filled(column: Column) -> Array:
-    return (~np.isnan(column.values) if column.labels is None else column.values >= 0).any(axis=1)
+    return _any_in_row(~np.isnan(column.values) if column.labels is None else column.values >= 0)
 
 
 def _padded(column: Column, size: int, width: int | None = None) -> Array:
@@ -146,7 +152,7 @@ def _is_blank(cell: Any) -> bool:
     return cell is None or (isinstance(cell, float | str) and (cell != cell or cell == ""))
 
 
-def _is_number(cell: Any) -> bool:
+def is_number(cell: Any) -> bool:
     return isinstance(cell, float | int | numbers.Real | np.bool_)
 
 
@@ -168,7 +174,7 @@ def _parse(name: str, cells: Any, old: Column | None) -> Column:
         else:
             lists.append(() if _is_blank(cell) else (cell,))
     widths = set(map(len, lists)) - {0}
-    words = [x for cell in lists for x in cell if not _is_number(x) and x is not None]
+    words = [x for cell in lists for x in cell if not is_number(x) and x is not None]
     if nested := [word for word in words if not isinstance(word, str)]:
         raise InputError(f"{name!r} holds {nested[0]!r:.60}; use numbers, text or lists of them")
     if old and not labelled and words:
@@ -211,10 +217,10 @@ def _meets(name: str, column: Column, wanted: Any) -> Array:
             raise InputError(f"a range on {name!r} needs a numeric attribute and min, max or both")
         low = finite(wanted["min"], f"min of {name!r}") if "min" in wanted else -np.inf
         high = finite(wanted["max"], f"max of {name!r}") if "max" in wanted else np.inf
-        return ((values >= low) & (values <= high)).any(axis=1)
+        return _any_in_row((values >= low) & (values <= high))
     options = list(wanted) if isinstance(wanted, list | tuple | set) else [wanted]
     if labels is None:
-        return np.isin(values, [finite(option, f"{name!r}") for option in options]).any(axis=1)
+        return _any_in_row(np.isin(values, [finite(option, f"{name!r}") for option in options]))
     hit = np.zeros(len(labels) + 1, bool)
     hit[[labels.rows[text] for text in map(_label, options) if text in labels.rows]] = True
-    return hit[values].any(axis=1)
+    return _any_in_row(hit[values])

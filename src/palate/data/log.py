@@ -103,7 +103,7 @@ def _renumber(vocabulary: Vocabulary, rows: Array) -> tuple[Vocabulary, Array]:
 
 def group(keys: Array, size: int) -> tuple[Array, Array]:
     """A stable counting sort: where each key's run starts, and the order that makes the runs."""
-    return _group(np.require(keys, np.int32, "CW"), size)
+    return _group(np.require(keys, np.int32, ["C", "W"]), size)
 
 
 @kernel

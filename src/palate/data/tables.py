@@ -138,6 +138,7 @@ def _from_json(text: str, name: str) -> Table:
     columns: dict[str, list[Any]] = {}
     lines: list[int] = []
     number = 0
+    record: Any
     try:
         for number, record in enumerate(json.loads(text) if whole else text.split("\n"), 1):
             if not whole and not record.strip():
@@ -228,9 +229,8 @@ def _find_header(table: Table, is_name: Callable[[str], bool]) -> Table:
     )
     if table.has_header and sum(named[first : first + 1]) < 2 and sum(map(_is_number, top)):
         table.has_header = False
-    table.frame, table.lines = (
-        part[first + table.has_header :] for part in (table.frame, table.lines)
-    )  # type: ignore[assignment]
+    start = first + table.has_header
+    table.frame, table.lines = table.frame[start:], table.lines[start:]
     widths = [max(at for at, cell in enumerate(row) if cell) + 1 for row in head[first:]]
     width = widths[0] if table.has_header else max(widths[0], Counter(widths).most_common(1)[0][0])
     for extra in table.frame[:, width:]:

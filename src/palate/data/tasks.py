@@ -48,7 +48,7 @@ def movielens(
     A reconstructed reward is exactly linear in the context; a raw one is the rating, or 0.
     """
     choose(dict.fromkeys(("reconstructed", "raw")), reward, "reward")
-    first = sorted(range(len(log.item_ids)), key=log.item_ids.ids.__getitem__)[:movies]  # type: ignore[arg-type]
+    first = sorted(range(len(log.item_ids)), key=log.item_ids.ids.__getitem__)[:movies]
     matrix = scipy.sparse.csr_array((log.ratings, (log.user_rows, log.item_rows)))[:, first]
     matrix = matrix[np.diff(matrix.indptr) > 0]
     if matrix.shape[0] * matrix.shape[1] > 300_000_000:

@@ -1,5 +1,6 @@
 """`palate estimate`: candidate policies beside the one that made the log."""
 
+import functools
 import json
 from collections.abc import Iterator
 from pathlib import Path
@@ -16,11 +17,11 @@ from palate.evaluate.off_policy import METHODS, Worth, cross_fitted, replay, wei
 from palate.evaluate.results import Cell, Figure, Plot, Report, Section, Series
 from palate.loading import load
 from palate.logged import Logged, is_store, read_decisions
-from palate.store import open_store
 from palate.policies import Policy
 from palate.recommender import Recommender
 from palate.rests import Rests, Shown
 from palate.slate import Choice
+from palate.store import open_store
 from palate.store.replay import events_of
 
 _DRAWS = 20  # of a policy with no closed form: noisy for a row, and unbiased over the log
@@ -177,13 +178,8 @@ def _slates(
             draws, hits = 1 if policies.is_deterministic(policy) else _DRAWS, np.zeros(len(shown))
             for draw in range(draws):
                 options = {"policy": policy, "id": row.id + "+" * draw, **request}
-                slate = rests.slate(
-                    row.user,
-                    row.time,
-                    k,
-                    exclude,
-                    lambda out: rec.recommend(row.user, k, exclude=out, **options),
-                )  # noqa: B023
+                ask = functools.partial(rec.recommend, row.user, k, **options)
+                slate = rests.slate(row.user, row.time, k, exclude, ask)
                 same = [
                     str(ours) == str(theirs)
                     for ours, theirs in zip(slate.items, shown, strict=False)

@@ -253,9 +253,10 @@ def _play(
         errors = (
             rec.predict(NEWCOMER, _ids(split.train, truth.items[rest])).mean - truth.ratings[rest]
         ) ** 2
+        assert traces is not None
         traces.setdefault(name, []).append(
             (errors.mean() if len(rest) else np.nan, rec.belief(NEWCOMER).entropy)
-        )  # type: ignore[union-attr]
+        )
 
     for _, (name, policy) in zip(steps("Replay", len(policies)), policies.items(), strict=True):
         rec.policy = policy
@@ -353,7 +354,8 @@ def _everyone(name: str, log: Log, recipe: SVIPMF, seed: int, folds: int = 5) ->
     return Section(
         f"exploration_{name.lower()}",
         f"Does exploration help? {name}",
-        f"All {len(gaps['exploit'])} users with {length} ratings or more, held out in {folds} folds, for {length} picks.",
+        f"All {len(gaps['exploit'])} users with {length} ratings or more, held out in "
+        f"{folds} folds, for {length} picks.",
         {m: {"regret": Figure.of(regrets[m]), "beyond exploit's": figures[m]} for m in regrets},
         f"Clearly better than exploiting: {better or 'no policy'}. Clearly worse: {worse or 'none'}.",
         [Plot("Regret beyond exploit's", "regret a user (lower is better)", "", [bars], "bar")],

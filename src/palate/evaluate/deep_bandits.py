@@ -122,7 +122,8 @@ def study(
     ]
     about = (
         "Saberi and Spina's study, rerun on MovieLens (GroupLens) and on tables from the UCI repository "
-        f"and LeCun, Cortes and Burges. No method sees an unchosen arm's reward. Intervals are 95%, over {seeds} shuffles."
+        f"and LeCun, Cortes and Burges. No method sees an unchosen arm's reward. Intervals "
+        f"are 95%, over {seeds} shuffles."
     )
     return Report("Deep Bayesian Recommendation Systems", about, sections)
 
@@ -131,7 +132,8 @@ def _figures(name: str, task: Task, found: dict[str, list[Run] | str]) -> Sectio
     length = min(_LENGTH, len(task.rewards))
     cut = round(0.8 * length)
     method = (
-        f"The first {task.rewards.shape[1]} movies as arms, and {length:,} users. The first 80% of steps are the paper's "
+        f"The first {task.rewards.shape[1]} movies as arms, and {length:,} users. The first "
+        "80% of steps are the paper's "
         "tuning split; models keep learning through the last 20%, its test split. Nothing here is tuned on either."
     )
     section = summarise(name, f"The paper's three figures: {name}", method, found)

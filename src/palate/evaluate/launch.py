@@ -81,13 +81,13 @@ class Launch:
         def pick(user: int) -> int:
             nonlocal draws, used
             if used == len(draws):
-                draws, used = rng.beta(*counts, (64, len(self.new))), 0
+                draws, used = rng.beta(counts[0], counts[1], (64, len(self.new))), 0
             draws[used, shown[user]] = -1
             place = int(draws[used].argmax())
             shown[user].append(place)
             counts[int(self.new[place] not in self.likes[user]), place] += 1
             used += 1
-            draws[used:, place] = rng.beta(*counts[:, place], len(draws) - used)
+            draws[used:, place] = rng.beta(counts[0, place], counts[1, place], len(draws) - used)
             return int(self.new[place])
 
         return self.play(pick)

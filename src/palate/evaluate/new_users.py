@@ -162,7 +162,7 @@ class Replay(NamedTuple):
         truths = []
         for truth in split.truths:
             rated = split.train.scale.answered(truth.ratings, truth.kinds)
-            truths.append(Truth(truth.user, *(column[rated] for column in truth[1:])))  # type: ignore[index]
+            truths.append(Truth(truth.user, *(column[rated] for column in truth[1:])))
         length = min(length, max(1, int(np.quantile([len(truth.items) for truth in truths], 0.25))))
         return cls([truth for truth in truths if len(truth.items) >= length], length)
 

@@ -19,7 +19,10 @@ _STYLE: Any = {
     "axes.spines.top": False,
     "axes.spines.right": False,
 }
-_COLOURS = [f"tab:{name}" for name in "blue orange green red purple brown pink olive cyan".split()]
+_COLOURS = [
+    f"tab:{name}"
+    for name in ["blue", "orange", "green", "red", "purple", "brown", "pink", "olive", "cyan"]
+]
 _COLOURS += ["navy", "goldenrod", "teal", "crimson", "indigo"]
 _GREYS = ["black", "dimgray", "darkgray", "slategray"]
 

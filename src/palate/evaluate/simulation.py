@@ -108,7 +108,7 @@ def evaluate_table(
     title: str = "Palate on your table",
 ) -> Report:
     """Compare contextual models on a labelled table, played as a bandit."""
-    task, methods = labelled(table, label), {}
+    task, methods = labelled(table, label), dict[str, Settings]()
     for model in models or ("filter", "linear"):
         for policy in policies or (None,):
             name = getattr(model, "name", str(model)) + (f", {policy}" if policy else "")
@@ -118,7 +118,8 @@ def evaluate_table(
     rows, arms = min(length, len(task.rewards)), task.rewards.shape[1]
     method = (
         f"{rows:,} shuffled rows, with an arm for each of {arms} labels. A model learns only whether "
-        f"its own guess was right. Always guessing the commonest label makes {rows * (1 - task.rewards.mean(axis=0).max()):,.0f} mistakes."
+        f"its own guess was right. Always guessing the commonest label makes "
+        f"{rows * (1 - task.rewards.mean(axis=0).max()):,.0f} mistakes."
     )
     section = summarise(
         "table",

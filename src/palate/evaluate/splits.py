@@ -52,7 +52,7 @@ def by_user(log: Log, users: int, least_rows: int, seed: int, by_time: bool = Fa
     A small log gives up a third of its users at most, and asks fewer rows of them.
     """
     counts = np.bincount(log.user_rows, minlength=len(log.user_ids))
-    users = min(users, max(1, np.count_nonzero(counts) // 3))
+    users = min(users, max(1, int(np.count_nonzero(counts)) // 3))
     eligible = np.flatnonzero(counts >= min(least_rows, np.sort(counts)[-users]))
     if not by_time:
         held = np.random.default_rng(seed).choice(eligible, users, replace=False)

@@ -142,7 +142,7 @@ class EnsembleScores(Scores):
         return self._user_var(self.items)
 
     def draw(self, rng: np.random.Generator) -> Array:
-        normal = rng.standard_normal(self.pairs[0][1].shape[1])
+        normal = rng.standard_normal(self.pairs[0][1].shape[1:])
         member, belief = self.pairs[rng.integers(len(self.pairs))]
         return search.means(
             member.vectors, member.table, self.items, gaussian.deviate(belief, normal), 0

@@ -72,9 +72,8 @@ class Likes:
         for held, analysis in trials:
             rehearsals += _rehearse(analysis.factors(real), evidence, np.flatnonzero(held))
         factors = everyone.factors(real)
-        return replace(
-            factors, output=chance_output(*np.concatenate(rehearsals).T, everyone.typical)
-        )
+        scores, liked, weights = np.concatenate(rehearsals).T
+        return replace(factors, output=chance_output(scores, liked, weights, everyone.typical))
 
 
 class Analysis:

@@ -113,7 +113,8 @@ class Pool(NamedTuple):
 class Posterior(Protocol):
     """A fitted model. Only `forget` changes it. A belief is an array, or a tuple of arrays."""
 
-    output: Output
+    @property
+    def output(self) -> Output: ...
 
     @property
     def n_items(self) -> int: ...

@@ -199,6 +199,8 @@ class YoungScores(Scores):
 class MixedScores(Scores):
     """Settled items, searched by their bounds, beside young ones, which are all scored."""
 
+    any_new = True
+
     def __init__(self, posterior: Posterior, belief: Any, pool: Pool, young: YoungScores) -> None:
         self.posterior, self.belief, self.pool, self.young = posterior, belief, pool, young
         self.settled = posterior.scores(belief, pool)
@@ -211,11 +213,11 @@ class MixedScores(Scores):
     def _both(self, name: str) -> Array:
         return np.concatenate([getattr(self.settled, name), getattr(self.young, name)])[self._order]
 
-    items = functools.cached_property(lambda self: self._both("items"))  # type: ignore[assignment]
-    mean = functools.cached_property(lambda self: self._both("mean"))  # type: ignore[assignment]
-    user_var = functools.cached_property(lambda self: self._both("user_var"))  # type: ignore[assignment]
-    item_var = functools.cached_property(lambda self: self._both("item_var"))  # type: ignore[assignment]
-    new = functools.cached_property(lambda self: self._both("new"))  # type: ignore[assignment]
+    items = functools.cached_property(lambda self: self._both("items"))
+    mean = functools.cached_property(lambda self: self._both("mean"))
+    user_var = functools.cached_property(lambda self: self._both("user_var"))
+    item_var = functools.cached_property(lambda self: self._both("item_var"))
+    new = functools.cached_property(lambda self: self._both("new"))
 
     @functools.cached_property
     def patience(self) -> Array:  # type: ignore[override]

@@ -21,6 +21,8 @@ from palate.service.context import Service, receipt, row
 from palate.service.shapes import Receipt, reply
 from palate.store.database import EventRow
 
+_OPTIONS = ("candidates", "where", "variety")
+
 
 def _named(rec: Recommender, item: Any) -> dict[str, Any]:
     title = rec.title(item)
@@ -47,21 +49,20 @@ def add_routes(app: FastAPI, service: Service) -> None:
     async def recommend(body: shapes.Recommend) -> Response:
         """A slate for a user, who may be new."""
         rec, user, now = await journal.current(), key(body.user, "user"), time.time()
-        id, options = (
-            service.decision_id(now),
-            body.model_dump(include={"candidates", "where", "variety"}, exclude_defaults=True),
-        )
+        id = service.decision_id(now)
+        options = {
+            name: given for name in _OPTIONS if (given := getattr(body, name)) or given == []
+        }
         policy = None if body.preview else service.policy(rec)
-
-        def ask(exclude: list[Any] | None) -> Any:
-            return rec.recommend(user, body.k, exclude=exclude, policy=policy, id=id, **options)
-
+        ask = functools.partial(rec.recommend, user, body.k, policy=policy, id=id, **options)
         slate = (
-            ask(body.exclude) if body.preview else rests.slate(user, now, body.k, body.exclude, ask)
+            ask(exclude=body.exclude)
+            if body.preview
+            else rests.slate(user, now, body.k, body.exclude, ask)
         )
         chances = slate.propensity.tolist()
         if not body.preview:
-            new = [item for item in slate.items if rec.is_new(item)]
+            new = rec.new_among(slate.items)
             journal.shown_new += new
             rests.note(user, Shown(now, id, slate.items))
             context = {

@@ -158,7 +158,10 @@ class Store:
         The rows of the users in `erase` go in the same transaction, those of this group included.
         """
         with self._transaction() as connection:
-            names, seen = [event.event_id for event in events if event.event_id is not None], set()
+            names, seen = (
+                [event.event_id for event in events if event.event_id is not None],
+                set[str](),
+            )
             for start in range(0, len(names), 5000):
                 some = names[start : start + 5000]
                 seen.update(

@@ -104,7 +104,7 @@ def from_bytes(data: bytes, name: str) -> dict[str, Any]:
         )
     try:
         arrays = {
-            key: np.require(array, requirements="AW")
+            key: np.require(array, requirements=["A", "W"])
             for key, array in safetensors.numpy.load(data).items()
         }
     except safetensors.SafetensorError:

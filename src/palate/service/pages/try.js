@@ -42,7 +42,6 @@ async function refresh() {
   card = items[0];
   byId("title").textContent = card ? nameOf(card) : "Nothing is left to rate";
   byId("count").textContent = `Answers so far: ${answered.length}`;
-  byId("undo").disabled = !answered.length;
   draw(items);
 }
 
