@@ -34,12 +34,16 @@ def to_html(report: Report) -> str:
     return templates.get_template("report.html").render(report=report, show=show, draw=_image)
 
 
-def _image(plot: Plot) -> str:
+def _image(plot: Plot, seen: dict[bool, dict[str, int]]) -> str:
+    """`seen` keeps each method in one colour throughout a section."""
     with matplotlib.rc_context(_STYLE):
         tall = 0.9 + 0.24 * len(plot.series[0].x) * len(plot.series) if plot.kind == "bar" else 0
         figure = Figure(figsize=(6.4, max(3.6, tall)), layout="constrained")
         axes = figure.add_subplot()
-        (_bars if plot.kind == "bar" else _lines)(axes, plot)
+        if plot.kind == "bar":
+            _bars(axes, plot)
+        else:
+            _lines(axes, plot, seen)
         axes.set(xlabel=plot.x_label, ylabel=plot.y_label)
         if len(plot.series) > 1:
             figure.legend(loc="outside right upper", frameon=False, fontsize=8)
@@ -48,12 +52,11 @@ def _image(plot: Plot) -> str:
     return "data:image/svg+xml;base64," + base64.b64encode(drawing.getvalue()).decode()
 
 
-def _lines(axes: Any, plot: Plot) -> None:
-    used = [0, 0]
+def _lines(axes: Any, plot: Plot, seen: dict[bool, dict[str, int]]) -> None:
     for series in plot.series:
         palette = _GREYS if series.dashed else _COLOURS
-        colour = palette[used[series.dashed] % len(palette)]
-        used[series.dashed] += 1
+        names = seen.setdefault(series.dashed, {})
+        colour = palette[names.setdefault(series.name, len(names)) % len(palette)]
         style = "o-" if plot.kind == "calibration" else "--" if series.dashed else "-"
         axes.plot(series.x, series.y, style, color=colour, label=series.name, linewidth=1.5)
         if series.reach:
