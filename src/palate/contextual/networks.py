@@ -38,8 +38,24 @@ class MLP(nn.Module):
         return x
 
 
+class Own:
+    """A user's module, compared by identity, since one that holds a list has no hash."""
+
+    def __init__(self, module: Any) -> None:
+        self.module = module
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.module, name)
+
+    def __hash__(self) -> int:
+        return id(self.module)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Own) and other.module is self.module
+
+
 def trunk_of(recipe: Neural) -> Any:
-    return MLP(recipe.hidden) if recipe.network is None else recipe.network
+    return MLP(recipe.hidden) if recipe.network is None else Own(recipe.network)
 
 
 @functools.lru_cache(64)
@@ -112,17 +128,19 @@ class Network:
         )
         return values.astype(float), gradients
 
-    def _descent(self, recipe: Neural, theta: Any, state: Any, batches: Any, decay: Any) -> Any:
+    def _descent(
+        self, rule: tuple[str, float], theta: Any, state: Any, batches: Any, decay: Any
+    ) -> Any:
         def loss(theta: Any, x: Any, heads: Any, targets: Any) -> Any:
             return (
                 jnp.mean((self.outputs(theta, x, heads) - targets) ** 2) + decay * theta @ theta
             ) / 2
 
         def step(carry: Any, batch: Any) -> Any:
-            updates, state = optimiser(recipe).update(jax.grad(loss)(carry[0], *batch), carry[1])
+            updates, state = optimiser(*rule).update(jax.grad(loss)(carry[0], *batch), carry[1])
             return (carry[0] + updates, state), carry[0] + updates
 
-        structure = jax.tree.structure(optimiser(recipe).init(theta))
+        structure = jax.tree.structure(optimiser(*rule).init(theta))
         (_, state), path = jax.lax.scan(
             step, (theta, jax.tree.unflatten(structure, state)), batches
         )
@@ -138,7 +156,8 @@ class Network:
         rng: np.random.Generator,
     ) -> tuple[Array, Any]:
         """Descend towards the posterior's mode. Returns θ after each step, and the optimiser's state."""
-        state = jax.tree.leaves(optimiser(recipe).init(theta)) if state is None else state
+        rule = recipe.optimiser, recipe.learning_rate
+        state = jax.tree.leaves(optimiser(*rule).init(theta)) if state is None else state
         chunk, total = math.gcd(recipe.epochs, _CHUNK), batch.weights.cumsum()
         decay, paths = np.float32(recipe.regularisation * noise / total[-1]), []
         for _ in range(recipe.epochs // chunk):
@@ -148,14 +167,14 @@ class Network:
                 batch.heads[rows],
                 batch.targets[rows].astype(np.float32),
             )
-            path, state = self._descend(recipe, theta, state, some, decay)
+            path, state = self._descend(rule, theta, state, some, decay)
             paths.append(np.asarray(path))
             theta = paths[-1][-1]
         return np.concatenate(paths), state
 
 
-def optimiser(recipe: Neural) -> Any:
-    descent = (optax.adam if recipe.optimiser == "adam" else optax.sgd)(recipe.learning_rate)
+def optimiser(name: str, rate: float) -> Any:
+    descent = (optax.adam if name == "adam" else optax.sgd)(rate)
     return optax.chain(optax.clip_by_global_norm(10.0), descent)
 
 

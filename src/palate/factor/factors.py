@@ -14,6 +14,8 @@ from palate.factor.output import Output
 from palate.factor.search import DOUBT, NOISE, OFFSET, SILENCE
 from palate.scores import Bonus, Scores
 
+_LONG_LIST = 1000  # past this, sorting every score beats inserting each into the list
+
 
 def item_table(vectors: Array, offsets: Array, doubt: Any, noise: Any, silence: Any = 0) -> Array:
     """`doubt` is the variance that an item's own uncertainty adds to its score, and so to `noise`.
@@ -147,9 +149,11 @@ class FactorScores(Scores):
         )
 
     def best(self, k: int, bonus: Bonus, new_limit: int | None = None) -> Array:
-        return self._search(self.belief, k, bonus, 0)
+        return self._search(self.belief, k, bonus, 0) if k <= _LONG_LIST else super().best(k, bonus)
 
     def best_draw(self, k: int, rng: np.random.Generator) -> Array:
+        if k > _LONG_LIST:
+            return super().best_draw(k, rng)
         weights, salt = self._taste(rng)
         return self._search(weights[None], k, Bonus(), salt)
 

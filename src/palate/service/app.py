@@ -26,7 +26,7 @@ from palate.service.context import Service
 from palate.service.guard import Guard
 from palate.service.journal import Journal
 from palate.service.settings import Settings
-from palate.service.shapes import Problem, reply
+from palate.service.shapes import Problem, QuickRoute, reply
 from palate.service.statistics import Statistics
 from palate.store.database import Store, Unavailable
 
@@ -68,6 +68,7 @@ def create_app(settings: Settings) -> FastAPI:
         redoc_url=None,
         responses=problems,
     )
+    app.router.route_class = QuickRoute
     app.add_middleware(Guard, settings=settings, statistics=statistics)
     for kind in (InputError, Unavailable, RequestValidationError, HTTPException):
         app.add_exception_handler(kind, _problem)

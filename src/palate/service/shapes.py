@@ -1,9 +1,20 @@
 """The bodies of requests and responses."""
 
+import inspect
+from collections.abc import Callable, Coroutine
 from typing import Annotated, Any, Self
 
 import pydantic_core
-from pydantic import BaseModel, ConfigDict, Field, StringConstraints, model_validator
+from fastapi import Request
+from fastapi.routing import APIRoute
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Field,
+    StringConstraints,
+    ValidationError,
+    model_validator,
+)
 from starlette.responses import Response
 
 from palate.service.settings import MAX_BATCH, MAX_IDS, MAX_K
@@ -21,6 +32,27 @@ def reply(content: Any, status: int = 200) -> Response:
     return Response(
         pydantic_core.to_json(content, inf_nan_mode="null"), status, media_type="application/json"
     )
+
+
+class QuickRoute(APIRoute):
+    """Parses a lone body straight from its bytes. FastAPI's general path costs as much as a slate."""
+
+    def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
+        usual, parameters = super().get_route_handler(), inspect.signature(self.endpoint).parameters
+        if list(parameters) != ["body"] or self.dependencies:
+            return usual
+        shape = parameters["body"].annotation
+
+        async def handle(request: Request) -> Response:
+            if (b"content-type", b"application/json") in request.scope["headers"]:
+                try:
+                    body = shape.model_validate_json(await request.body())
+                except ValidationError:
+                    return await usual(request)  # for its error
+                return await self.endpoint(body)
+            return await usual(request)
+
+        return handle
 
 
 class Body(BaseModel):
