@@ -10,7 +10,7 @@ import scipy.stats
 from numpy.testing import assert_allclose
 
 import palate
-from palate import bandit as bandit_module
+from palate import ledger
 from palate.contextual import MODELS, Linear, curvature, recipes
 from palate.contextual.model import Batch
 from palate.data import tasks
@@ -230,7 +230,7 @@ def test_rewards_come_late_out_of_order_and_count_once(trained, tmp_path):
         bandit.observe("x", 2.0)
 
 
-@pytest.mark.parametrize(("default", "learned"), [(0.0, 51), (None, 1)])
+@pytest.mark.parametrize(("default", "learned"), [(0.0, 50), (None, 1)])
 def test_unanswered_decisions_lapse(default, learned):
     bandit = palate.Bandit(["a", "b"], wait=60, default_reward=default)
     early = [bandit.choose([1], time=1000) for _ in range(50)]
@@ -254,7 +254,7 @@ def test_clicks_alone_are_enough(rng):
 
 
 def test_open_decisions_are_bounded(monkeypatch):
-    monkeypatch.setattr(bandit_module, "MAX_WAITING", 10)
+    monkeypatch.setattr(ledger, "MAX_WAITING", 10)
     bandit = palate.Bandit(["a"])
     bandit.choose(np.ones((50, 1)))
     assert bandit.waiting <= 11
@@ -354,3 +354,22 @@ def test_a_table_is_evaluated_as_a_bandit(run, rng, tmp_path):
     }
     assert mistakes["filter"] < 40 and mistakes["random"] > 120
     assert "names no column" in run("evaluate", "table.csv", "--label", "sort", fails=True)
+
+
+def test_clicks_that_outrun_their_misses_do_not_inflate_the_mean(rng, tmp_path):
+    bandit, rates = palate.Bandit(["a", "b"], wait=1000), {"a": 0.05, "b": 0.12}
+    for second in range(2500):
+        if rng.random() < rates[(choice := bandit.choose(time=second)).arm]:
+            bandit.observe(choice, 1, time=second)
+    assert bandit.predict()["b"][0] == pytest.approx(0.12, abs=0.04)
+    bandit.save(tmp_path / "bandit")
+    bandit = palate.load(tmp_path / "bandit")
+    bandit.choose(time=9000)
+    assert bandit._agent.rewards == 2500
+
+
+def test_rewards_of_absurd_scale_leave_it_working():
+    bandit = palate.Bandit(["a"])
+    for reward in (0, 1e-200, 2e-200, 1, 1e90, 2):
+        bandit.observe(bandit.choose([]), reward)
+    assert np.isfinite(bandit.predict({})["a"]).all()

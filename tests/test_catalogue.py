@@ -348,3 +348,49 @@ def test_init_and_filters_at_the_command_line(run):
     run("refit", "shop.palate")
     run("init", "items.csv", "--bandit", "-o", "arms.palate")
     assert palate.load("arms.palate").arms == ["007", "8", "9"]
+
+
+def test_product_tables_as_people_save_them(likes, tmp_path):
+    frame = pd.DataFrame(
+        {
+            "stock": [5, 7],
+            "price": ["$1,299", "$19.50"],
+            "tags": [["a", "b"], ["c"]],
+            "sale": ["Y", "N"],
+            "ships": ["yes", "soon"],
+        },
+        index=[1, 2],
+    )
+    frame.to_csv(tmp_path / "items.csv")
+    likes.update_items(tmp_path / "items.csv")
+    for where in (
+        {"price": {"min": 1000}},
+        {"tags": "b"},
+        {"sale": True},
+        {"sale": "Y"},
+        {"ships": True},
+    ):
+        assert likes.recommend("ana", where=where).items == [1]
+    (tmp_path / "later.csv").write_text("item,ships\n1,no\n2,yes\n")
+    likes.update_items(tmp_path / "later.csv")
+    likes.update_items(
+        pd.DataFrame(
+            {"stock": [9, 8], "size": [1.5, "XL"], "lead": pd.Timedelta(days=2)}, index=[2, 1]
+        )
+    )
+    assert [likes.attributes(2)[name] for name in ("ships", "stock", "size")] == ["yes", 9, "1.5"]
+
+
+def test_features_go_to_the_ids_that_they_name(likes):
+    likes.add_items(["a", "b"], [{"item": "b", "price": 1}, {"item": "a", "price": 2}])
+    likes.add_items(["c", "d"], pd.DataFrame({"price": [3, 4]}, index=["d", "c"]))
+    assert [likes.attributes(item)["price"] for item in "abcd"] == [2, 1, 4, 3]
+    with pytest.raises(palate.InputError, match="'price'"):
+        likes.add_items(["e"], {"price": {0: 1}})
+
+
+def test_a_live_zero_on_an_impression_log_is_a_miss(rng):
+    rec = palate.Recommender().fit(impressions(rng, [0.1, 0.2], [300, 300]))
+    for item, value in ((0, 0), (1, 1), (1, 0)):
+        rec.observe("ana", item, value)
+    assert (rec.recommend("ana").items, rec.history("ana")[-1].value) == ([0], 0.5)

@@ -15,6 +15,8 @@ from palate.logged import Logged
 from palate.scores import FixedScores
 from palate.service.app import create_app
 from palate.service.settings import Settings
+from palate.store import files
+from palate.store.database import Store
 
 
 def test_estimators_on_a_worked_example():
@@ -227,3 +229,55 @@ def test_open_bandit_data(data):
     )
     worth = palate.estimate(thompson.rewards, thompson.propensities, 1 / 80)
     assert worth.low < uniform.rewards.mean() < worth.high
+
+
+def test_a_target_function_sees_contexts_as_they_were_given(rng):
+    import pandas as pd
+
+    frame, arms = pd.DataFrame({"hour": rng.integers(0, 24, 200)}), rng.integers(0, 2, 200)
+    worth = palate.estimate(
+        arms == (frame.hour > 12),
+        0.5,
+        contexts=frame,
+        arms=arms,
+        target=lambda c: {int(c["hour"] > 12): 1},
+    )
+    assert worth.value == pytest.approx(1)
+
+
+def test_a_model_that_prefers_an_unlogged_arm_cannot_be_judged(run):
+    palate.Bandit().fit([{}] * 90, list("abc") * 30, [0, 0, 1] * 30).save("model.palate")
+    Path("log.csv").write_text("arm,reward,propensity\n" + "a,1,0.5\nb,0,0.5\n" * 50)
+    assert "never makes 100%" in run(
+        "estimate", "log.csv", "--model", "model.palate", "--policy", "greedy"
+    )
+
+
+def test_a_bandits_store_knows_its_offers_and_counts_once(run):
+    palate.Bandit({"a": {"size": 1}, "b": {"size": 2}}).save("model.palate")
+
+    def serve(model):
+        return TestClient(
+            create_app(Settings(model, "palate.db", admin_key="k")),
+            base_url="http://localhost",
+            headers={"x-api-key": "k"},
+        )
+
+    with serve("model.palate") as client:
+        for turn in range(10):
+            first, again = (
+                client.post("/v1/choose", json={"id": f"d{turn}"}).json() for _ in range(2)
+            )
+            assert first["arm"] == again["arm"]
+            client.post("/v1/reward", json={"decision": f"d{turn}", "reward": turn % 2})
+            if turn == 4:
+                client.delete("/v1/arms/b")
+        assert [list(arms) for arms in palate.read_decisions("palate.db").offered] == [
+            ["a", "b"]
+        ] * 5 + [["a"]] * 5
+    palate.load("model.palate").fit("palate.db").save("taught.palate")
+    with serve("taught.palate"):
+        assert (
+            files.from_bytes(Store("palate.db").snapshot_data(), "snapshot")["agent"]["rewards"]
+            == 10
+        )

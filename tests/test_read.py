@@ -217,3 +217,21 @@ def test_real_files(data):
     assert (len(plays), plays.scale.values) == (92_834, "counts")
     films = palate.datasets.movielens("100k", data)
     assert (len(films), films.item_table.cells["title"][0]) == (100_000, "Toy Story (1995)")
+
+
+def test_a_count_that_ends_in_a_zero_is_still_a_like():
+    assert palate.read({"user": [1, 1], "item": [1, 1], "clicks": [5, 0]}).liked.tolist() == [True]
+
+
+def test_totals_of_impressions_and_clicks_are_rates(read):
+    log = read("user,item,impressions,clicks\na,x,100,1\na,x,300,7\nb,y,2,2\n")
+    assert (rows(log), log.weights.tolist()) == ([("a", "x", 0.02), ("b", "y", 1)], [400, 2])
+
+
+def test_other_columns_do_not_pass_for_values():
+    frame = pd.DataFrame({"user": [1, 2], "item": [1, 2], "event": ["view", "purchase"]})
+    for extra in ({"converted": [0, 1]}, {"rating": [None, 5]}):
+        assert palate.read(frame.assign(**extra)).scale.values == "events"
+    assert palate.read(frame[["user", "item"]].assign(discount=[0.1, 0.2])).scale.values == "none"
+    with pytest.raises(palate.InputError, match="values="):
+        palate.read(frame[["user", "item"]].assign(margin=[0.1, 0.2]))

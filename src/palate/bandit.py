@@ -4,7 +4,6 @@ import datetime
 import functools
 import os
 import threading
-from collections import OrderedDict
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple
 
@@ -14,11 +13,12 @@ from palate import policies
 from palate.compute import Array, steps
 from palate.contextual import MODELS
 from palate.contextual.agent import Agent
-from palate.contextual.contexts import LARGEST, OF_ARM, Features, checked, flatten
+from palate.contextual.contexts import LARGEST, OF_ARM, Features, as_rows, checked, flatten
 from palate.contextual.model import Recipe
 from palate.data.ids import Id, Vocabulary, as_list, key, plain
-from palate.errors import InputError, LateReward, choose, finite, whole
+from palate.errors import InputError, choose, finite, whole
 from palate.events import Event, duration, stamp
+from palate.ledger import Ledger
 from palate.policies import Policy, Turn
 from palate.slate import Choice
 from palate.store import files
@@ -26,17 +26,9 @@ from palate.store import files
 # Optimism grows with the evidence: a short run cannot repay much exploring, and in a long one an
 # arm with an unlucky start must get another chance.
 DEFAULT_POLICY = policies.UCB(policies.Decay(0.5, half_life=2000, floor=2.0, shape="inverse"))
-MAX_WAITING, _REMEMBERED_DECISIONS = 1_000_000, 100_000
-_PROGRESS = ("sequence", "version", "_decisions", "_now")
+_PROGRESS = ("sequence", "version", "_decisions", "_now", "_fitted_until")
 Time = float | datetime.datetime | None
 Arms = Iterable[Id] | Mapping[Id, Any]
-
-
-class _Waiting(NamedTuple):
-    time: float
-    context: Features
-    arm: int
-    features: Features | None
 
 
 class _Offer(NamedTuple):
@@ -77,14 +69,11 @@ class Bandit:
             None if default_reward is None else finite(default_reward, "default_reward")
         )
         self.sequence = self.version = self._decisions = 0
-        self._now = 0.0
+        self._now = self._fitted_until = 0.0
         self._agent = Agent(self.model, self.forgetting, self.seed)
         self._ids, self._tries = Vocabulary(), list[int]()
         self._standing: dict[int, dict[str, float]] = {}  # the arms on offer by default
-        self._waiting: OrderedDict[str, _Waiting] = OrderedDict()
-        self._closed: OrderedDict[str, float | None] = (
-            OrderedDict()
-        )  # its reward, or None if it lapsed
+        self._ledger = Ledger(self.wait, self.default_reward, self._agent.learn)
         self._lock = threading.RLock()
         for arm, features in _pairs(arms):
             self._prepare(Event("add_arm", 0.0, item=arm, value=features))()
@@ -105,10 +94,20 @@ class Bandit:
     @property
     def waiting(self) -> int:
         """How many decisions have no reward yet."""
-        return len(self._waiting)
+        return len(self._ledger.waiting)
 
-    def is_rewarded(self, decision: str) -> bool:
-        return self._closed.get(key(decision)) is not None
+    def waiting_since(self, decision: str) -> float | None:
+        made = self._ledger.waiting.get(key(decision))
+        return made[0] if made else None
+
+    def on_offer(self, arms: Arms | None = None) -> list[Id] | dict[str, Features]:
+        """The arms that a request would be among, with their features if any have some."""
+        with self._lock:
+            offer = self._usual_offer if arms is None else self._offer(arms)
+            ids = [
+                self._ids.ids[row] for row in offer.rows.tolist() if row < len(self._tries)
+            ] + offer.fresh
+            return dict(zip(map(str, ids), offer.features, strict=True)) if offer.features else ids
 
     # Deciding
 
@@ -126,8 +125,9 @@ class Bandit:
         """
         if (type(context) is not np.ndarray or context.ndim == 2) and _is_batch(context):
             ids = [None] * len(context) if id is None else as_list(id, "id")
-            if len(ids) != len(context) or (id is not None and len(set(map(str, ids))) < len(ids)):
+            if len(ids) != len(context) or (id is not None and len(set(map(key, ids))) < len(ids)):
                 raise InputError(f"a batch of {len(context)} contexts needs as many distinct ids")
+            arms = arms if arms is None or isinstance(arms, Mapping) else as_list(arms, "arms")
             with self._lock:
                 for one, name in zip(self.rows_of(context), ids, strict=True):
                     self._check_choice(one, arms, name)
@@ -189,7 +189,7 @@ class Bandit:
             context, len(self._tries) + len(offer.fresh), self._agent.shared or bool(offer.features)
         )
         name = None if id is None else key(id, "the decision's id")
-        if name is not None and (name in self._waiting or name in self._closed):
+        if name is not None and name in self._ledger:
             raise InputError(f"decision {name!r} already exists; each needs an id of its own")
         return offer, name
 
@@ -232,9 +232,7 @@ class Bandit:
         if warming and not offer.features and min(self._tries) < self.model.warmup:
             untried = rows[[self._tries[row] < self.model.warmup for row in rows.tolist()]]
             rows = untried if len(untried) else rows
-        while id is None and (
-            (name := str(self._decisions)) in self._waiting or name in self._closed
-        ):
+        while id is None and str(self._decisions) in self._ledger:
             self._decisions += 1
         scores = agent.scores(context, rows, offer.features, self._tries)
         turn = Turn(self.seed, self._decisions if id is None else id, agent.rewards)
@@ -250,8 +248,11 @@ class Bandit:
         row = offer.rows.item(place)
         self._agent.slots.settle(context)
         self._tries[row] += 1
-        self._waiting[id] = _Waiting(
-            time, context, row, offer.features[place] if offer.features else None
+        self._ledger.waiting[id] = (
+            time,
+            context,
+            row,
+            offer.features[place] if offer.features else None,
         )
 
     # Changing
@@ -272,13 +273,19 @@ class Bandit:
         In place of the three columns, give a path or anything else that `read_decisions` takes.
         """
         offered: list[Any] | None = None
+        until = 0.0
         if arms is None and rewards is None:
             from palate.logged import read_decisions
 
-            contexts, arms, rewards, _, offered = read_decisions(contexts, need_propensities=False)[
-                :5
-            ]
-        if arms is None or rewards is None:
+            log = read_decisions(contexts, need_propensities=False)
+            contexts, arms, rewards, offered, until = (
+                log.contexts,
+                log.arms,
+                log.rewards,
+                log.offered,
+                log.until,
+            )
+        if arms is None or not isinstance(rewards, Iterable):
             raise InputError("fit takes contexts, arms and rewards, or one log")
         rows, chosen = self.rows_of(contexts), [plain(arm) for arm in as_list(arms, "arms")]
         earned = [_reward(reward, f"reward {at}") for at, reward in enumerate(rewards, 1)]
@@ -287,7 +294,7 @@ class Bandit:
                 f"fit needs one of each a row, not {len(rows)} contexts, {len(chosen)} arms and {len(earned)} rewards"
             )
         features = [
-            _arm_features(arm, given.get(arm)) if isinstance(given, Mapping) else {}
+            _arm_features(arm, given.get(str(arm))) if isinstance(given, Mapping) else {}
             for arm, given in zip(chosen, offered or [None] * len(chosen), strict=True)
         ]
         with self._lock:
@@ -299,6 +306,7 @@ class Bandit:
             for arm in [] if self._standing or any_features else distinct:
                 self.add_arm(arm)
             self._agent.slots.settle(rows[0])
+            self._fitted_until = max(self._fitted_until, until)
             for block in steps("Fitting the bandit", -(-len(rows) // 1000)):
                 for at in range(1000 * block, min(1000 * block + 1000, len(rows))):
                     row = self._ids.rows[str(chosen[at])]
@@ -311,14 +319,8 @@ class Bandit:
     @staticmethod
     def rows_of(contexts: Any) -> list[Features]:
         """Contexts from a list, a matrix or a frame, checked."""
-        if hasattr(contexts, "columns"):
-            contexts = (
-                contexts.to_dicts()
-                if hasattr(contexts, "to_dicts")
-                else contexts.to_dict("records")
-            )
         rows: list[Features] = []
-        for at, context in enumerate(contexts, 1):
+        for at, context in enumerate(as_rows(contexts), 1):
             try:
                 rows.append(checked(context))
             except InputError as error:
@@ -350,22 +352,18 @@ class Bandit:
         """Check an event, and return the change that it makes."""
         if event.kind == "reward":
             reward, id = _reward(event.value, "the reward"), key(event.decision, "the decision")
-            waiting = self._waiting.get(id)
-            if waiting is not None and event.time - waiting.time <= self.wait:
-                return lambda: self._close(id, reward, reward)
-            earlier = self._closed.get(id)
-            if earlier == reward:
-                return lambda: False
-            if earlier is not None:
-                raise InputError(f"decision {id!r} already has the reward {earlier:g}")
-            if waiting or id in self._closed or (id.isdecimal() and int(id[:20]) < self._decisions):
-                raise LateReward(
-                    f"the reward for decision {id!r} is too late: the wait is {self.wait:g} seconds"
-                )
-            raise InputError(f"decision {id!r} is unknown, or too old to be remembered")
+            was_made = (
+                id not in self._ledger.waiting and id.isdecimal() and int(id[:20]) < self._decisions
+            )
+            is_due = self._ledger.is_due(id, reward, event.time, was_made)
+            return lambda: is_due and self._ledger.reward(id, reward)
         choose(dict.fromkeys(("choose", "add_arm", "remove_arm")), event.kind, "kind of event")
         arm = plain(event.item)
         if event.kind == "choose":
+            if event.time <= self._fitted_until:
+                raise InputError(
+                    f"decision {event.decision!r} was in the store that this bandit was fitted on"
+                )
             context = checked(event.value["context"])
             offer, name = self._check_choice(
                 context, {arm: event.value.get("features")}, event.decision
@@ -391,22 +389,10 @@ class Bandit:
 
         return change
 
-    def _close(self, id: str, reward: float | None, record: float | None) -> bool:
-        _, context, arm, features = self._waiting.pop(id)
-        self._closed[id] = record
-        if len(self._closed) > _REMEMBERED_DECISIONS:
-            self._closed.popitem(last=False)
-        if reward is not None:
-            self._agent.learn(context, arm, features, reward)
-        return True
-
     def _lapse(self, time: float) -> None:
-        self._now = max(self._now, time)
-        while self._waiting:
-            id = next(iter(self._waiting))
-            if time - self._waiting[id].time <= self.wait and len(self._waiting) <= MAX_WAITING:
-                return
-            self._close(id, self.default_reward, None)
+        if time > self._now:
+            self._now = time
+        self._ledger.lapse(time)
 
     # Keeping
 
@@ -416,16 +402,6 @@ class Bandit:
 
     def state(self) -> dict[str, Any]:
         with self._lock:
-            waiting = [
-                (
-                    id,
-                    time,
-                    context if isinstance(context, dict) else context.tolist(),
-                    arm,
-                    features,
-                )
-                for id, (time, context, arm, features) in self._waiting.items()
-            ]
             return {
                 "kind": "bandit",
                 "model": MODELS.to_json(self.model),
@@ -438,8 +414,7 @@ class Bandit:
                 "ids": self._ids.to_json(),
                 "tries": self._tries[:],
                 "standing": list(self._standing.items()),
-                "waiting": waiting,
-                "closed": list(self._closed.items()),
+                "ledger": self._ledger.state(),
                 "agent": self._agent.state(),
             }
 
@@ -458,14 +433,8 @@ class Bandit:
         )
         vars(bandit).update({name: state["progress"][name] for name in _PROGRESS})
         bandit._ids, bandit._tries = Vocabulary.from_json(state["ids"]), state["tries"]
-        bandit._standing, bandit._closed = dict(state["standing"]), OrderedDict(state["closed"])
-        for id, time, context, arm, features in state["waiting"]:
-            bandit._waiting[id] = _Waiting(
-                time,
-                context if isinstance(context, dict) else np.array(context, float),
-                arm,
-                features,
-            )
+        bandit._standing = dict(state["standing"])
+        bandit._ledger.restore(state["ledger"])
         bandit._agent.restore(state["agent"])
         return bandit
 
@@ -492,6 +461,11 @@ def _pairs(arms: Arms) -> list[tuple[Id, Any]]:
 
 
 def _arm_features(arm: Id, features: Any) -> dict[str, float]:
+    if isinstance(features, dict) and all(str(name).startswith(OF_ARM) for name in features):
+        # Already flat, as `on_offer` gives them.
+        return {
+            name: finite(value, f"a feature of arm {arm!r}") for name, value in features.items()
+        }
     return {} if features is None else flatten(features, OF_ARM, f"arm {arm!r}")
 
 

@@ -26,7 +26,11 @@ def stamp(time: float | datetime.datetime | None, latest: float) -> float:
     now = clock.time()
     if time is None:
         return now if now > latest else latest
-    seconds = time.timestamp() if isinstance(time, datetime.datetime) else finite(time, "time")
+    seconds = (
+        time.timestamp()
+        if isinstance(time, datetime.datetime) and time == time
+        else finite(time, "time")
+    )
     if seconds > max(now, latest) + 366 * _A_DAY:
         raise InputError(f"time={time!r} is over a year ahead; give seconds since 1970")
     return seconds

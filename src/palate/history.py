@@ -56,7 +56,7 @@ def combine(old: Answer, new: Answer, scale: Scale) -> Answer:
     if new.time < old.time:
         old, new = new, old
     passed = new.kind in (Kind.MISSED, Kind.SKIPPED)
-    if scale.impressions and scale.values == "binary" and (passed or old.kind != Kind.TAKEN):
+    if scale.impressions and scale.values == "binary":
         weight = old.weight + new.weight
         rate = (old.value * old.weight + new.value * new.weight) / weight
         return Answer(rate, weight, new.time, max(old.kind, new.kind))

@@ -13,7 +13,8 @@ from palate.compute import Array
 from palate.data import cells, columns, tables, vowpal
 from palate.data.ids import Id
 from palate.errors import InputError
-from palate.store import open_store
+from palate.events import stamp
+from palate.store import files, open_store
 
 _HEADERS = {
     "arm": ("arm", "armid", "action", "actionid", "choice", "item", "itemid", "variant"),
@@ -30,6 +31,7 @@ class Logged(NamedTuple):
     propensities: Array
     offered: list[Any] | None = None  # each row's arms, or arms with features; None for all arms
     source: str = "the log"
+    until: float = 0.0  # the time of a store's last decision
 
 
 def is_store(source: Any) -> bool:
@@ -149,7 +151,7 @@ def _typed(column: pl.Series) -> pl.Series:
 
 
 def _from_store(store: Any) -> Logged:
-    """A decision with no reward counts as 0."""
+    """A decision with no reward earns the served bandit's default, or is left out if it has none."""
     rewards: dict[str, float] = {}
     for event in store.events():
         if event.kind == "reward":
@@ -157,12 +159,21 @@ def _from_store(store: Any) -> Logged:
     rows = sorted(store.decisions(), key=lambda decision: decision.time)
     if not rows or rows[0].user is not None:
         raise InputError(f"{store.name}: holds no decisions of a bandit")
+    settings = files.from_bytes(store.snapshot_data(), store.name)["settings"]
+    default, now = settings["default_reward"], stamp(None, 0)
+    # Clicks may still be on their way. Leave those decisions out, unless they are most of the log.
+    settled = [row for row in rows if now - row.time > settings["wait"]]
+    rows = settled if 2 * len(settled) > len(rows) else rows
+    rows = [row for row in rows if default is not None or row.id in rewards]
+    if not rows:
+        raise InputError(f"{store.name}: holds no rewards")
     requests = [json.loads(row.context) for row in rows]
     return Logged(
         [request["context"] for request in requests],
         [json.loads(row.items)[0] for row in rows],
-        np.array([rewards.get(row.id, 0.0) for row in rows]),
+        np.array([rewards.get(row.id, default) for row in rows]),
         np.array([json.loads(row.propensities)[0] for row in rows]),
         [request["arms"] for request in requests],
         store.name,
+        rows[-1].time,
     )

@@ -34,7 +34,7 @@ from palate.variety import varied
 
 _log = logging.getLogger("palate")
 _DEFAULT_MODELS = {"like": "likes", "rating": "pmf"}
-_TAKEN, _PASSES = int(Kind.TAKEN), {"skip": int(Kind.SKIPPED), "miss": int(Kind.MISSED)}
+_PASSES = {"skip": int(Kind.SKIPPED), "miss": int(Kind.MISSED)}
 Time = float | datetime.datetime | None
 Duration = float | datetime.timedelta | None
 
@@ -232,7 +232,7 @@ class Recommender:
         exclude: Iterable[Id] | None = None,
         where: Mapping[str, Any] | None = None,
         variety: float = 0.0,
-        policy: Policy | None = None,
+        policy: str | Policy | None = None,
         id: str | None = None,
     ) -> Slate | list[Slate]:
         """Up to k items for a user, or a slate each for a list of users.
@@ -242,7 +242,7 @@ class Recommender:
         """
         if type(k) is not int or k < 1:
             k = whole(k, "k")
-        policy = policy or self._policy
+        policy = self._policy if policy is None else policies.resolve(policy)
         if variety:
             policy = varied(policy, variety, self._mind.directions)
         with self._lock:
@@ -315,8 +315,12 @@ class Recommender:
         with self._lock:
             mind = self._mind
             owners, rows = np.broadcast_arrays(owners, mind.catalogue.ids.find(items, "the items"))
-            times = None if times is None else np.asarray(times, float)
-            if times is not None and (times.shape != rows.shape or not np.isfinite(times).all()):
+            times = (
+                None
+                if times is None
+                else np.array([stamp(time, np.inf) for time in as_list(times, "times")])
+            )
+            if times is not None and times.shape != rows.shape:
                 raise InputError(f"times must be {len(rows)} finite numbers of seconds, one a pair")
             starts, order = group(owners.copy(), len(names))
             moments = np.empty((2, len(rows)))
@@ -451,7 +455,7 @@ class Recommender:
         if kind in ("rate", "event", "skip", "miss"):
             user, item = self._user(event.user), mind.catalogue.row(event.item)
             if kind == "rate":
-                value, how = mind.reading.scale.check(event.value), _TAKEN
+                value, how = mind.reading.scale.answer(event.value)
             elif kind == "event":
                 value, how = mind.reading.scale.event(event.value)
             else:

@@ -197,7 +197,7 @@ class Agent:
             return
         target, since = (reward - self.centre) / self.unit, self.rewards - self.at_last_fit
         if not stale and abs(target) > _OUTLIER:
-            stale = self.remembered == self.rewards
+            stale, target = self.remembered == self.rewards, min(max(target, -1e4), 1e4)
         if not stale:
             inputs = scaled(self.scaling, row[None], True)  # type: ignore[index,arg-type]
             if self.shared:
@@ -255,6 +255,7 @@ class Agent:
             self.unit = (
                 float(rewards.std()) if np.ptp(rewards) else max(self.values) - min(self.values)
             )
+        self.unit = max(self.unit, 1 / LARGEST)
         self.scaling, self.fitted_shared, self.at_last_fit = (
             fit_scaling(raw),
             self.shared,

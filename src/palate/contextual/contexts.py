@@ -1,7 +1,7 @@
 """Contexts and arms' features as rows of numbers."""
 
 import zlib
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -27,6 +27,14 @@ def _all_finite(vector: Array) -> bool:
     return True
 
 
+def as_rows(contexts: Any) -> list[Any]:
+    if hasattr(contexts, "columns"):
+        return contexts.to_dicts() if hasattr(contexts, "to_dicts") else contexts.to_dict("records")
+    if not isinstance(contexts, Iterable):
+        raise InputError("the contexts must be a list, a matrix or a frame")
+    return list(contexts)
+
+
 def checked(context: Any) -> Features:
     """A context as a vector of its own, or as numbers by name."""
     if type(context) is not np.ndarray:
@@ -49,7 +57,8 @@ def checked(context: Any) -> Features:
     if not _all_finite(vector):
         at = int(np.argmin(np.abs(vector) < LARGEST))
         raise InputError(f"the context holds {vector[at]} at position {at}; it must be finite")
-    return vector
+    # Some languages write an empty map as [].
+    return vector if len(vector) else Flat()
 
 
 def flatten(

@@ -8,7 +8,16 @@ import numpy as np
 import scipy.linalg
 
 from palate import gaussian
-from palate.compute import Array
+from palate.compute import Array, kernel
+
+
+@kernel
+def _variances(covariance: Array, gradients: Array) -> Array:
+    """Without BLAS, whose threads would then spin on the cores that JAX needs next."""
+    cross, found = np.empty(len(covariance)), np.empty(len(gradients))
+    for row in range(len(gradients)):
+        found[row] = gaussian.project(covariance, gradients[row], cross)
+    return found
 
 
 class Full:
@@ -32,6 +41,8 @@ class Full:
         )
 
     def variances(self, gradients: Array) -> Array:
+        if len(self.covariance) <= 512:
+            return _variances(self.covariance, gradients.astype(float))
         return ((gradients @ self.covariance) * gradients).sum(axis=1).clip(0)
 
     def root(self, gradients: Array) -> Array:

@@ -64,7 +64,7 @@ class Race:
         self.hidden, self.seed, self.experts, self.binary = hidden, seed, experts or [], binary
 
     def due(self, rewards: int, at_last_fit: int, forgot_some: bool) -> bool:
-        return not forgot_some and rewards > at_last_fit * (1.2 if rewards < 400 else 1.7)
+        return not forgot_some and rewards > 1 + at_last_fit * (1.2 if rewards < 300 else 1.8)
 
     def _beliefs(self, hidden: int) -> tuple[float, float, float, float]:
         """What is assumed before any data: (linear variance, its say, hidden variance, noise)."""

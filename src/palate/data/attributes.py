@@ -11,6 +11,7 @@ from palate.compute import Array
 from palate.data.ids import Id, Vocabulary
 from palate.errors import InputError, finite
 
+TRUTH = {"true": 1.0, "yes": 1.0, "y": 1.0, "t": 1.0, "false": 0.0, "no": 0.0, "n": 0.0, "f": 0.0}
 MAX_TAGS = 100
 MAX_ATTRIBUTES = 5000
 TITLES = ("title", "name", "productname", "producttitle", "itemname")
@@ -21,6 +22,17 @@ class Records(NamedTuple):
 
     ids: list[Id]
     cells: dict[str, Any]
+
+
+class Spelled(float):
+    """A number read from text, which is that text again if it goes into a column of labels."""
+
+    text: str
+
+    def __new__(cls, number: float, text: str) -> "Spelled":
+        self = super().__new__(cls, number)
+        self.text = text
+        return self
 
 
 class Column(NamedTuple):
@@ -157,6 +169,8 @@ def is_number(cell: Any) -> bool:
 
 
 def _label(cell: Any) -> str:
+    if isinstance(cell, Spelled):
+        return cell.text
     return f"{cell:.15g}" if isinstance(cell, float) else str(cell).strip()
 
 
@@ -220,7 +234,12 @@ def _meets(name: str, column: Column, wanted: Any) -> Array:
         return _any_in_row((values >= low) & (values <= high))
     options = list(wanted) if isinstance(wanted, list | tuple | set) else [wanted]
     if labels is None:
+        options = [TRUTH.get(x.lower(), x) if isinstance(x, str) else x for x in options]
         return _any_in_row(np.isin(values, [finite(option, f"{name!r}") for option in options]))
+    truths = [option for option in options if isinstance(option, bool)]
+    options += (
+        [label for label in labels.rows if TRUTH.get(label.lower()) in truths] if truths else []
+    )
     hit = np.zeros(len(labels) + 1, bool)
     hit[[labels.rows[text] for text in map(_label, options) if text in labels.rows]] = True
     return _any_in_row(hit[values])

@@ -1,13 +1,15 @@
 """A table's columns as ids, numbers and times."""
 
+import re
+
 import numpy as np
 import polars as pl
 
 from palate.compute import Array
-from palate.data.ids import MAX_ID_LENGTH, Vocabulary
+from palate.data.attributes import TRUTH
+from palate.data.ids import MAX_ID_LENGTH, Vocabulary, plain
 from palate.data.tables import Table
 
-TRUTH = {"true": 1.0, "yes": 1.0, "y": 1.0, "t": 1.0, "false": 0.0, "no": 0.0, "n": 0.0, "f": 0.0}
 _PLAIN_INTEGER = r"^(0|-?[1-9][0-9]*)$"
 NULLS = ["NA", "N/A", "n/a", "NaN", "nan", "null", "NULL", "None", "\\N", "?"]
 _CLOCKS = ("", " %H:%M", " %H:%M:%S%.f", " %I:%M %p", " %I:%M:%S %p")
@@ -55,7 +57,7 @@ def ids(table: Table, name: str) -> tuple[Vocabulary, Array]:
             problem = "is an id that a spreadsheet has rounded; export the column as text"
             table.refuse(column.str.contains(rounded), column, problem)
         if name in table.originals:
-            found = [table.originals[name][text] for text in found]
+            found = [plain(table.originals[name][text]) for text in found]
         elif table.from_text and distinct.str.contains(r"^(0|[1-9][0-9]{0,14})\.0$").all():
             # pandas writes a column of whole numbers so when any is missing.
             found = [int(text[:-2]) for text in found]
@@ -78,6 +80,18 @@ def try_numbers(column: pl.Series, grouped: bool = False) -> pl.Series:
     text = column.str.to_lowercase().str.replace("−", "-").str.replace(",", ".")
     truth = text.replace_strict(TRUTH, default=None, return_dtype=pl.Float64)
     return text.cast(pl.Float64, strict=False).fill_null(truth)
+
+
+def try_amounts(column: pl.Series) -> pl.Series:
+    """Numbers that may be prices: "$1,299" and "1.299,00 €" are both 1299."""
+    money = r"^[$€£]\s?|\s?[$€£]$"
+    is_money, bare = column.str.contains(money).any(), column.str.replace_all(money, "")
+    for group, point in ((",", "."), (".", ",")):
+        mark, other = re.escape(group), re.escape(point)
+        ending = rf"({other}\d+)?" if is_money else rf"({other}\d+|{mark}\d{{3}})"
+        if bare.str.contains(rf"^-?[1-9]\d{{0,2}}({mark}\d{{3}})+{ending}$").any():
+            return try_numbers(bare.str.replace_all(rf"{mark}(\d{{3}})\b", "$1"))
+    return try_numbers(bare)
 
 
 def numbers(table: Table, name: str, grouped: bool = False) -> Array:

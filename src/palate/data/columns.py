@@ -25,6 +25,7 @@ _HEADERS = {
         "count counts plays playcount listens listencount weight quantity qty views times "
         "frequency purchases clicks",
     ),
+    "shown": ("impressions impressioncount timesshown exposures",),
     "thumbs": ("like liked likes thumb thumbs thumbsup recommended",),
     "clicks": ("click clicked isclick isclicked converted conversion reward",),
     "event": ("event eventtype eventname action behavior behaviour behaviortype", "type activity"),
@@ -33,7 +34,9 @@ _HEADERS = {
         "orderdate eventtimestamp reviewdate ratingdate",
     ),
 }
-_NEVER_VALUES = re.compile(r"^(unnamed|index$|row)|id$|price|cost|total|^age$|year|zip|position")
+_NEVER_VALUES = re.compile(
+    r"^(unnamed|index$|row)|id$|price|cost|total|amount|discount|revenue|tax|^age$|year|zip|position"
+)
 ROLES = ("user", "item", "rating", "event", "time")
 
 

@@ -81,11 +81,14 @@ class Log:
         keep[ranked[~last_of_pair]] = False
         log = self
         if self.scale.values == "counts":
-            log = replace(self, ratings=np.bincount(first, self.ratings)[first])
+            totals = np.bincount(first, self.ratings)[first]
+            kinds = np.where(totals > 0, Kind.TAKEN, Kind.MISSED).astype(np.uint8)
+            log = replace(self, ratings=totals, kinds=kinds)
         elif self.scale.impressions:
-            weights = shown[first]
+            each = np.ones(len(self)) if self.weights is None else self.weights
+            weights = np.bincount(first, each)[first]
             if self.scale.values == "binary":
-                log = replace(log, ratings=np.bincount(first, self.ratings)[first] / weights)
+                log = replace(log, ratings=np.bincount(first, self.ratings * each)[first] / weights)
             else:
                 # An event's own row follows the impression that led to it.
                 weights = np.bincount(first, self.kinds == Kind.MISSED)[first]

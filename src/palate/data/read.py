@@ -63,15 +63,38 @@ def read(
         table.fail("there are no rows")
     found = columns.find_columns(table, given)
     if "event" in found and "rating" in found:
-        # Beside events, a quantity adds nothing; a rating that every row has says more.
-        is_rated = columns.value_hint(found["rating"]) != "counts"
-        complete = is_rated and not table.frame[found["rating"]].has_nulls()
+        # Beside events, a quantity or a flag adds nothing; a rating that every row has says more.
+        is_rating = columns.squeeze(found["rating"]) in ("rating", "stars")
+        complete = is_rating and cells.present(table.frame[found["rating"]]).all()
         del found["event" if rating is not None or complete else "rating"]
     dropped = _drop_blanks(table, found)
     user_ids, user_rows = cells.ids(table, found["user"])
     item_ids, item_rows = cells.ids(table, found["item"])
-    ratings, kinds, scale = _answers(table, found, values, strengths or {}, impressions)
-    log = Log(user_ids, item_ids, user_rows, item_rows, ratings, kinds, scale, dropped=dropped)
+    shown = columns.by_header(table, table.frame.columns, "shown", "count of impressions")
+    weights = None
+    if (
+        shown
+        and found.get("rating") not in (None, shown)
+        and impressions is not False
+        and values != "ratings"
+        and columns.value_hint(found["rating"]) in ("counts", "clicks")
+    ):
+        rates, weights = _rates(table, found["rating"], shown)
+        ratings, kinds, scale = interpret(rates, "binary", impressions=True)
+    else:
+        ratings, kinds, scale = _answers(table, found, values, strengths or {}, impressions)
+    log = Log(
+        user_ids,
+        item_ids,
+        user_rows,
+        item_rows,
+        ratings,
+        kinds,
+        scale,
+        None,
+        weights,
+        dropped=dropped,
+    )
     if "time" in found:
         times = cells.seconds(table, found["time"], time_format)
         if not np.isnan(times).all() and np.nanmax(times) > 0:
@@ -79,6 +102,16 @@ def read(
     if release:
         log = replace(log, item_table=release.items, user_table=release.users)
     return log.merged()
+
+
+def _rates(table: Table, clicked: str, shown: str) -> tuple[Array, Array]:
+    """From rows that each total some impressions and their clicks."""
+    clicks, times = (cells.numbers(table, name, grouped=True) for name in (clicked, shown))
+    table.refuse(
+        pl.Series((clicks < 0) | (times < 0)), table.frame[shown], "or its clicks are negative"
+    )
+    times = np.maximum(np.maximum(times, clicks), 1e-3)
+    return clicks / times, times.astype(np.float32)
 
 
 def _drop_blanks(table: Table, found: dict[str, str]) -> dict[str, int]:
@@ -117,7 +150,7 @@ def _answers(
     values = values or guess_values(ratings, hint, table.has_header)
     if values is None:
         table.fail(
-            f"column {column.name!r} could hold ratings or counts; "
+            f"column {column.name!r} could hold ratings, counts or neither; "
             "say which with values='ratings' or values='counts', or ignore it with values='none'"
         )
     if values == "binary":
@@ -144,7 +177,8 @@ def guess_values(ratings: Array, hint: str | None, has_header: bool) -> str | No
         return "counts"
     if integers and least >= 0 and hint in ("clicks", "thumbs"):
         return "counts"
-    if not integers or least < 0:
+    # A fraction under an unknown header is as likely a discount or an amount as a rating.
+    if (not integers or least < 0) and not has_header:
         return "ratings"
     # With no header to go by: ratings lean high, and quantities pile up at 1.
     leans_high = np.mean(ratings == 1) < 0.35 and most > 2

@@ -1,5 +1,6 @@
 """A table of items or users, from a file, a frame or plain Python."""
 
+import ast
 import contextlib
 import json
 from collections.abc import Mapping
@@ -7,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from palate.data.attributes import Records
+from palate.data.attributes import Records, Spelled
 from palate.data.ids import Id, as_list, key, plain
 from palate.errors import InputError
 
@@ -29,6 +30,13 @@ def read_records(source: Any, role: str) -> Records:
         return with_features(source[name], others, role)
     from palate.data import columns, tables
 
+    if (
+        hasattr(source, "iloc")
+        and not any(_doubt(str(h), role) < 2 for h in (*source.columns, *source.index.names))
+        and not _is_counter(source.index)
+    ):
+        source = source.rename_axis(role)
+
     def is_name(cell: str) -> bool:
         return columns.is_header(cell) or columns.squeeze(cell) in ("id", "name", "arm")
 
@@ -43,10 +51,18 @@ def with_features(ids: Any, features: Any, role: str) -> Records:
         cells = {}
     elif isinstance(features, Mapping) and all(isinstance(x, Mapping) for x in features.values()):
         rows = {key(id): row for id, row in features.items()}
+        if strangers := rows.keys() - set(map(str, ids)):
+            raise InputError(
+                f"the features are by id, and {min(strangers)!r} is not among the {role}s"
+            )
         cells = _by_column([rows.get(str(id), {}) for id in ids])
     elif isinstance(features, Mapping):
         cells = {str(name): column for name, column in features.items()}
     elif isinstance(features, list) and all(isinstance(row, Mapping) for row in features):
+        if features and all(
+            any(_doubt(str(name), role) <= 0.5 for name in row) for row in features
+        ):
+            return _in_order(ids, read_records(features, role), role)
         cells = _by_column(features)
     elif isinstance(features, np.ndarray | list):
         cells = {"embedding": features}
@@ -62,10 +78,19 @@ def _aligned(ids: list[Id], source: Any, role: str) -> Records:
     """A table's rows for some ids: by its id column if it has one, or else in order."""
     from palate.data import columns, tables
 
+    if hasattr(source, "iloc") and set(map(str, source.index)) == set(map(str, ids)):
+        return _in_order(
+            ids,
+            read_records(source.rename_axis(role) if role not in source else source, role),
+            role,
+        )
     table = tables.read_table(source, columns.is_header)
-    if not any(columns.tier(h, role) in (0, 1) or h.lower() == "id" for h in table.frame.columns):
+    if not any(_doubt(header, role) < 2 for header in table.frame.columns):
         return with_features(ids, {h: _cells(table, h) for h in table.frame.columns}, role)
-    found = from_table(table, role)
+    return _in_order(ids, from_table(table, role), role)
+
+
+def _in_order(ids: list[Id], found: Records, role: str) -> Records:
     rows = {str(id): row for row, id in enumerate(found.ids)}
     if missing := [id for id in ids if str(id) not in rows]:
         raise InputError(f"the features have no row for {role} {missing[0]!r}")
@@ -79,7 +104,13 @@ def from_table(table: "Table", role: str) -> Records:
     if table.frame.is_empty():
         table.fail("there are no rows")
     headers = [header for header in table.frame.columns if not header.startswith("Unnamed")]
-    name = _id_column(headers, role)
+    # Where no header names the ids, they are the first column, even if that is a frame's bare index.
+    name = (
+        _id_column(headers, role)
+        if any(_doubt(h, role) < 2 for h in headers)
+        else table.frame.columns[0]
+    )
+    name = _id_column(headers, role) if name in headers else name
     table.keep(cells.present(table.frame[name]))
     column = table.frame[name]
     table.refuse(
@@ -89,43 +120,75 @@ def from_table(table: "Table", role: str) -> Records:
     return Records(ids, {header: _cells(table, header) for header in headers if header != name})
 
 
-def _id_column(headers: list[str], role: str) -> str:
+def _doubt(header: str, role: str) -> float:
+    """About a header's naming the ids. Below 2, it plainly does."""
     from palate.data import columns
 
-    def doubt(header: str) -> float:
-        tier = columns.tier(header, "item" if role == "arm" else role)
-        exact = columns.squeeze(header) in (role, f"{role}id")
-        return -1 if exact else 0.5 if header.lower() == "id" else 3 if tier is None else tier
+    tier = columns.tier(header, "item" if role == "arm" else role)
+    if columns.squeeze(header) in (role, f"{role}id"):
+        return -1
+    return (
+        0.5
+        if header.lower() == "id"
+        else 3
+        if tier is None
+        else min(tier, 1.5)
+        if tier < 3
+        else tier
+    )
 
+
+def _id_column(headers: list[str], role: str) -> str:
     if not headers:
         raise InputError(f"the {role} table is empty")
-    return min(headers, key=doubt)
+    return min(headers, key=lambda header: _doubt(header, role))
 
 
 def _cells(table: "Table", header: str) -> Any:
-    """A column as Python values. Text may spell numbers, tags (a|b) or lists ([1, 2])."""
+    """A column as Python values. Text may spell numbers, prices, tags (a|b) or lists ([1, 2])."""
     from palate.data import cells
 
     column = table.frame[header]
-    if column.dtype.is_temporal():
-        return column.cast(str).to_list()
     if column.dtype.is_numeric():
         return column.cast(float).to_numpy()
+    if column.dtype.is_temporal():
+        return [None if cell is None else str(cell) for cell in column.to_list()]
     if not table.from_text:
-        return [_tags(cell) for cell in column.to_list()]
+        own = table.originals.get(header, {})
+        return [_listed(own.get(cell, cell) if own else cell) for cell in column.to_list()]
     text = column.set(column.is_in(cells.NULLS), None)
-    numbers = cells.try_numbers(text.str.replace_all(r"^[$€£]\s?|\s?[$€£]$", ""))
-    coded = text.str.contains(r"^0\d|^[FfTtNnYy]$").any()
+    numbers = cells.try_amounts(text)
+    coded = text.str.contains(r"^0\d|^[FfTt]$").any()
     if numbers.null_count() == text.null_count() < len(text) and not coded:
-        return numbers.to_numpy()
-    return [_tags(cell) for cell in column.to_list()]
+        return [
+            None if number is None else Spelled(number, cell)
+            for number, cell in zip(numbers, text, strict=True)
+        ]
+    return [_listed(cell) for cell in column.to_list()]
 
 
-def _tags(cell: Any) -> Any:
-    if isinstance(cell, str) and cell.startswith("["):
-        with contextlib.suppress(ValueError, RecursionError):
-            return json.loads(cell)
+def _listed(cell: Any) -> Any:
+    """A list as JSON, Python or NumPy writes one."""
+    if (
+        isinstance(cell, str)
+        and cell.startswith("[")
+        and cell.endswith("]")
+        and len(cell) < 100_000
+    ):
+        for parse in (
+            json.loads,
+            ast.literal_eval,
+            lambda text: list(map(float, text[1:-1].split())),
+        ):
+            with contextlib.suppress(
+                ValueError, SyntaxError, TypeError, RecursionError, MemoryError
+            ):
+                return parse(cell)
     return cell
+
+
+def _is_counter(index: Any) -> bool:
+    return list(index) == list(range(len(index)))
 
 
 def _by_column(rows: list[Any]) -> dict[str, Any]:

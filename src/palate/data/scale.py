@@ -31,6 +31,10 @@ class Kind(enum.IntEnum):
     TAKEN = 3  # rated or bought
 
 
+# Plain integers are quicker to look up than an enum's members.
+_MISSED, _BROWSED, _, _TAKEN = map(int, Kind)
+
+
 def event_name(text: str) -> str:
     squeezed = "".join(filter(str.isalnum, text.lower()))
     return _EVENT_NAMES.get(squeezed, text.strip().lower())
@@ -85,8 +89,8 @@ class Scale:
             raise InputError(f"like_at={like_at:g} is off the scale, {self.low:g} to {self.high:g}")
         return replace(self, like_at=like_at)
 
-    def check(self, value: object) -> float:
-        """Feedback as a number, if this scale allows it."""
+    def answer(self, value: object) -> tuple[float, int]:
+        """The value and kind of answer that a number stands for, if this scale allows it."""
         number = finite(value, "the value")
         if self.values == "ratings":
             # Stars end where they end. A continuous scale is known only by its sample.
@@ -95,7 +99,11 @@ class Scale:
                 raise InputError(f"{number:g} is off the scale, {self.low:g} to {self.high:g}")
         elif self.values == "binary" and number not in (-1, 0, 1):
             raise InputError(f"the log's values are 0 and 1, so {number:g} means nothing here")
-        return max(number, 0.0) if self.values == "binary" else number
+        if self.values == "events" and 0 < number < self.strengths["purchase"]:
+            return number, _BROWSED
+        if number <= 0 and self.impressions:
+            return 0.0, _MISSED
+        return max(number, 0.0) if self.values == "binary" else number, _TAKEN
 
     def event(self, text: str) -> tuple[float, Kind]:
         """The value and kind of answer that a named event stands for."""

@@ -319,7 +319,27 @@ def _series(name: str, cells: Any, originals: dict[str, dict[str, Any]]) -> pl.S
         pass
     if all(cell is None or (isinstance(cell, int | float) and abs(cell) < 2**53) for cell in cells):
         return pl.Series(name, cells, pl.Float64)
-    ids = [cell for cell in cells if cell is not None and cell == cell and str(cell).strip()]
-    originals[name] = {str(id): id for id in map(plain, reversed(ids))}
-    texts = {cell: str(plain(cell)) for cell in ids}
-    return pl.Series(name, [texts.get(cell) for cell in cells], pl.String)
+    texts = [_text(cell) for cell in cells]
+    pairs = reversed(list(zip(texts, cells, strict=True)))
+    originals[name] = {text: _native(cell) for text, cell in pairs if text}
+    return pl.Series(name, texts, pl.String)
+
+
+def _native(cell: Any) -> Any:
+    """An id in Python's own type, a number or a list as it is, and anything else as text."""
+    try:
+        return plain(cell)
+    except InputError:
+        return (
+            cell
+            if isinstance(cell, float | bool | list | tuple | set) or hasattr(cell, "tolist")
+            else str(cell)
+        )
+
+
+def _text(cell: Any) -> str | None:
+    return (
+        None
+        if cell is None or (isinstance(cell, float) and cell != cell)
+        else str(_native(cell)).strip()
+    )

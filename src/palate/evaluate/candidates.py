@@ -88,6 +88,8 @@ def _arms(
         raise InputError("this log is a bandit's, and that model file holds a recommender")
     everything, n = list(dict.fromkeys(log.arms)), len(log.arms)
     in_log = set(map(str, everything))
+    if isinstance(model, Bandit):
+        everything += [arm for arm in model.arms if str(arm) not in in_log]
     # For each policy and row: its chance for the logged arm, its expected guess, and its unlogged share.
     sums, logged_guess = np.zeros((len(chosen), 3, n)), np.empty(n)
     for row, critic in cross_fitted(log, "filter" if isinstance(model, Bandit) else model, seed):

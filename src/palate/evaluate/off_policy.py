@@ -10,8 +10,9 @@ from scipy.special import gammaincinv, ndtri
 
 from palate.bandit import Bandit
 from palate.compute import Array, steps
-from palate.data.ids import Id, plain
-from palate.errors import InputError, choose
+from palate.contextual.contexts import as_rows
+from palate.data.ids import Id, as_list, plain
+from palate.errors import InputError, choose, whole
 from palate.logged import Logged, read_decisions
 
 METHODS = ("ips", "snips", "dr", "direct")
@@ -79,6 +80,7 @@ def estimate(
     to one. With `target`, `target_propensity` may be left out.
     """
     choose(dict.fromkeys(METHODS), method, "method")
+    whole(seed, "seed", 0)
     earned = _numbers(rewards, "the rewards")
     if earned.ndim not in (1, 2) or not earned.size or not 0 < level < 1:
         raise InputError(
@@ -89,17 +91,17 @@ def estimate(
     _require((logged > 0) & (logged <= 1), logged, "the logged propensity", "above 0 and at most 1")
     never_shown, guesses = 0.0, None
     if target is not None or method in ("dr", "direct"):
+        arms = None if arms is None else as_list(arms, "arms")
         if target is None or arms is None or earned.ndim > 1 or len(arms) != len(earned):
             raise InputError(
                 f"{method} with target= needs arms= too, one for each reward, and dr and direct need both"
             )
-        rows = Bandit.rows_of(contexts) if contexts is not None else [{}] * len(earned)
+        given = [{}] * len(earned) if contexts is None else as_rows(contexts)
+        rows = Bandit.rows_of(given)
         if len(rows) != len(earned):
             raise InputError(f"there are {len(rows)} contexts for {len(earned)} rewards")
         log = Logged(rows, [plain(arm) for arm in arms], earned, logged)
-        names, chances = _target_matrix(
-            target, log.arms, contexts if isinstance(contexts, list) else rows
-        )
+        names, chances = _target_matrix(target, log.arms, given)
         shown = np.array([names[str(arm)] for arm in log.arms])
         never_shown = float(np.delete(chances, np.unique(shown), axis=1).sum(axis=1).mean())
         if target_propensity is None:
@@ -124,7 +126,7 @@ def _target_matrix(
     """Each arm's column, and the chances. A matrix's columns are arms 0, 1, …, or the sorted arms."""
     if callable(target) or isinstance(target, Mapping):
         target = [target(context) if callable(target) else target for context in contexts]
-    if isinstance(target, list) and isinstance(target[0], Mapping):
+    if isinstance(target, list) and target and isinstance(target[0], Mapping):
         listed = dict.fromkeys([*map(str, arms), *(str(arm) for row in target for arm in row)])
         names, chances = (
             {name: at for at, name in enumerate(listed)},
@@ -264,8 +266,13 @@ def replay(bandit: Bandit, log: Any, seed: int = 0) -> Worth:
     A row is kept if the bandit picks the logged arm, and then with a chance in inverse proportion
     to its propensity, so that the kept rows are distributed like the bandit's own traffic.
     """
+    if not isinstance(bandit, Bandit):
+        raise InputError("replay takes a Bandit, and then a log")
     log = read_decisions(log)
-    everything, rng = list(dict.fromkeys(log.arms)), np.random.default_rng(seed)
+    everything, rng = (
+        list({str(arm): arm for arm in (*log.arms, *bandit.arms)}.values()),
+        np.random.default_rng(seed),
+    )
     lucky = np.flatnonzero(rng.random(len(log.arms)) * log.propensities < log.propensities.min())
     kept = []
     for row in lucky.tolist():

@@ -1,5 +1,7 @@
 """A bandit's routes."""
 
+import asyncio
+import json
 import time
 
 from fastapi import FastAPI
@@ -18,28 +20,31 @@ def add_routes(app: FastAPI, service: Service) -> None:
     async def choose(body: shapes.Choose) -> Response:
         """An arm for a context. The reply comes once the decision is durable."""
         bandit, now = await journal.current(), time.time()
-        choice = bandit.propose(
-            body.context, body.arms, body.id or service.decision_id(now), service.policy(bandit)
+        made = await asyncio.to_thread(journal.store.decision, key(body.id)) if body.id else None
+        if made and json.loads(made.context)["context"] == body.context:
+            # A client that lost the reply must learn which arm it is to be charged for.
+            (arm,), (chance,) = json.loads(made.items), json.loads(made.propensities)
+            mean, std = bandit.predict(body.context, arms=[arm])[arm]
+            found = {"arm": arm, "mean": mean, "std": std, "propensity": chance}
+            return reply({"decision": made.id, **found, "estimated": bool(made.estimated)})
+        id, offered = body.id or service.decision_id(now), bandit.on_offer(body.arms)
+        choice = bandit.propose(body.context, body.arms, id, service.policy(bandit))
+        features = offered[str(choice.arm)] if isinstance(offered, dict) else None
+        detail = to_json(
+            {"item": choice.arm, "value": {"context": body.context, "features": features}}
         )
-        chance, offered = choice.propensity, body.arms
-        features = (
-            {key(arm): own for arm, own in offered.items()}[str(choice.arm)]
-            if isinstance(offered, dict)
-            else None
+        event = row("choose", item=choice.arm, decision=choice.id)._replace(time=now, detail=detail)
+        request = {"context": body.context, "arms": offered}
+        logged = service.describe(
+            choice.id, now, None, choice, [choice.arm], [choice.propensity], request
         )
-        event = row("choose", item=choice.arm, decision=choice.id)
-        detail = {"item": choice.arm, "value": {"context": body.context, "features": features}}
-        await journal.commit([event._replace(detail=to_json(detail))])
-        service.log(
-            choice.id,
-            now,
-            None,
-            choice,
-            [choice.arm],
-            [chance],
-            {"context": body.context, "arms": offered},
-        )
-        found = {"arm": choice.arm, "mean": choice.mean, "std": choice.std, "propensity": chance}
+        await journal.commit([event], decisions=[logged])
+        found = {
+            "arm": choice.arm,
+            "mean": choice.mean,
+            "std": choice.std,
+            "propensity": choice.propensity,
+        }
         return reply({"decision": choice.id, **found, "estimated": choice.estimated})
 
     @app.post("/v1/reward", response_model=Receipt)
@@ -48,7 +53,10 @@ def add_routes(app: FastAPI, service: Service) -> None:
         bandit = await journal.current()
         event = row("reward", value=float(body.reward), decision=key(body.decision, "decision"))
         service.check(event)
-        stored = [False] if bandit.is_rewarded(body.decision) else await journal.commit([event])
+        # Named after its decision, so that retries in flight together are stored once.
+        since = bandit.waiting_since(body.decision)
+        named = event._replace(event_id=f"reward {event.decision} {since}")
+        stored = [False] if since is None else await journal.commit([named])
         service.statistics.count(feedback=stored[0], reward=stored[0] * body.reward)
         return receipt(stored)
 

@@ -70,7 +70,7 @@ class Service:
         # Ids that rise with time go at the end of their index.
         return f"{int(now * 1000):012x}" + os.urandom(8).hex()
 
-    def log(
+    def describe(
         self,
         id: str,
         now: float,
@@ -80,22 +80,12 @@ class Service:
         chances: list[float],
         context: Any,
         new: int = 0,
-    ) -> None:
-        version = self.journal.model.version
-        self.journal.decisions.append(
-            DecisionRow(
-                id,
-                now,
-                user,
-                to_json(items),
-                to_json(chances),
-                decision.estimated,
-                to_json(context),
-                version,
-            )
-        )
+    ) -> DecisionRow:
+        """Count a decision, and give its row for the store."""
         explored = max(new, sum(chance < 0.5 for chance in chances))
         self.statistics.count(decisions=1, slots=len(items), explored=explored)
+        shown, version = (to_json(items), to_json(chances)), self.journal.model.version
+        return DecisionRow(id, now, user, *shown, decision.estimated, to_json(context), version)
 
     def check(self, event: EventRow) -> None:
         model = self.journal.model

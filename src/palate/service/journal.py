@@ -5,6 +5,7 @@ import json
 import logging
 import threading
 import time
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -25,6 +26,7 @@ _MAX_BACKLOG = 100_000
 class _Job(NamedTuple):
     events: list[EventRow]
     erase: list[str]
+    decisions: Sequence[DecisionRow]
     done: asyncio.Future[list[bool]]
 
 
@@ -92,6 +94,9 @@ class Journal:
                     model.apply(event)
             except InputError as error:
                 refused[row.sequence] = error
+            except Exception:
+                # A stored event must never be able to stop every later start.
+                _log.exception("Event %d could not be applied", row.sequence)
             model.sequence = row.sequence
             if row.kind == "forget":
                 self._erased_at = max(self._erased_at, row.sequence)
@@ -99,9 +104,14 @@ class Journal:
 
     # On the event loop
 
-    async def commit(self, events: list[EventRow], erase: list[str] | None = None) -> list[bool]:
+    async def commit(
+        self,
+        events: list[EventRow],
+        erase: list[str] | None = None,
+        decisions: Sequence[DecisionRow] = (),
+    ) -> list[bool]:
         """Returns once the events are durable and applied. False marks a retry."""
-        job = _Job(events, erase or [], asyncio.get_running_loop().create_future())
+        job = _Job(events, erase or [], decisions, asyncio.get_running_loop().create_future())
         self._jobs.append(job)
         self._wake.set()
         return await job.done
@@ -160,7 +170,11 @@ class Journal:
         try:
             outcomes = iter(
                 await asyncio.get_running_loop().run_in_executor(
-                    self._writer, self._commit, events, decisions, erase
+                    self._writer,
+                    self._commit,
+                    events,
+                    [*decisions, *(row for job in jobs for row in job.decisions)],
+                    erase,
                 )
             )
         except Exception as error:

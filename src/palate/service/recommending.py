@@ -70,7 +70,9 @@ def add_routes(app: FastAPI, service: Service) -> None:
                 **options,
                 **({"exclude": body.exclude} if body.exclude else {}),
             }
-            service.log(id, now, user, slate, slate.items, chances, context, len(new))
+            journal.decisions.append(
+                service.describe(id, now, user, slate, slate.items, chances, context, len(new))
+            )
         items = [
             {**_named(rec, item), "mean": mean, "std": std, "propensity": chance}
             for item, mean, std, chance in zip(
