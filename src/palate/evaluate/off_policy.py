@@ -16,6 +16,7 @@ from palate.errors import InputError, choose, whole
 from palate.logged import Logged, read_decisions
 
 METHODS = ("ips", "snips", "dr", "direct")
+_CAUTION = 1.12  # a variance that is itself estimated is too small when the value is
 _FEWEST_EFFECTIVE_ROWS, _MOST_UNCOVERED, _MOST_TRAINING_ROWS = 10, 0.1, 50_000
 
 
@@ -252,7 +253,7 @@ def _interval(
         return -high, -low
 
     def quantile(jump: float, order: float) -> float:
-        mean, spread = value - floor + jump, variance + jump**2
+        mean, spread = value - floor + jump, _CAUTION * variance + jump**2
         if mean <= 0 or spread == 0:
             return floor + mean + float(ndtri(order)) * math.sqrt(spread)
         return floor + float(gammaincinv(mean**2 / spread, order)) * spread / mean
