@@ -33,6 +33,7 @@ class Ledger:
         )  # its reward, or None if it lapsed
         self.held: list[tuple[float, str, Made, float]] = []  # a heap
         self.answered = self.lapsed = 0
+        self._quiet_until = -np.inf  # no wait ends before this
         self.reported: list[float] = []  # the first two distinct rewards
         self.reports_misses = default is None
 
@@ -86,12 +87,15 @@ class Ledger:
 
     def lapse(self, time: float) -> None:
         """Learn, oldest first, from all whose wait is over."""
+        if time <= self._quiet_until and len(self.waiting) + len(self.held) <= MAX_WAITING:
+            return
         while self.waiting or self.held:
             id = next(iter(self.waiting), None)
             oldest = np.inf if id is None else self.waiting[id][0]
             is_held = bool(self.held) and self.held[0][0] <= oldest
             age = time - (self.held[0][0] if is_held else oldest)
             if age <= self.wait and len(self.waiting) + len(self.held) <= MAX_WAITING:
+                self._quiet_until = time - age + self.wait
                 return
             if is_held:
                 self._release()

@@ -10,7 +10,7 @@ import numpy as np
 from palate.catalogue import Catalogue
 from palate.compute import Array
 from palate.data.features import Regression
-from palate.data.ids import distinct
+from palate.data.ids import distinct, key
 from palate.data.scale import Kind, Scale
 from palate.factor.model import Answers, Model, Pool, Posterior
 from palate.factor.young import MixedScores, Young, item_prior
@@ -66,6 +66,11 @@ class Mind:
         if self.young and self.item_drift.half_life:
             self.young.fade = self.item_drift
             self.young.rebuild_all()
+
+    def owner(self, user: Any) -> str:
+        """The user whom an id stands for."""
+        name = key(user, "the user")
+        return self.aliases.get(name, name)
 
     def taste(self, user: str) -> Taste:
         taste = self._cache.get(user)

@@ -11,8 +11,8 @@ from typing import Any, NamedTuple, overload
 import numpy as np
 
 from palate import fitting, gaussian, policies
+from palate.changes import prepare
 from palate.compute import Array
-from palate.data.attributes import Records
 from palate.data.ids import Id, as_list, distinct, key
 from palate.data.log import Log, group
 from palate.data.records import read_records, with_features
@@ -23,7 +23,6 @@ from palate.factor import MODELS
 from palate.factor.likes import Likes
 from palate.factor.model import Model
 from palate.factor.output import Prediction, report
-from palate.history import Answer
 from palate.insight import Reason, Similar, explain, mood, similar
 from palate.mind import NO_ROWS, Mind
 from palate.policies import Policy, Turn
@@ -34,7 +33,6 @@ from palate.variety import varied
 
 _log = logging.getLogger("palate")
 _DEFAULT_MODELS = {"like": "likes", "rating": "pmf"}
-_PASSES = {"skip": int(Kind.SKIPPED), "miss": int(Kind.MISSED)}
 Time = float | datetime.datetime | None
 Duration = float | datetime.timedelta | None
 
@@ -140,7 +138,7 @@ class Recommender:
                     *mind.aliases.values(),
                 ]
             return [
-                owner := self._user(user),
+                owner := self._mind.owner(user),
                 *(alias for alias, to in mind.aliases.items() if to == owner),
             ]
 
@@ -342,20 +340,23 @@ class Recommender:
         """The answers without which the user's mean for this item would differ most."""
         with self._lock:
             return explain(
-                self._mind, self._user(user), self._mind.catalogue.row(item), whole(k, "k")
+                self._mind, self._mind.owner(user), self._mind.catalogue.row(item), whole(k, "k")
             )
 
     def belief(self, user: Id) -> Belief:
         """A user's taste as a Gaussian, in a basis where a new user's is N(0, I)."""
         with self._lock:
-            belief = self._mind.gaussian(self._user(user))
+            belief = self._mind.gaussian(self._mind.owner(user))
         root = gaussian.covariance_root(belief)
         return Belief(belief[-1].copy(), root @ root.T, gaussian.entropy(belief))
 
     def history(self, user: Id) -> list[Feedback]:
         """A user's answers, oldest first."""
         with self._lock:
-            history, ids = self._mind.histories.of(self._user(user)), self._mind.catalogue.ids.ids
+            history, ids = (
+                self._mind.histories.of(self._mind.owner(user)),
+                self._mind.catalogue.ids.ids,
+            )
         rows = np.argsort(history.times, kind="stable").tolist()
         answers = ((ids[history.items[row]], history.answer(row)) for row in rows)
         return [Feedback(item, a.said, Kind(a.kind).name.lower(), a.time) for item, a in answers]
@@ -417,7 +418,7 @@ class Recommender:
     def check(self, event: Event) -> None:
         """Raise as `apply` would, and change nothing."""
         with self._lock:
-            self._prepare(event)
+            prepare(self._mind, event)
 
     def apply(self, event: Event) -> None:
         """The one way in which anything but a fit changes a recommender."""
@@ -441,52 +442,9 @@ class Recommender:
         return self._mind.new_answers >= max(200, self._mind.fitted_answers / 4)
 
     def _change(self, event: Event) -> None:
-        change = self._prepare(event)
+        change = prepare(self._mind, event)
         self._mind.advance(event.time)
         change()
-
-    def _user(self, user: Any) -> str:
-        name = key(user, "the user")
-        return self._mind.aliases.get(name, name)
-
-    def _prepare(self, event: Event) -> Callable[[], object]:
-        """Check an event, and return the change that it makes."""
-        mind, kind = self._mind, event.kind
-        if kind in ("rate", "event", "skip", "miss"):
-            user, item = self._user(event.user), mind.catalogue.row(event.item)
-            if kind == "rate":
-                value, how = mind.reading.scale.answer(event.value)
-            elif kind == "event":
-                value, how = mind.reading.scale.event(event.value)
-            else:
-                value, how = 0.0, _PASSES[kind]
-            return lambda: mind.answer(user, item, Answer(value, 1.0, event.time, how))
-        if kind == "retract":
-            user, item = self._user(event.user), mind.catalogue.row(event.item)
-            return lambda: mind.retract(user, item)
-        if kind == "merge":
-            visitor, user = key(event.user, "the visitor"), self._user(event.value)
-            if mind.aliases.get(visitor, user) != user:
-                raise InputError(f"visitor {visitor!r} is already merged into another user")
-            return lambda: mind.merge(visitor, user)
-        if kind == "forget":
-            user = self._user(event.user)
-            return lambda: mind.forget(user)
-        if kind == "shown":
-            rows = mind.catalogue.rows(event.value).tolist()
-            return lambda: mind.young.note_shown(rows) if mind.young else None
-        if kind == "remove_items":
-            return mind.catalogue.removing(event.value)
-        choose(dict.fromkeys(("add_items", "update_items", "add_users")), kind, "kind of event")
-        records = Records(*event.value)
-        if kind == "update_items":
-            return mind.catalogue.updating(records)
-        if kind == "add_users":
-            add_users = mind.people.adding(records, again=True)
-            mind.refresh(records.ids)  # only a cache
-            return add_users
-        add_items = mind.catalogue.adding(records)
-        return lambda: mind.welcome(add_items())
 
     # Keeping
 
