@@ -237,7 +237,7 @@ class Bandit:
         scores = agent.scores(context, rows, offer.features, self._tries)
         turn = Turn(self.seed, self._decisions if id is None else id, agent.rewards)
         picks = policy(scores, 1, turn)
-        row = int(picks[0])
+        row = picks.item(0) if type(picks) is np.ndarray else int(picks[0])
         self._decisions += id is None
         is_all = len(rows) == len(self._tries)
         mean, std = self._agent.reported(scores, row if is_all else int(rows.searchsorted(row)))
@@ -392,7 +392,8 @@ class Bandit:
     def _lapse(self, time: float) -> None:
         if time > self._now:
             self._now = time
-        self._ledger.lapse(time)
+        if self._ledger.waiting or self._ledger.held:
+            self._ledger.lapse(time)
 
     # Keeping
 

@@ -25,8 +25,10 @@ def choose(options: Mapping[str, T], name: str, what: str) -> T:
 
 
 def finite(value: Any, what: str) -> float:
+    if type(value) is float and value - value == 0:
+        return value
     try:
-        if not isinstance(value, str | bytes) and math.isfinite(value):
+        if not isinstance(value, (str, bytes)) and math.isfinite(value):
             return float(value)
     except (TypeError, OverflowError):
         pass

@@ -84,6 +84,13 @@ def _reported(
     return centre + unit * mean, unit * sd
 
 
+@kernel
+def _write(memory: Array, at: int, arm: int, reward: float, row: Array) -> None:
+    memory[at, 0], memory[at, 1] = arm, reward
+    for column in range(len(row)):
+        memory[at, 2 + column] = row[column]
+
+
 class Agent:
     """Each arm has a head of its own, until arms come with features: then they share one."""
 
@@ -229,11 +236,10 @@ class Agent:
                 )
             else:
                 self.next_row = 0
-        memory, at = self.memory, self.next_row
-        memory[at, 0], memory[at, 1], memory[at, 2:] = arm, reward, row
+        _write(self.memory, self.next_row, arm, reward, row)
         self.next_row += 1
         self.rewards += 1
-        self.remembered += self.remembered < len(memory)
+        self.remembered += self.remembered < len(self.memory)
         return wider
 
     def _fit(self) -> None:

@@ -162,11 +162,11 @@ class Race:
     @property
     def leader(self) -> Expert:
         first, last = self.experts[0], self.experts[-1]
-        return last if last.sums[_LOSS] < first.sums[_LOSS] else first
+        return last if last.sums.item(_LOSS) < first.sums.item(_LOSS) else first
 
     def moments(self, inputs: Array, heads: Array) -> Array:
-        expert = self.leader
-        return _moments(expert.weights, expert.heads, expert.covariances, inputs, heads)
+        weights, _, means, covariances, _, _ = self.leader
+        return _moments(weights, means, covariances, inputs, heads)
 
     def root(self, inputs: Array, heads: Array) -> Array | None:
         if len(inputs) == 1:

@@ -43,8 +43,9 @@ def fit_scaling(rows: Array) -> Array:
 @kernel
 def scaled(scaling: Array, rows: Array, learning: bool) -> Array:
     """Rows as a batch's `inputs`. While `learning`, a feature's first change sets its scale."""
-    inputs = np.ones((len(rows), 2, rows.shape[1] + 1))
+    inputs = np.empty((len(rows), 2, rows.shape[1] + 1))
     for row in range(len(rows)):
+        inputs[row, 0, 0] = inputs[row, 1, 0] = 1
         for at in range(rows.shape[1]):
             gap = rows[row, at] - scaling[CENTRE, at]
             if (

@@ -23,7 +23,7 @@ def key(id: Any, what: str = "id") -> str:
             raise InputError(f"{what} {text[:20]!r}… is over {MAX_ID_LENGTH} characters long")
         if text:
             return text
-    elif type(id) is int or isinstance(id, np.integer | uuid.UUID):
+    elif type(id) is int or isinstance(id, (np.integer, uuid.UUID)):
         return str(id)
     elif isinstance(id, numbers.Real) and not isinstance(id, bool) and float(id).is_integer():
         return str(int(float(id)))
