@@ -11,7 +11,8 @@ from numpy.testing import assert_allclose
 
 import palate
 from palate.factor import MODELS, gibbs
-from palate.factor.model import Evidence, Rows
+from palate.factor.model import Evidence
+from palate.factor.rows import Rows
 from palate.factor.pmf import PMF
 from palate.factor.svi import SVINNMF, SVIPMF
 
@@ -123,15 +124,15 @@ def test_fine_tuning_learns_and_reloads(name, world, tmp_path):
 def test_a_gibbs_draw_has_the_exact_conditional(rng):
     targets = rng.normal(size=6).astype(np.float32)
     copies = 4000  # of one user, so that one half sweep gives many draws
-    rows = Rows(6 * np.arange(copies + 1), np.tile(np.arange(6, dtype=np.int32), copies))
-    ones = np.ones(6 * copies, np.float32)
-    fit = PMF(max_rank=2).start(Evidence(rows, 6, np.tile(targets, copies), ones, ones > 0))
-    gibbs.draw_side(fit, 0)
+    items, ones = np.tile(np.arange(6, dtype=np.int32), copies), np.ones(6 * copies, np.float32)
+    rows = Rows(6 * np.arange(copies + 1), items, np.tile(targets, copies), ones)
+    fit = PMF(max_rank=2).start(Evidence(rows, 6))
+    gibbs.draw_side(fit, 0, rows)
     design, offsets = fit.sides[1].mean[:, :-1], fit.sides[1].mean[:, -1]
     covariance = np.linalg.inv(
         np.linalg.inv(fit.priors[0].covariance) + design.T @ design / fit.noise
     )
-    mean = covariance @ design.T @ (fit.targets[:6] - offsets) / fit.noise
+    mean = covariance @ design.T @ (targets - offsets) / fit.noise
     assert_allclose(
         fit.sides[0].theta.mean(axis=0), mean, atol=4 * np.sqrt(covariance.max() / copies)
     )

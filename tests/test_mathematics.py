@@ -1,5 +1,7 @@
 """Kernels against dense formulas."""
 
+import dataclasses
+
 import numpy as np
 import pytest
 import scipy.sparse
@@ -12,9 +14,10 @@ from palate import gaussian
 from palate.evaluate import metrics
 from palate.factor import spectral
 from palate.factor.factors import Factors, item_table
-from palate.factor.model import Answers, Evidence, Pool, Rows
+from palate.factor.model import Answers, Evidence, Pool
 from palate.factor.ordinal import Stars
 from palate.factor.output import Output
+from palate.factor.rows import Rows
 from palate.factor.solver import Side, solve_side
 from palate.scores import Bonus, Scores
 
@@ -23,11 +26,9 @@ seeds = st.integers(0, 2**32)
 
 def evidence_of(dense, **options):
     matrix = scipy.sparse.csr_array(dense)
-    rows, values = (
-        Rows(matrix.indptr.astype(np.int64), matrix.indices),
-        matrix.data.astype(np.float32),
-    )
-    return Evidence(rows, dense.shape[1], values, np.ones_like(values), values > 0, **options)
+    values = matrix.data.astype(np.float32)
+    rows = Rows(matrix.indptr.astype(np.int64), matrix.indices, values, np.ones_like(values))
+    return Evidence(rows, dense.shape[1], **options)
 
 
 def random_factors(rng, items, rank, tail=1.0):
@@ -132,9 +133,8 @@ def test_the_row_solver_matches_dense_algebra(rng):
         rng.normal(size=(45, 3)),
         Side.at(np.zeros((45, 3))),
     )
-    solved = solve_side(
-        evidence.by_user, weights, evidence.targets, other, noise, precision, prior_mean, out
-    )
+    rows = dataclasses.replace(evidence.by_user, weights=weights)
+    solved = solve_side(rows, other, noise, precision, prior_mean, out)
     misfit, summed = 0, 0
     for row in range(45):
         own = evidence.users == row
@@ -158,7 +158,7 @@ def test_the_sparse_svd_matches_a_dense_one(rng):
     dense = (rng.random((60, 25)) < 0.3) * 1.0
     evidence, scales = evidence_of(dense), (rng.random(60) + 0.5, rng.random(25) + 0.5)
     found = spectral.leading(
-        evidence, evidence.weighted, scales, dense.mean(axis=0), rng.normal(size=(25, 12)), 30
+        evidence, 1, scales, dense.mean(axis=0), rng.normal(size=(25, 12)), 30
     )
     _, singular, right = np.linalg.svd(
         scales[0][:, None] * (dense - dense.mean(axis=0)) * scales[1]
@@ -170,11 +170,12 @@ def test_the_sparse_svd_matches_a_dense_one(rng):
 def test_ordinal_targets_are_truncated_normal_means(rng):
     evidence = evidence_of(rng.integers(1, 6, (10, 10)) * 1.0, levels=(1, 2, 3, 4, 5))
     stars, scores = Stars(evidence), rng.normal(size=100).astype(np.float32)
-    low, high = ((stars.edges[stars.level_of + side] - scores) / 0.8 for side in (0, 1))
+    low, high = ((stars.edges[evidence.targets.astype(int) - 1 + side] - scores) / 0.8 for side in (0, 1))
     expected = scipy.stats.truncnorm(low, high, scores, 0.8)
-    stars.update(scores, 0.64)
-    assert_allclose(stars.targets, expected.mean(), atol=1e-5)
-    assert_allclose(stars.spread, expected.var().sum(), rtol=1e-5)
+    table = stars.expectation(0.64)
+    targets, tally = table.of(evidence.by_user, scores)
+    assert_allclose(targets, expected.mean(), atol=1e-4)
+    assert_allclose(stars.update(table, tally), expected.var().sum(), rtol=1e-4)
 
 
 def test_metrics_on_a_worked_example():

@@ -10,6 +10,8 @@ from typing import Any, TypeAlias, TypeVar, cast
 
 import numba
 import numpy as np
+from llvmlite import ir
+from numba.extending import intrinsic
 from numpy.typing import NDArray
 
 Array: TypeAlias = NDArray[Any]
@@ -23,7 +25,6 @@ _OPTIONS: dict[str, Any] = {
     "error_model": "numpy",
     "fastmath": {"reassoc", "contract", "arcp", "nsz"},
 }
-_ENTRIES_PER_BLOCK = 250_000
 _listener: ContextVar[Progress | None] = ContextVar("progress", default=None)
 
 
@@ -43,6 +44,21 @@ def span(start: Any, stop: Any) -> Iterable[Any]:
     return range(np.uint64(start), np.uint64(stop))
 
 
+@intrinsic
+def prefetch(context: Any, array: Any, at: Any) -> Any:
+    """In a kernel: start fetching the cache line of a C-ordered array's `at`-th number."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        data = context.make_array(signature.args[0])(context, builder, arguments[0]).data
+        byte, number = ir.IntType(8).as_pointer(), ir.IntType(32)
+        kind = ir.FunctionType(ir.VoidType(), [byte, number, number, number])
+        hint = builder.module.declare_intrinsic("llvm.prefetch", [byte], kind)
+        address = builder.bitcast(builder.gep(data, [arguments[1]]), byte)
+        builder.call(hint, [address, number(0), number(3), number(1)])
+
+    return numba.void(array, numba.intp), generate
+
+
 def cores() -> int:
     return int(vars(numba.config)["NUMBA_NUM_THREADS"])
 
@@ -58,18 +74,6 @@ def spread(work: Callable[[Any], T], tasks: list[Any]) -> list[T]:
     if len(tasks) < 2:
         return [work(task) for task in tasks]
     return list(_threads(os.getpid()).map(work, tasks))
-
-
-def map_rows(work: Callable[[int, int], T], starts: Array) -> list[T]:
-    """Call `work(first, last)` on blocks of sparse rows that cost about the same.
-
-    The blocks depend on the data alone, so the number of cores changes no result.
-    """
-    rows = len(starts) - 1
-    cost = starts + 30 * np.arange(rows + 1)
-    blocks = 1 if cost[-1] < 20_000 else 2 * (1 + int(cost[-1]) // _ENTRIES_PER_BLOCK)
-    edges = np.searchsorted(cost, np.linspace(0, cost[-1], min(blocks, 256) + 1)).tolist()
-    return spread(lambda block: work(edges[block], edges[block + 1]), list(range(len(edges) - 1)))
 
 
 @functools.cache

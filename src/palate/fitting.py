@@ -15,6 +15,7 @@ from palate.errors import InputError
 from palate.factor.factors import Factors
 from palate.factor.model import Evidence, Model, Posterior
 from palate.factor.output import Output
+from palate.factor.rows import Rows
 from palate.history import Histories
 from palate.mind import Mind
 from palate.reading import Drift, Reading
@@ -37,6 +38,7 @@ class Material(NamedTuple):
     previous: Posterior | None = None
     was_young: Array | None = None
     unanswered: Array | None = None  # for each of those
+    rows: Rows | None = None  # the histories' answers, if a cluster has them in blocks already
 
     @classmethod
     def of(cls, mind: Mind) -> "Material":
@@ -121,8 +123,9 @@ def blank(
 def learn(model: Model, material: Material, seed: int) -> Mind:
     reading, catalogue, histories, people, drift, item_drift = material[:6]
     histories = histories.repacked()
-    evidence = reading.evidence(histories, len(catalogue.ids), item_drift, seed)
-    if not len(evidence.targets):
+    rows = material.rows or reading.rows(histories, item_drift)
+    evidence = reading.evidence(rows, len(catalogue.ids), histories, seed)
+    if not evidence.n_answers:
         raise InputError("there are no answers to learn from yet")
     person_of = (
         np.array([people.ids.rows.get(str(id), -1) for id in histories.users.ids])
@@ -146,7 +149,7 @@ def learn(model: Model, material: Material, seed: int) -> Mind:
             ~young,
             aliases=material.aliases or {},
             item_features=material.item_features,
-            fitted_answers=len(evidence.targets),
+            fitted_answers=evidence.n_answers,
         )
         if person_of is not None:
             mind.user_prior = _user_prior(mind, person_of)
@@ -224,7 +227,7 @@ def _with_features(
 
 def _young_items(evidence: Evidence, material: Material) -> Array:
     """Those with no answers; and those with few, if they were young or nobody chose to see them."""
-    answers = np.diff(evidence.transposed[0].starts)
+    answers = evidence.by_item.counts
     eligible = np.full(evidence.n_items, material.reading.scale.impressions)
     if material.was_young is not None:
         eligible[material.was_young] = True

@@ -6,12 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from palate.compute import Array
+from palate.compute import Array, spread
 from palate.data.scale import Scale
-from palate.factor.model import Evidence, Rows
+from palate.factor.model import Evidence
+from palate.factor.rows import Rows
 from palate.history import Histories
 
 _EPOCHS_A_HALF_LIFE = 32
+_IN_CACHE = 1 << 17  # answers
 
 
 @dataclass
@@ -61,29 +63,39 @@ class Reading:
 
         return functools.lru_cache(4096)(one)
 
-    def evidence(self, histories: Histories, n_items: int, drift: Drift, seed: int) -> Evidence:
-        packed, scale = histories.packed, self.scale
-        targets, informative = self.targets(packed.values, packed.kinds)
+    def rows(self, histories: Histories, drift: Drift, first: int = 0) -> Rows:
+        """The answers that say something, by user."""
+        packed = histories.packed
+        size = len(packed.items)
+        targets, informative, liked = (np.empty(size, kind) for kind in (np.float32, bool, bool))
+
+        def fill(start: int) -> None:
+            at = slice(start, start + _IN_CACHE)
+            targets[at], informative[at] = self.targets(packed.values[at], packed.kinds[at])
+            liked[at] = self.scale.liked(packed.values[at], packed.kinds[at])
+
+        spread(fill, list(range(0, size, _IN_CACHE)))
         weights = packed.weights * drift(packed.times) if drift.half_life else packed.weights
-        is_rating = self.objective == "rating"
+        rows = Rows(histories.starts, packed.items, targets, weights, liked, first)
+        return rows if informative.all() else rows.select(informative)
+
+    def evidence(self, rows: Rows, n_items: int, histories: Histories, seed: int) -> Evidence:
+        scale, is_rating = self.scale, self.objective == "rating"
         return Evidence(
-            Rows(histories.starts, packed.items),
+            rows,
             n_items,
-            targets,
-            weights,
-            scale.liked(packed.values, packed.kinds),
             *((scale.low, scale.high, scale.levels) if is_rating else (0.0, 1.0, ())),
             is_chance=not is_rating,
             **(_self_selection(histories) if self.self_selected else {}),
             seed=seed,
-        ).select(informative)
+        )
 
 
 def _self_selection(histories: Histories) -> dict[str, Any]:
     """Live answers are like the log's if their user never passed anything over."""
     packed, counts = histories.packed, np.diff(histories.starts)
     if packed.logged.all():
-        return {"chosen": packed.logged, "in_log": counts > 0}
+        return {"chosen": np.True_, "in_log": counts > 0}
     owners = np.repeat(np.arange(len(counts), dtype=np.int32), counts)
     in_log, passes = (
         np.bincount(owners[rows], minlength=len(counts)) > 0

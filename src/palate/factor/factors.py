@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from palate import gaussian
-from palate.compute import Array, inline, kernel, map_rows, span
+from palate.compute import Array, inline, kernel, span
 from palate.factor import search
-from palate.factor.model import Answers, Pool, Rows
+from palate.factor.model import Answers, Pool
 from palate.factor.output import Output
 from palate.factor.search import DOUBT, NOISE, OFFSET, SILENCE
 from palate.scores import Bonus, Scores
@@ -220,21 +220,3 @@ def _build(
                     a * four[0, x] + b * four[1, x] + c * four[2, x] + d * four[3, x]
                 )
     return gaussian.from_precision(precision, shift)
-
-
-def pair_products(rows: Rows, left: Array, right: Array) -> Array:
-    """left[row]·right[column] for each entry."""
-    out = np.empty(len(rows.columns), np.float32)
-    left, right = (np.ascontiguousarray(side, np.float32) for side in (left, right))
-    map_rows(lambda first, last: _pair_products(*rows, left, right, out, first, last), rows.starts)
-    return out
-
-
-@kernel
-def _pair_products(
-    starts: Array, columns: Array, left: Array, right: Array, out: Array, first: int, last: int
-) -> None:
-    for row in range(first, last):
-        mine = left[row]
-        for entry in span(starts[row], starts[row + 1]):
-            out[entry] = search.dot(right, np.uint32(columns[entry]), mine)  # type: ignore[arg-type]

@@ -13,6 +13,8 @@ from palate.factor import search
 from palate.factor.factors import Factors
 from palate.factor.model import Answers, Evidence, Pool, Posterior
 from palate.factor.pmf import PMF, RIDGE, Prior, Sweeper
+from palate.factor.rows import Rows
+from palate.factor.solver import scores
 from palate.factor.whitening import to_factors
 from palate.scores import Scores
 
@@ -39,33 +41,33 @@ class Gibbs:
             )
         for _ in range(15):
             fit.sweep()
-        variational, fit.weights[1] = fit.moments(), fit.plain_weights
+        variational, rows = fit.moments(), _draw_targets(fit, _scores(fit))
         usual = fit.usual_doubt(variational)
         like, members = to_factors(evidence, variational, fit.output(usual)).vectors, []
         for step in steps("Sampling", whole(self.burn_in, "burn_in", 0) + total):
             if step >= self.burn_in and (step - self.burn_in) % self.thinning == 0:
-                fit.solve(0, fit.targets, fit.priors[0].mean)
+                fit.solve(0, rows, fit.priors[0].mean)
                 members.append(to_factors(evidence, fit.moments(), fit.output(usual), like))
-            _sample(fit)
+            rows = _sample(fit, rows)
         return Ensemble(members)
 
     def restore(self, state: dict[str, Any]) -> "Ensemble":
         return Ensemble([Factors.restore(member) for member in state["members"]])
 
 
-def draw_side(fit: Sweeper, side: int) -> None:
+def draw_side(fit: Sweeper, side: int, rows: Rows) -> None:
     """Solving with noise added to the targets and the prior mean gives an exact posterior draw."""
     prior, rng = fit.priors[side], fit.rng
-    jitter = rng.standard_normal(len(fit.targets), np.float32) * np.sqrt(fit.noise / fit.weights[0])
+    jitter = rng.standard_normal(len(rows.targets), np.float32) * np.sqrt(fit.noise / rows.weights)
     start = (
         prior.mean + rng.standard_normal(prior.mean.shape) @ np.linalg.cholesky(prior.covariance).T
     )
-    fit.solve(side, fit.targets + jitter, start, certain=True)
+    fit.solve(side, rows.with_targets(rows.targets + jitter), start, certain=True)
 
 
 def _draw_prior(prior: Prior, theta: Array, rng: np.random.Generator) -> None:
     """The covariance from its inverse Wishart, then the regression from its matrix normal."""
-    used, theta, size = prior.covariates[prior.active], theta[prior.active], theta.shape[1]
+    used, theta, size = prior.used, theta[prior.active], theta.shape[1]
     slopes = prior.inverse @ (used.T @ theta)
     residual = theta - used @ slopes
     scatter = residual.T @ residual + RIDGE * slopes.T @ slopes + prior.anchor
@@ -76,15 +78,26 @@ def _draw_prior(prior: Prior, theta: Array, rng: np.random.Generator) -> None:
     prior.mean = prior.covariates @ (slopes + np.linalg.cholesky(prior.inverse) @ noise)
 
 
-def _sample(fit: Sweeper) -> None:
-    for side, prior in enumerate(fit.priors):
-        draw_side(fit, side)
-        _draw_prior(prior, fit.sides[side].theta, fit.rng)
-    scores = fit.scores()
-    misfit = float(fit.weights[0] @ (fit.targets - scores) ** 2)
-    fit.noise = (misfit + 1) / fit.rng.chisquare(fit.count + 2)
+def _scores(fit: Sweeper) -> Array:
+    return np.concatenate(fit.rows[0].map(scores, *(side.mean for side in fit.sides)))
+
+
+def _draw_targets(fit: Sweeper, expected: Array) -> Rows:
+    rows = fit.rows[0]
     if fit.stars:
-        fit.stars.draw(scores, fit.noise, fit.rng)
+        return rows.with_targets(fit.stars.draw(rows, expected, fit.noise, fit.rng))
+    return rows.with_targets((rows.targets - fit.centre) / fit.unit)
+
+
+def _sample(fit: Sweeper, rows: Rows) -> Rows:
+    """One round. `rows` are by user, with the latest draw of the standardised targets."""
+    for side, prior in enumerate(fit.priors):
+        draw_side(fit, side, rows.transposed(fit.evidence.n_items) if side else rows)
+        _draw_prior(prior, fit.sides[side].theta, fit.rng)
+    expected = _scores(fit)
+    misfit = float(rows.weights @ (rows.targets - expected) ** 2)
+    fit.noise = (misfit + 1) / fit.rng.chisquare(fit.count + 2)
+    return _draw_targets(fit, expected)
 
 
 class Ensemble:

@@ -5,10 +5,11 @@ from dataclasses import replace
 import numpy as np
 
 from palate.compute import Array, spread
-from palate.factor.factors import Factors, item_table, pair_products
-from palate.factor.model import Answers, Evidence, Rows
+from palate.factor.factors import Factors, item_table
+from palate.factor.model import Answers, Evidence
 from palate.factor.search import DOUBT, NOISE, OFFSET, SILENCE
 from palate.factor.solver import Side, solve_side
+from palate.factor.spectral import pair_products
 
 _LEADING = 16  # factors that impressions may move
 _BENEFIT_OF_DOUBT = 50  # likes, at the rate that the log predicts
@@ -34,9 +35,8 @@ def with_impressions(factors: Factors, evidence: Evidence, chosen: Array) -> Fac
             answers = Answers(evidence.items[own], evidence.targets[own], evidence.weights[own])
             tastes[2 * user + half, 1:] = factors.belief(user, answers)[-1]
 
-    (starts, owners), order = shown.transposed
-    items, targets, weights = shown.items[order], shown.targets[order], shown.weights[order]
-    by_item = Rows(starts, 2 * owners + items % 2)
+    items, targets, weights = shown.by_item.owners, shown.by_item.targets, shown.by_item.weights
+    by_item = replace(shown.by_item, columns=2 * shown.by_item.columns + items % 2)
     spread(find_tastes, np.array_split(np.unique(by_item.columns), 8))
     scores = pair_products(by_item, lines, tastes)
 
@@ -55,8 +55,8 @@ def with_impressions(factors: Factors, evidence: Evidence, chosen: Array) -> Fac
         Side.at(tastes[:, :size] * (np.arange(size) > 0)),
         Side.at(np.zeros((len(lines), size))),
     )
-    scaled, precision = weights * looseness[items], np.linalg.inv(scatter)
-    solve_side(by_item, scaled, residuals, users, noise, precision, moves.theta, moves)
+    by_item = replace(by_item, targets=residuals, weights=weights * looseness[items])
+    solve_side(by_item, users, noise, np.linalg.inv(scatter), moves.theta, moves)
     lines[:, :size] += moves.theta
 
     vectors, doubt = np.ascontiguousarray(lines[:, 1:]), table[:, DOUBT]
@@ -67,9 +67,8 @@ def with_impressions(factors: Factors, evidence: Evidence, chosen: Array) -> Fac
     shift = np.outer(factors.known, -table[:, OFFSET] @ weighted)
     link = factors.output.link.copy()
     said = weights @ np.interp(scores, *link)
-    link[1] *= min(
-        1.0, (weights @ shown.liked[order] + _BENEFIT_OF_DOUBT) / (said + _BENEFIT_OF_DOUBT)
-    )
+    seen = np.sum(shown.weights, where=shown.by_user.liked)
+    link[1] *= min(1.0, (seen + _BENEFIT_OF_DOUBT) / (said + _BENEFIT_OF_DOUBT))
     known_precision = (weighted * vectors).sum(axis=0, dtype=float)
     return Factors(
         vectors, table, known_precision, factors.known, shift, replace(factors.output, link=link)

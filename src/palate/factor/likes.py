@@ -16,6 +16,7 @@ from palate.factor.impressions import with_impressions
 from palate.factor.model import Evidence, Posterior
 from palate.factor.output import Output
 from palate.factor.pmf import PMF
+from palate.factor.rows import Rows
 from palate.factor.search import NOISE, OFFSET
 
 SILENCE = 0.5  # what a gap in the log weighs against a real miss
@@ -33,14 +34,12 @@ class Likes:
 
     def fit(self, evidence: Evidence, previous: Posterior | None = None) -> Factors:
         whole(self.max_rank, "max_rank")
-        if evidence.chosen is None or not evidence.targets[evidence.chosen].any():
+        chosen = evidence.chosen
+        logged = None if chosen is None else evidence.select(chosen)
+        if chosen is None or logged is None or not any(logged.by_user.map(_has_like)):
             return PMF().fit(evidence, previous)
-        factors = self._fit_chosen(evidence.select(evidence.chosen))
-        return (
-            factors
-            if evidence.chosen.all()
-            else with_impressions(factors, evidence, evidence.chosen)
-        )
+        factors = self._fit_chosen(logged)
+        return factors if chosen.all() else with_impressions(factors, evidence, chosen)
 
     def restore(self, state: dict[str, Any]) -> Factors:
         return Factors.restore(state)
@@ -48,66 +47,73 @@ class Likes:
     def _fit_chosen(self, evidence: Evidence) -> Factors:
         """Held-out users say how much of each factor is real and what scores mean. Then fit all."""
         rng = np.random.default_rng(evidence.seed)
-        active = np.diff(evidence.by_user.starts) > 0
+        active = evidence.by_user.counts > 0
         width = min(self.max_rank + _SPARE_FACTORS, int(active.sum()), evidence.n_items)
         start = rng.standard_normal((evidence.n_items, width), np.float32)
         shuffled = rng.permutation(np.flatnonzero(active))
         size = min(len(shuffled) // 4, _HELD_OUT_USERS)
         folds = min(4, math.ceil(_HELD_OUT_USERS / size)) if size else 0
+        # The keenest users would otherwise set the factors by themselves.
+        say = (spectral.multiply(evidence.by_user, np.ones((evidence.n_items, 1)))[:, 0] + 5) ** -0.3
         trials = []
         for fold in steps("Fitting likes", folds):
             held = np.isin(np.arange(len(active)), shuffled[fold * size : (fold + 1) * size])
-            trials.append((held, Analysis(evidence, active & ~held, start, 3)))
+            analysis = Analysis(evidence, say * (active & ~held), start, 3)
+            trials.append((analysis, _answers_of(evidence, held), say[held]))
         # Only the last fit may start from a basis that has seen the held-out users.
-        everyone = Analysis(
-            evidence, active, trials[-1][1].right if trials else start, 1 if trials else 3
-        )
+        start, passes = (trials[-1][0].right, 1) if trials else (start, 3)
+        everyone = Analysis(evidence, say * active, start, passes)
         real = np.full(width, 0.5)
         if trials:
-            real = _falling(
-                np.mean([analysis.real_share(held) for held, analysis in trials], axis=0)
-            )
+            real = _falling(np.mean([analysis.real_share(*held) for analysis, *held in trials], 0))
         real = real[: self.max_rank]
         rehearsals = [np.empty((0, 3))]
-        for held, analysis in trials:
-            rehearsals += _rehearse(analysis.factors(real), evidence, np.flatnonzero(held))
+        for analysis, newcomers, _ in trials:
+            rehearsals += _rehearse(analysis.factors(real), newcomers.by_user)
         factors = everyone.factors(real)
         scores, liked, weights = np.concatenate(rehearsals).T
         return replace(factors, output=chance_output(scores, liked, weights, everyone.typical))
 
 
-class Analysis:
-    """The leading principal components of some users' likes."""
+def _has_like(block: Rows) -> bool:
+    return bool(block.targets.any())
 
-    def __init__(self, evidence: Evidence, included: Array, start: Array, passes: int) -> None:
-        self.evidence, self.included = evidence, included
-        self.values = values = evidence.weighted[0]
-        # The keenest users would otherwise set the factors by themselves.
-        totals = spectral.multiply(evidence.by_user, values, np.ones((evidence.n_items, 1)))[:, 0]
-        self.say = (totals + 5.0) ** -0.3
-        share = included * self.say / self.say[included].sum()
-        self.mean, self.variance = self._moments(share)
+
+def _answers_of(evidence: Evidence, users: Array) -> Evidence:
+    """A few users' answers, in this process, with those users numbered from 0."""
+    counts, *entries = map(np.concatenate, zip(*evidence.by_user.map(_pick, users), strict=True))
+    return Evidence(Rows(np.append(0, counts.cumsum()), *entries), evidence.n_items)  # type: ignore[arg-type]
+
+
+def _pick(block: Rows, users: Array) -> tuple[Any, ...]:
+    some = block.select(np.repeat(users[block.own], block.counts))
+    return some.counts[users[block.own]], some.columns, some.targets, some.weights, some.liked
+
+
+def _item_moments(evidence: Evidence, share: Array) -> tuple[Array, Array]:
+    """Each item's mean and variance, over users who count for these shares."""
+    mean, square = (spectral.multiply(evidence.by_item, share[:, None], p)[:, 0] for p in (1, 2))
+    return mean.astype(float), np.maximum(square - mean**2, 0).astype(float)
+
+
+class Analysis:
+    """The leading principal components of users' likes. `say` is how much each user counts."""
+
+    def __init__(self, evidence: Evidence, say: Array, start: Array, passes: int) -> None:
+        self.evidence, self.included, share = evidence, say > 0, say / say.sum()
+        self.mean, self.variance = _item_moments(evidence, share)
         # The variance of a typical liked item: the yardstick that makes sparsity not matter.
         self.typical = max(float(self.mean @ self.variance / max(self.mean.sum(), 1e-12)), 1e-6)
         self.scale = np.sqrt(self.variance) + 1.4 * math.sqrt(self.typical)
         scales = np.sqrt(share), 1 / self.scale
-        _, self.energy, self.right = spectral.leading(
-            evidence, evidence.weighted, scales, self.mean, start, passes
-        )
+        _, self.energy, self.right = spectral.leading(evidence, 1, scales, self.mean, start, passes)
 
-    def _moments(self, share: Array) -> tuple[Array, Array]:
-        by_item, values = self.evidence.transposed[0], self.evidence.weighted[1]
-        mean, square = (
-            spectral.multiply(by_item, v, share[:, None])[:, 0] for v in (values, values**2)
-        )
-        return mean.astype(float), np.maximum(square - mean**2, 0).astype(float)
-
-    def real_share(self, held: Array) -> Array:
+    def real_share(self, held: Evidence, say: Array) -> Array:
         """The share of each component's energy that other users show too, beyond items' own noise."""
-        share = held * self.say / self.say[held].sum()
-        mean, variance = self._moments(share)
+        share = say / say.sum()
+        mean, variance = _item_moments(held, share)
         directions = self.right / self.scale[:, None].astype(np.float32)
-        projected = spectral.multiply(self.evidence.by_user, self.values, directions)
+        projected = spectral.multiply(held.by_user, directions)
         energy = share @ (projected - mean.astype(np.float32) @ directions) ** 2
         noise = 0.8 * variance.astype(np.float32) @ directions**2
         return (energy - noise) / (self.energy + 1e-9 * self.energy[0] + 1e-30)
@@ -124,7 +130,7 @@ class Analysis:
         noise = 0.5 * residual + 0.4 * typical
 
         # Turn the factors so that a known user's silence has a diagonal precision.
-        silence = SILENCE * (np.diff(self.evidence.transposed[0].starts) > 0)
+        silence = SILENCE * (self.evidence.by_item.counts > 0)
         weighted = vectors * (silence / (noise + doubt))[:, None].astype(np.float32)
         strength, turn = np.linalg.eigh((weighted.T @ vectors).astype(float))
         turn = turn[:, ::-1].astype(np.float32)
@@ -146,13 +152,12 @@ def _falling(shares: Array) -> Array:
     return np.where(lengths > 0, highest_onward, np.inf).min(axis=0)
 
 
-def _rehearse(factors: Factors, evidence: Evidence, users: Array) -> list[Array]:
+def _rehearse(factors: Factors, users: Rows) -> list[Array]:
     """Rows of (score, liked, weight) from treating some users as new."""
-    arrays = factors.vectors, factors.table, *factors.tiers, *evidence.by_user
-    return spread(
-        lambda some: _sessions(*arrays, evidence.targets, evidence.liked, some),
-        np.array_split(users, 4) if len(users) else [],
-    )
+    model = factors.vectors, factors.table, *factors.tiers
+    answers: Any = users.starts, users.columns, users.targets, users.liked
+    quarters = np.array_split(np.arange(len(users.counts)), 4)
+    return spread(lambda some: _sessions(*model, *answers, some), quarters)
 
 
 @kernel

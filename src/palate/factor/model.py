@@ -7,32 +7,27 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 
 from palate.compute import Array
-from palate.data.log import group
 from palate.factor.output import Output
+from palate.factor.rows import Rows
 from palate.scores import Scores
-
-
-class Rows(NamedTuple):
-    """Sparse rows: row r's entries are at starts[r]:starts[r + 1]."""
-
-    starts: Array  # int64
-    columns: Array  # int32
 
 
 @dataclass(frozen=True, eq=False)
 class Evidence:
-    """Every answer that a fit may learn from, sorted by user."""
+    """Every answer that a fit may learn from.
+
+    On a cluster no process has the arrays with a value for each answer. A fit that is to run
+    there reaches them only through `by_user.map` and `by_item.map`.
+    """
 
     by_user: Rows
     n_items: int
-    targets: Array  # float32: ratings, or how much of a like
-    weights: Array  # float32
-    liked: Array
     low: float = 0.0  # the range of the output
     high: float = 1.0
     levels: tuple[float, ...] = ()  # the stars, where ratings are discrete
     is_chance: bool = False
-    # The rows of a log that records only what people took up, where a gap is weak evidence.
+    # The answers from a log that records only what people took up, where a gap is weak evidence.
+    # A lone True stands for all of them.
     chosen: Array | None = None
     in_log: Array | None = None  # the users whose own gaps are such evidence
     user_features: Array | None = None
@@ -41,49 +36,56 @@ class Evidence:
 
     @property
     def n_users(self) -> int:
-        return len(self.by_user.starts) - 1
+        return len(self.by_user.counts)
+
+    @property
+    def n_answers(self) -> int:
+        return int(self.by_user.counts.sum())
+
+    @property
+    def users(self) -> Array:
+        return self.by_user.owners
 
     @property
     def items(self) -> Array:
         return self.by_user.columns
 
-    @functools.cached_property
-    def users(self) -> Array:
-        return np.repeat(np.arange(self.n_users, dtype=np.int32), np.diff(self.by_user.starts))
+    @property
+    def targets(self) -> Array:
+        return self.by_user.targets
+
+    @property
+    def weights(self) -> Array:
+        return self.by_user.weights
 
     @functools.cached_property
-    def transposed(self) -> tuple[Rows, Array]:
-        """The rows by item, and the order that takes entries there."""
-        starts, order = group(self.items, self.n_items)
-        return Rows(starts, self.users[order]), order
+    def by_item(self) -> Rows:
+        return self.by_user.transposed(self.n_items)
 
     @functools.cached_property
     def standard(self) -> tuple[float, float]:
         """The targets' mean and standard deviation, which is never 0."""
-        centre = float(np.average(self.targets.astype(float), weights=self.weights))
-        spread = float(np.average((self.targets - centre) ** 2, weights=self.weights))
-        return centre, spread**0.5 if spread > 1e-12 else 0.1 * ((self.high - self.low) or 1)
-
-    @functools.cached_property
-    def weighted(self) -> tuple[Array, Array]:
-        """weight × target, by user and by item."""
-        values = self.targets * self.weights
-        return values, values[self.transposed[1]]
+        weight, total, squares = sum(self.by_user.map(_sums, self.low))
+        spread = squares / weight - (total / weight) ** 2
+        unit = spread**0.5 if spread > 1e-12 else 0.1 * ((self.high - self.low) or 1)
+        return float(self.low + total / weight), float(unit)
 
     def output(self, noise: float) -> Output:
         """The output for scores that are on the targets' own scale."""
-        rate = float(np.average(self.targets, weights=self.weights)) if self.is_chance else None
+        rate = self.standard[0] if self.is_chance else None
         return Output.clipped(self.low, self.high, noise, rate)
 
     def select(self, keep: Array) -> "Evidence":
-        """Some of the entries, with users and items numbered as before."""
+        """Some of the answers, with users and items numbered as before."""
         if keep.all():
             return self
-        kept = np.flatnonzero(keep)
-        names = ("targets", "weights", "liked", "chosen")
-        parts = {name: a[kept] for name in names if (a := getattr(self, name)) is not None}
-        rows = Rows(np.searchsorted(kept, self.by_user.starts), self.items[kept])
-        return replace(self, by_user=rows, **parts)
+        chosen = None if self.chosen is None else np.broadcast_to(self.chosen, len(keep))[keep]
+        return replace(self, by_user=self.by_user.select(keep), chosen=chosen)
+
+
+def _sums(block: Rows, origin: float) -> Array:
+    weights, gaps = block.weights.astype(float), block.targets.astype(float) - origin
+    return np.array([weights.sum(), weights @ gaps, weights @ gaps**2])
 
 
 class Answers(NamedTuple):

@@ -1,20 +1,20 @@
 """Closed-form variational matrix factorisation. See docs/models/pmf.md."""
 
-import functools
 import math
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from palate.compute import Array, steps
 from palate.errors import InputError, choose, whole
 from palate.factor import spectral
-from palate.factor.factors import Factors, pair_products
+from palate.factor.factors import Factors
 from palate.factor.model import Evidence, Posterior
-from palate.factor.ordinal import Stars
+from palate.factor.ordinal import Expectation, Stars
 from palate.factor.output import Output
-from palate.factor.solver import Side, Solved, solve_side
+from palate.factor.rows import Rows
+from palate.factor.solver import Prepare, Side, Solved, scores, solve_side
 from palate.factor.whitening import Moments, to_factors
 
 RIDGE = 10.0
@@ -49,7 +49,7 @@ class PMF:
         if self.likelihood == "ordinal" and not evidence.levels:
             raise InputError("the ordinal likelihood needs ratings with 3 to 21 distinct levels")
         # More rows can support more factors, and each costs time in proportion to the rank.
-        rank = self.max_rank or int(np.clip(round(len(evidence.targets) ** 0.25), 2, 30))
+        rank = self.max_rank or int(np.clip(round(evidence.n_answers**0.25), 2, 30))
         ordinal = bool(evidence.levels) and self.likelihood != "gaussian"
         return Sweeper(evidence, rank, ordinal, previous)
 
@@ -61,21 +61,51 @@ class Prior:
     """A side's prior: a ridge regression on covariates for the mean, and a full covariance."""
 
     def __init__(self, covariates: Array, active: Array, size: int) -> None:
-        self.covariates, self.active = covariates, active
-        used = covariates[active]
+        self.active, self._rows = active, slice(None) if active.all() else active
+        used = covariates[self._rows]
         self.inverse = np.linalg.inv(used.T @ used + RIDGE * np.eye(used.shape[1]))
-        self.mean = np.zeros((len(covariates), size))
+        self.covariates = covariates.astype(np.float32)
+        self.used, self.mean = self.covariates[self._rows], np.zeros((len(active), size), np.float32)
         self.covariance = 0.1 * np.eye(size)
         # A little prior scatter keeps a factor from dying before the data have spoken.
         self.anchor = min(1.5, 0.002 * len(used) + 0.1) * np.eye(size)
 
     def learn(self, theta: Array, summed_covariance: Array) -> None:
-        used, theta = self.covariates[self.active], theta[self.active]
-        self.mean = self.covariates @ (self.inverse @ (used.T @ theta))
-        residual = theta - self.mean[self.active]
+        theta = theta[self._rows]
+        slopes = self.inverse @ (self.used.T @ theta)
+        self.mean = self.covariates @ slopes.astype(np.float32)
+        residual = theta - self.mean[self._rows]
         # Rows with no answers only echo the prior.
         own = summed_covariance - (len(self.mean) - len(theta)) * self.covariance
         self.covariance = (residual.T @ residual + own + self.anchor) / (len(theta) + 1)
+
+
+class Targets(NamedTuple):
+    """Makes a block's targets and weights for a half sweep, so that no answer has any state.
+
+    Its note is the stars' tally, and each row's summed squared error.
+    """
+
+    standard: tuple[float, float]
+    means: tuple[Array, Array] | None  # the block's side's and the other's, if scores are needed
+    stars: Expectation | None
+    trust: Array | None  # in each column
+
+    def __call__(self, block: Rows) -> tuple[Rows, tuple[Any, Any]]:
+        targets, tally, errors = (block.targets - self.standard[0]) / self.standard[1], None, None
+        if self.means:
+            expected = scores(block, *self.means)
+            if self.stars:
+                targets, tally = self.stars.of(block, expected)
+            if self.trust is None:
+                errors = np.bincount(block.owners, (targets - expected) ** 2, len(block.counts))
+        weights = block.weights if self.trust is None else block.weights * self.trust[block.columns]
+        return replace(block, targets=targets, weights=weights), (tally, errors)
+
+
+def _measurements(block: Rows) -> float:
+    """A row that averages several impressions is one measurement; a faded one is less."""
+    return float(np.minimum(block.weights, 1).sum(dtype=float))
 
 
 class Sweeper:
@@ -87,18 +117,13 @@ class Sweeper:
         self.evidence, self.rng = evidence, np.random.default_rng(evidence.seed)
         self.centre, self.unit = evidence.standard
         self.stars = Stars(evidence) if ordinal else None
-        self.targets = (
-            self.stars.targets if self.stars else (evidence.targets - self.centre) / self.unit
-        )
-        by_item, self.order = evidence.transposed
-        self.rows = evidence.by_user, by_item
-        self.plain_weights = evidence.weights[self.order]
-        self.weights = [evidence.weights, self.plain_weights]
-        self.noise = 0.7
+        self.rows = evidence.by_user, evidence.by_item
+        self.count = sum(evidence.by_user.map(_measurements))
+        self.noise, self.sweeps = 0.7, 0
 
-        covariates = self._covariates(int(np.clip(math.sqrt(len(self.targets)) / 14, rank, 72)))
+        covariates = self._covariates(int(np.clip(math.sqrt(evidence.n_answers) / 14, rank, 72)))
         self.priors = [
-            Prior(design, np.diff(rows.starts) > 0, rank + 1)
+            Prior(design, rows.counts > 0, rank + 1)
             for design, rows in zip(covariates, self.rows, strict=True)
         ]
         items = 0.03 * self.rng.standard_normal((evidence.n_items, rank + 1))
@@ -108,17 +133,17 @@ class Sweeper:
             lines = previous.lines()[:, 2 : 2 + rank]
             warmed = items[: len(lines), 1 : 1 + lines.shape[1]]
             warmed[:] = 0.3 * (warmed + lines / (lines.std(axis=0) + 1e-9))
-        self.sides = [Side.at(np.zeros((evidence.n_users, rank + 1))), Side.at(items)]
+        self.sides = [Side.blank(evidence.n_users, rank + 1), Side.at(items)]
 
     def _covariates(self, count: int) -> list[Array]:
         """How much each user and item is rated, by whom or what, and their features."""
         evidence = self.evidence
-        counts = [np.diff(rows.starts) + 1.0 for rows in self.rows]
+        counts = [rows.counts + 1.0 for rows in self.rows]
         width = min(count + 8, evidence.n_users, evidence.n_items)
         start = self.rng.standard_normal((evidence.n_items, width))
         scales = counts[0] ** -0.25, counts[1] ** -0.25
-        ones, centre = np.ones_like(evidence.weights), np.zeros(evidence.n_items)
-        left, energy, right = spectral.leading(evidence, (ones, ones), scales, centre, start, 4)
+        centre = np.zeros(evidence.n_items)
+        left, energy, right = spectral.leading(evidence, 0, scales, centre, start, 4)
         real = np.flatnonzero(energy[:count] > 1e-5 * energy[0])
         designs = []
         features = evidence.user_features, evidence.item_features
@@ -137,58 +162,50 @@ class Sweeper:
             )
         return designs
 
-    def scores(self) -> Array:
-        users, items = self.sides
-        return pair_products(
-            self.rows[0], users.mean, np.column_stack([items.theta, items.mean[:, 0]])
-        )
-
-    def solve(self, side: int, targets: Array, prior_mean: Array, certain: bool = False) -> Solved:
-        """One half sweep. `targets` are in the order by user."""
-        return solve_side(
-            self.rows[side],
-            self.weights[side],
-            targets[self.order] if side else targets,
-            self.sides[1 - side],
-            self.noise,
-            np.linalg.inv(self.priors[side].covariance),
-            prior_mean,
-            self.sides[side],
-            certain,
-        )
+    def solve(
+        self,
+        side: int,
+        rows: Rows,
+        prior_mean: Array,
+        certain: bool = False,
+        prepare: Prepare | None = None,
+    ) -> Solved:
+        """One half sweep."""
+        precision, own = np.linalg.inv(self.priors[side].covariance), self.sides[side]
+        other = self.sides[1 - side]
+        return solve_side(rows, other, self.noise, precision, prior_mean, own, certain, prepare)
 
     def sweep(self) -> None:
+        # At first every score is 0, and the noise is all of the targets' variance.
+        stars = self.stars and self.stars.expectation(self.noise if self.sweeps else 1.0)
+        weighs_users, trust = self.sweeps and not self.evidence.is_chance, None
         for side, prior in enumerate(self.priors):
-            solved = self.solve(side, self.targets, prior.mean)
+            means = self.sides[side].mean, self.sides[1 - side].mean
+            scored = stars or (weighs_users and not side)
+            targets = Targets(self.evidence.standard, means if scored else None, stars, trust)
+            solved = self.solve(side, self.rows[side], prior.mean, prepare=targets)
             prior.learn(self.sides[side].theta, solved.covariance)
-        misfit = max(solved.misfit, 0) + (self.stars.spread if self.stars else 0)
-        self.noise = (misfit + 1) / (self.count + 2)
-        if self.evidence.is_chance:
-            return
-        scores = self.scores()
-        if self.stars:
-            self.stars.update(scores, self.noise)
-        self._weigh_users((self.targets - scores) ** 2)
+            tallies, errors = zip(*solved.notes, strict=True)
+            if weighs_users and not side:
+                trust = self._trust(np.concatenate(errors))
+        spread = self.stars.update(stars, sum(tallies)) if self.stars and stars else 0
+        self.noise = (max(solved.misfit, 0) + spread + 1) / (self.count + 2)
+        self.sweeps += 1
 
-    def _weigh_users(self, errors: Array) -> None:
+    def _trust(self, errors: Array) -> Array:
         """Items listen less to users whose ratings the model explains badly."""
-        evidence, counts = self.evidence, np.diff(self.rows[0].starts)
-        relative = np.bincount(evidence.users, errors, len(counts)) / (errors.mean() + 1e-12)
+        counts = self.rows[0].counts
+        relative = errors / (errors.sum() / counts.sum() + 1e-12)
         trust = (_STEADYING + counts) / (_STEADYING + relative)
-        trust = (trust / np.average(trust, weights=counts)).astype(np.float32)
-        self.weights[1] = self.plain_weights * trust[self.rows[1].columns]
-
-    @functools.cached_property
-    def count(self) -> float:
-        """A row that averages several impressions is one measurement; a faded one is less."""
-        return float(np.minimum(self.weights[0], 1).sum(dtype=float))
+        return (trust / np.average(trust, weights=counts)).astype(np.float32)
 
     def moments(self) -> Moments:
         users, items = self.sides
         size = users.mean.shape[1] - 1
         rows, columns = np.tril_indices(size + 1)
         total = np.zeros((size + 1, size + 1))
-        average = users.second[self.priors[0].active].mean(axis=0, dtype=float)
+        active = self.priors[0].active
+        average = users.second.sum(axis=0, dtype=float, where=active[:, None]) / active.sum()
         total[rows, columns] = total[columns, rows] = average
         # The users' E[e eᵀ] in the order (bias, factors, 1), which is how items meet them.
         swap = [size, *range(1, size), 0]
@@ -204,7 +221,6 @@ class Sweeper:
         noise = self.unit**2 * self.noise
         if not self.stars:
             return self.evidence.output(noise)
-        self.stars.settle()
         cuts, typical = (
             self.centre + self.unit * x for x in (self.stars.edges[1:-1], self.stars.typical)
         )
@@ -212,4 +228,4 @@ class Sweeper:
 
     def usual_doubt(self, moments: Moments) -> float:
         """About a typical answer's score: the item's share, and as much again for the user's."""
-        return 2 * float(np.average(moments.doubt.clip(0), weights=np.diff(self.rows[1].starts)))
+        return 2 * float(np.average(moments.doubt.clip(0), weights=self.rows[1].counts))

@@ -4,13 +4,14 @@ A row has θ = (bias, factors), and meets each of its columns' e = (1, factors, 
 target ~ N(θ·e[:-1] + e[-1], 1 / weight). A side keeps E[e] and the lower triangle of E[e eᵀ].
 """
 
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from palate.compute import Array, kernel, map_rows, span
-from palate.factor.model import Rows
-from palate.factor.spectral import add_rows
+from palate.compute import Array, kernel, span
+from palate.factor.rows import Rows
+from palate.factor.spectral import add_rows, pair_products
 
 _LANES = 32  # rows solved abreast, so that small matrices still fill the vector units
 
@@ -30,9 +31,23 @@ class Side(NamedTuple):
             np.multiply(block[:, rows], block[:, columns], out=second[start : start + 4096])
         return cls(mean, second)
 
+    @classmethod
+    def blank(cls, n_rows: int, size: int) -> "Side":
+        """Rows with θ = 0 that are to be solved before anything meets them."""
+        mean = np.zeros((n_rows, size + 1), np.float32)
+        mean[:, 0] = 1
+        return cls(mean, np.empty((n_rows, (size + 1) * (size + 2) // 2), np.float32))
+
     @property
     def theta(self) -> Array:
         return np.column_stack([self.mean[:, -1], self.mean[:, 1:-1]])
+
+
+def scores(block: Rows, own_mean: Array, other_mean: Array) -> Array:
+    """Each entry's score, from the `mean` of the block's side and of the other."""
+    swapped = own_mean[block.own].copy()
+    swapped[:, [0, -1]] = swapped[:, [-1, 0]]
+    return pair_products(block, swapped, other_mean)
 
 
 class Solved(NamedTuple):
@@ -40,28 +55,45 @@ class Solved(NamedTuple):
 
     covariance: Array  # Σ Cov(θ)
     misfit: float  # Σ weight·E[(target − score)²]
+    notes: list[Any]  # from each block's `prepare`
+
+
+Prepare = Callable[[Rows], tuple[Rows, Any]]
 
 
 def solve_side(
     rows: Rows,
-    weights: Array,
-    targets: Array,
     other: Side,
     noise: float,
     prior_precision: Array,
     prior_mean: Array,
     out: Side,
     certain: bool = False,
+    prepare: Prepare | None = None,
 ) -> Solved:
-    """Overwrite `out` with each row's posterior. If `certain`, keep its mean alone."""
-    prior = np.ascontiguousarray(prior_precision), (prior_mean @ prior_precision).astype(float)
-    parts = map_rows(
-        lambda first, last: _solve(
-            *rows, weights, targets, *other, 1 / noise, *prior, *out, certain, first, last
-        ),
-        rows.starts,
-    )
-    return Solved(sum(part[0] for part in parts), sum(part[1] for part in parts))  # type: ignore[arg-type]
+    """Overwrite `out` with each row's posterior. If `certain`, keep its mean alone.
+
+    `prepare` gives the block to solve in place of each stored one, and a note on it.
+    """
+    prior = np.ascontiguousarray(prior_precision), prior_mean
+    parts = rows.map(_solve_block, prepare, other, 1 / noise, *prior, certain, into=out)
+    covariances, misfits, notes = zip(*parts, strict=True)
+    return Solved(sum(covariances), sum(misfits), list(notes))
+
+
+def _solve_block(
+    block: Rows,
+    prepare: Prepare | None,
+    other: Side,
+    precision: float,
+    prior_precision: Array,
+    prior_mean: Array,
+    certain: bool,
+) -> tuple[Any, ...]:
+    block, note = prepare(block) if prepare else (block, None)
+    entries = block.starts, block.columns, block.weights, block.targets
+    shift = prior_mean[block.own] @ prior_precision
+    return *_solve(*entries, *other, precision, prior_precision, shift, certain), note
 
 
 @kernel
@@ -105,26 +137,24 @@ def _solve(
     precision: float,
     prior_precision: Array,
     prior_shift: Array,
-    mean: Array,
-    second: Array,
     certain: bool,
-    first: int,
-    last: int,
-) -> tuple[Array, float]:
-    size = len(prior_precision)
+) -> tuple[Array, Array, Array, float]:
+    n_rows, size = prior_shift.shape
     cells = size * (size + 1) // 2
+    mean = np.empty((n_rows, size + 1), np.float32)
+    second = np.empty((n_rows, cells + size + 1), np.float32)
     gram, cross = np.empty(cells + size + 1, np.float32), np.empty(size + 1, np.float32)
     matrices, grams = np.empty((cells, _LANES)), np.zeros((cells, _LANES), np.float32)
     pulls, shifts = np.zeros((size, _LANES)), np.zeros((size, _LANES))
     thetas, scratch = np.empty((size, _LANES)), np.empty((size, _LANES))
     longest = 0
-    for row in range(first, last):
+    for row in range(n_rows):
         longest = max(longest, starts[row + 1] - starts[row])
     weighted = np.empty(longest, np.float32)
     covariance, misfit = np.zeros((size, size)), 0.0
 
-    for base in range(first, last, _LANES):
-        used = min(_LANES, last - base)
+    for base in range(0, n_rows, _LANES):
+        used = min(_LANES, n_rows - base)
         for lane in range(used):
             start, stop = starts[base + lane], starts[base + lane + 1]
             gram[:], cross[:] = 0, 0
@@ -182,4 +212,4 @@ def _solve(
             second[row, cells + size] = matrices[0, lane]
             second[row, cells] = mean[row, size] = thetas[0, lane]
             second[row, 0] = mean[row, 0] = 1
-    return covariance, misfit
+    return mean, second, covariance, misfit

@@ -1,11 +1,15 @@
-"""Leading singular vectors of a sparse matrix, centred without making it dense."""
+"""Products with a sparse matrix, and its leading singular vectors, centred but never made dense."""
 
 from typing import NamedTuple
 
 import numpy as np
 
-from palate.compute import Array, kernel, map_rows, span
-from palate.factor.model import Evidence, Rows
+from palate.compute import Array, kernel, prefetch, span
+from palate.factor.model import Evidence
+from palate.factor.rows import Rows
+from palate.factor.search import dot
+
+_AHEAD = 12  # entries
 
 
 class Spectrum(NamedTuple):
@@ -14,20 +18,45 @@ class Spectrum(NamedTuple):
     right: Array  # (items, rank), orthonormal
 
 
-def multiply(rows: Rows, values: Array, dense: Array) -> Array:
-    """The sparse matrix times a dense one, in float32."""
-    dense = np.ascontiguousarray(dense, np.float32)
-    out = np.zeros((len(rows.starts) - 1, dense.shape[1]), np.float32)
-    map_rows(lambda first, last: _multiply(*rows, values, dense, out, first, last), rows.starts)
+def multiply(rows: Rows, dense: Array, power: int = 1) -> Array:
+    """The sparse matrix of (weight × target) ** power times a dense one, in float32."""
+    out = np.empty((len(rows.counts), dense.shape[1]), np.float32)
+    rows.map(_block_times, np.ascontiguousarray(dense, np.float32), power, into=[out])
     return out
 
 
+def _block_times(block: Rows, dense: Array, power: int) -> tuple[Array]:
+    return (times(block.starts, block.columns, (block.weights * block.targets) ** power, dense),)
+
+
 @kernel
-def _multiply(
-    starts: Array, columns: Array, values: Array, dense: Array, out: Array, first: int, last: int
-) -> None:
-    for row in span(first, last):
-        add_rows(columns, values, starts[row], starts[row + 1], dense, out[row])
+def times(starts: Array, columns: Array, values: Array, dense: Array) -> Array:
+    out = np.zeros((len(starts) - 1, dense.shape[1]), np.float32)
+    for row in span(0, len(out)):
+        if dense.shape[1] > 1:
+            add_rows(columns, values, starts[row], starts[row + 1], dense, out[row])
+            continue
+        total = 0.0
+        for entry in span(starts[row], starts[row + 1]):
+            total += values[entry] * dense[np.uint32(columns[entry]), 0]
+        out[row, 0] = total
+    return out
+
+
+def pair_products(block: Rows, left: Array, right: Array) -> Array:
+    """left[row]·right[column] for each entry. `left` has the block's own rows."""
+    sides = (np.ascontiguousarray(side, np.float32) for side in (left, right))
+    return _pair_products(block.starts, block.columns, *sides)
+
+
+@kernel
+def _pair_products(starts: Array, columns: Array, left: Array, right: Array) -> Array:
+    out = np.empty(len(columns), np.float32)
+    for row in range(len(left)):
+        mine = left[row]
+        for entry in span(starts[row], starts[row + 1]):
+            out[entry] = dot(right, np.uint32(columns[entry]), mine)  # type: ignore[arg-type]
+    return out
 
 
 @kernel
@@ -36,7 +65,12 @@ def add_rows(
 ) -> None:
     """total += Σ values[e]·dense[columns[e]], four entries a pass to spare the stores."""
     whole = stop - (stop - start) % 4
+    width = dense.shape[1]
     for at in range(start, whole, 4):
+        # The rows lie all over memory, so ask for them early.
+        for ahead in range(at + _AHEAD, min(at + _AHEAD + 4, len(columns))):
+            for cell in range(0, width, 16):
+                prefetch(dense, columns[ahead] * width + cell)
         i, j = np.uint32(columns[at]), np.uint32(columns[at + 1])
         k, m = np.uint32(columns[at + 2]), np.uint32(columns[at + 3])
         a, b, c, d = values[at], values[at + 1], values[at + 2], values[at + 3]
@@ -58,30 +92,31 @@ def _orthonormal(basis: Array) -> Array:
 
 def leading(
     evidence: Evidence,
-    values: tuple[Array, Array],
+    power: int,
     scales: tuple[Array, Array],
     centre: Array,
     start: Array,
     passes: int,
 ) -> Spectrum:
-    """Of diag(user scale)·(X − 1·centreᵀ)·diag(item scale), by subspace iteration from `start`."""
-    by_item, (by_user_values, by_item_values) = evidence.transposed[0], values
+    """Of diag(user scale)·(X − 1·centreᵀ)·diag(item scale), by subspace iteration from `start`.
+
+    X holds (weight × target) ** power.
+    """
     user_scale, item_scale = (scale.astype(np.float32)[:, None] for scale in scales)
     centre = centre.astype(np.float32)
     right = start.astype(np.float32)
     for remaining in range(passes, -1, -1):
         right = _orthonormal(right)
         scaled = right * item_scale
-        left = multiply(evidence.by_user, by_user_values, scaled)
+        left = multiply(evidence.by_user, scaled, power)
         left -= centre @ scaled
         left *= user_scale
         energy, turn = np.linalg.eigh((left.T @ left).astype(float))
         energy, turn = energy[::-1].clip(0), turn[:, ::-1].astype(np.float32)
-        left = left @ turn
         if not remaining:
             break
         left *= user_scale
-        right = multiply(by_item, by_item_values, left)
+        right = multiply(evidence.by_item, left, power)
         right -= np.outer(centre, left.sum(axis=0))
-        right *= item_scale
-    return Spectrum(left, energy, right @ turn)
+        right = (right * item_scale) @ turn
+    return Spectrum(left @ turn, energy, right @ turn)

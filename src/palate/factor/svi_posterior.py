@@ -34,7 +34,7 @@ def fit(recipe: SVIPMF, evidence: Evidence) -> Posterior:
     params, error = train(recipe, start, data, recipe.iterations, evidence.seed)
     noise = float(np.exp(params["log_noise"])) if recipe.is_variational else max(error, 0.01)
     output = evidence.output(unit**2 * noise)
-    known = np.diff(evidence.by_user.starts) > 0
+    known = evidence.by_user.counts > 0
     users, items = params["users"], params["items"]
     prior = np.array(
         prior_variance(recipe, users, np.append(known, False).astype(np.float32)), float

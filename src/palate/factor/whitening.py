@@ -6,9 +6,10 @@ import numpy as np
 
 from palate.compute import Array
 from palate.factor import spectral
-from palate.factor.factors import Factors, item_table, pair_products
+from palate.factor.factors import Factors, item_table
 from palate.factor.model import Evidence
 from palate.factor.output import Output
+from palate.factor.rows import Rows
 from palate.factor.search import NOISE, OFFSET
 
 _NEGLIGIBLE = 2e-5  # of the targets' variance
@@ -29,11 +30,11 @@ def to_factors(
     evidence: Evidence, fit: Moments, output: Output, like: Array | None = None
 ) -> Factors:
     """Factors are turned strongest first and idle ones dropped; or turned to match vectors `like`."""
-    (centre, unit), active = evidence.standard, np.diff(evidence.by_user.starts) > 0
+    (centre, unit), active = evidence.standard, evidence.by_user.counts > 0
     average = fit.users[active].mean(axis=0)
     root = np.linalg.cholesky(fit.population + 1e-7 * np.eye(len(fit.population)))
     plain = fit.items[:, :-1] @ root
-    usage = np.diff(evidence.transposed[0].starts)[:, None] / len(evidence.targets)
+    usage = evidence.by_item.counts[:, None] / evidence.n_answers
     if like is None:
         strength, turn = np.linalg.eigh((plain * usage).T @ plain)
         turn = turn[:, ::-1][:, : max(1, int((strength > _NEGLIGIBLE).sum()))]
@@ -50,10 +51,9 @@ def to_factors(
     table = item_table(vectors, offsets, unit**2 * fit.doubt.clip(1e-6), unit**2 * fit.noise)
 
     # Choose each user's prior so that the belief built from their answers has the fitted mean.
-    surprise = pair_products(evidence.by_user, tastes, vectors)
-    surprise += table[:, OFFSET][evidence.items] - output.scores_of(evidence.targets)
-    surprise *= evidence.weights / table[:, NOISE][evidence.items]
-    shift = tastes * (1 + known_precision) + spectral.multiply(evidence.by_user, surprise, vectors)
+    pull = np.empty(tastes.shape, np.float32)
+    evidence.by_user.map(_pull, tastes, vectors, table, output, into=[pull])
+    shift = tastes * (1 + known_precision) + pull
     return Factors(
         vectors,
         table,
@@ -62,3 +62,10 @@ def to_factors(
         (shift * active[:, None]).astype(np.float32),
         output,
     )
+
+
+def _pull(block: Rows, tastes: Array, vectors: Array, table: Array, output: Output) -> tuple[Array]:
+    surprise = spectral.pair_products(block, tastes[block.own], vectors)
+    surprise += table[block.columns, OFFSET] - output.scores_of(block.targets)
+    surprise *= block.weights / table[block.columns, NOISE]
+    return (spectral.times(block.starts, block.columns, surprise, vectors),)
