@@ -12,8 +12,8 @@ from numpy.testing import assert_allclose
 import palate
 from palate.factor import MODELS, gibbs
 from palate.factor.model import Evidence
-from palate.factor.rows import Rows
 from palate.factor.pmf import PMF
+from palate.factor.rows import Rows
 from palate.factor.svi import SVINNMF, SVIPMF
 
 QUICK = {"iterations": 400, "samples": 40, "burn_in": 5, "finetune_iterations": 100}

@@ -157,9 +157,7 @@ def test_the_row_solver_matches_dense_algebra(rng):
 def test_the_sparse_svd_matches_a_dense_one(rng):
     dense = (rng.random((60, 25)) < 0.3) * 1.0
     evidence, scales = evidence_of(dense), (rng.random(60) + 0.5, rng.random(25) + 0.5)
-    found = spectral.leading(
-        evidence, 1, scales, dense.mean(axis=0), rng.normal(size=(25, 12)), 30
-    )
+    found = spectral.leading(evidence, 1, scales, dense.mean(axis=0), rng.normal(size=(25, 12)), 30)
     _, singular, right = np.linalg.svd(
         scales[0][:, None] * (dense - dense.mean(axis=0)) * scales[1]
     )
@@ -170,7 +168,9 @@ def test_the_sparse_svd_matches_a_dense_one(rng):
 def test_ordinal_targets_are_truncated_normal_means(rng):
     evidence = evidence_of(rng.integers(1, 6, (10, 10)) * 1.0, levels=(1, 2, 3, 4, 5))
     stars, scores = Stars(evidence), rng.normal(size=100).astype(np.float32)
-    low, high = ((stars.edges[evidence.targets.astype(int) - 1 + side] - scores) / 0.8 for side in (0, 1))
+    low, high = (
+        (stars.edges[evidence.targets.astype(int) - 1 + side] - scores) / 0.8 for side in (0, 1)
+    )
     expected = scipy.stats.truncnorm(low, high, scores, 0.8)
     table = stars.expectation(0.64)
     targets, tally = table.of(evidence.by_user, scores)

@@ -235,3 +235,16 @@ def test_other_columns_do_not_pass_for_values():
     assert palate.read(frame[["user", "item"]].assign(discount=[0.1, 0.2])).scale.values == "none"
     with pytest.raises(palate.InputError, match="values="):
         palate.read(frame[["user", "item"]].assign(margin=[0.1, 0.2]))
+
+
+def test_a_folder_of_parquet_files_is_one_log(tmp_path):
+    for event, users in (("view", [1, 2]), ("purchase", [2.0, None])):
+        (tmp_path / f"event={event}").mkdir()
+        pl.DataFrame({"user": users, "item": "x"}).write_parquet(
+            tmp_path / f"event={event}/0.parquet"
+        )
+    log = palate.read(tmp_path)
+    assert dict(zip(log.users, log.ratings, strict=True)) == {1: 1, 2: 4}
+    pl.DataFrame({"item": ["x"], "price": [3]}).write_parquet(tmp_path / "items.parquet")
+    with pytest.raises(palate.InputError, match="items.parquet.*parts of one table"):
+        palate.read(tmp_path)

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from palate import policies
     from palate.bandit import Bandit
+    from palate.cluster import connect
     from palate.compute import watch
     from palate.data import datasets, synthetic
     from palate.data.log import Log
@@ -16,6 +17,7 @@ if TYPE_CHECKING:
     from palate.loading import load
     from palate.logged import read_decisions
     from palate.recommender import Recommender
+    from palate.shards import read_shards
 
 # Imported on first use, so that a command pays only for what it needs.
 _HOMES = {
@@ -25,6 +27,8 @@ _HOMES = {
     "InputError": "errors:InputError",
     "Log": "data.log:Log",
     "Recommender": "recommender:Recommender",
+    "connect": "cluster:connect",
+    "read_shards": "shards:read_shards",
     "datasets": "data.datasets",
     "estimate": "evaluate.off_policy:estimate",
     "read_decisions": "logged:read_decisions",
@@ -42,12 +46,14 @@ __all__ = [
     "LateReward",
     "Log",
     "Recommender",
+    "connect",
     "datasets",
     "estimate",
     "load",
     "policies",
     "read",
     "read_decisions",
+    "read_shards",
     "replay",
     "synthetic",
     "watch",

@@ -1,7 +1,7 @@
 """From histories to a new mind."""
 
 import dataclasses
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
@@ -19,6 +19,9 @@ from palate.factor.rows import Rows
 from palate.history import Histories
 from palate.mind import Mind
 from palate.reading import Drift, Reading
+
+if TYPE_CHECKING:
+    from palate.shards import Shards
 
 GROWN_UP = 200  # answers, after which a fit freezes an item
 _MAX_STILL_YOUNG = 5000
@@ -58,7 +61,7 @@ class Material(NamedTuple):
 
 
 def from_log(
-    log: Log,
+    log: "Log | Shards",
     reading: Reading,
     items: Records | None,
     users: Records | None,
@@ -92,12 +95,12 @@ def from_log(
                     f"{extra:,} of the {role} table's ids are not in the log: they start as new"
                 )
     catalogue = Catalogue.of(log.item_ids.ids, items or log.item_table, complete=items is not None)
-    now = 0.0 if log.times is None else float(log.times.max())
-    drift, item_drift = (Drift(half_life, now) for half_life in half_lives)
-    histories, people = Histories.of_log(log), Catalogue.of([], users, complete=True)
-    return Material(
-        reading, catalogue, histories, people, drift, item_drift, items is not None
-    ), notes
+    histories = Histories.of_log(log) if isinstance(log, Log) else log.histories
+    drift, item_drift = (Drift(life, float(histories.packed.times.max())) for life in half_lives)
+    people = Catalogue.of([], users, complete=True)
+    rows = None if isinstance(log, Log) else log.rows(reading, item_drift)
+    parts = reading, catalogue, histories, people, drift, item_drift
+    return Material(*parts, item_features=items is not None, rows=rows), notes
 
 
 def blank(

@@ -37,6 +37,14 @@ class History(NamedTuple):
         table = np.array([(item, *answer, 0) for item, answer in answers], float).reshape(-1, 6)
         return cls(*(column.astype(kind) for column, kind in zip(table.T, _TYPES, strict=True)))
 
+    @classmethod
+    def of_log(cls, log: Log) -> "History":
+        """A column that is the same throughout takes no memory."""
+        weights = np.broadcast_to(np.float32(1), len(log)) if log.weights is None else log.weights
+        times = np.broadcast_to(0.0, len(log)) if log.times is None else log.times
+        logged = np.broadcast_to(True, len(log))
+        return cls(log.item_rows, log.ratings, weights, times, log.kinds, logged)
+
     def select(self, rows: Array | slice) -> "History":
         return History(*(column[rows] for column in self))
 
@@ -83,17 +91,8 @@ class Histories:
 
     @classmethod
     def of_log(cls, log: Log) -> "Histories":
-        starts, order = group(log.user_rows, len(log.user_ids))
-        size = len(log)
-        packed = History(
-            log.item_rows[order],
-            log.ratings[order],
-            np.ones(size, np.float32) if log.weights is None else log.weights[order],
-            np.zeros(size) if log.times is None else log.times[order],
-            log.kinds[order],
-            np.ones(size, bool),
-        )
-        return cls(Vocabulary(log.user_ids.ids), starts, packed)
+        starts, log = log.by_user()
+        return cls(Vocabulary(log.user_ids.ids), starts, History.of_log(log))
 
     def row(self, user: str) -> int:
         return self.users.rows.get(user, -1)

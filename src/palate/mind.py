@@ -181,9 +181,9 @@ class Mind:
     def nursery(self) -> Young:
         # Not the settled items alone: under exploration, those are the winners.
         size = len(self.settled)
-        answered = self.settled | (
-            np.bincount(self.histories.packed.items, minlength=size)[:size] > 0
-        )
+        answered = np.zeros(max(size, len(self.catalogue.ids)), bool)
+        answered[self.histories.packed.items] = True
+        answered = answered[:size] | self.settled
         prior = item_prior(self.posterior, self.catalogue.attributes, np.flatnonzero(answered))
         young = Young(prior, self.posterior.output.noise)
         young.fade = self.item_drift if self.item_drift.half_life else None

@@ -75,7 +75,7 @@ class Reading:
             liked[at] = self.scale.liked(packed.values[at], packed.kinds[at])
 
         spread(fill, list(range(0, size, _IN_CACHE)))
-        weights = packed.weights * drift(packed.times) if drift.half_life else packed.weights
+        weights = packed.weights * (drift(packed.times) if drift.half_life else np.float32(1))
         rows = Rows(histories.starts, packed.items, targets, weights, liked, first)
         return rows if informative.all() else rows.select(informative)
 

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, overload
 
 import numpy as np
 
-from palate import fitting, gaussian, policies
+from palate import cluster, fitting, gaussian, policies
 from palate.changes import prepare
 from palate.compute import Array
 from palate.data.ids import Id, as_list, distinct, key
@@ -156,8 +156,10 @@ class Recommender:
         """Start afresh from a log, or anything that `palate.read` takes, and tables of features."""
         if not isinstance(log, Log):
             from palate.data.read import read
+            from palate.shards import Shards, read_shards
 
-            log = read(log)
+            if not isinstance(log, Shards):
+                log = read_shards(log) if cluster.current() else read(log)
         items = None if items is None else read_records(items, "item")
         users = None if users is None else read_records(users, "user")
         scale = log.scale.with_like_at(self.like_at)
@@ -495,6 +497,10 @@ class Recommender:
         vars(rec).update({name: state["progress"][name] for name in _PROGRESS})
         rec._mind = Mind.restore(state["mind"], model)
         return rec
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """So that a study can send one to another process."""
+        return self.restore, (self.state(), self.model, self.policy)
 
     def copy(self, policy: str | Policy | None = None) -> "Recommender":
         """An independent recommender in the same state."""

@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+import palate
 from palate.cli import options, printing
 
 app = typer.Typer()
@@ -31,6 +32,7 @@ def evaluate(
     items: options.Items = None,
     split: Annotated[str, typer.Option(help="random or time.")] = "random",
     seed: options.Seed = 0,
+    ray: options.Ray = None,
     as_json: options.Json = False,
     as_csv: options.Csv = False,
     user: options.Column = None,
@@ -53,7 +55,7 @@ def evaluate(
     if label is not None:
         from palate.evaluate.simulation import evaluate_table
 
-        with printing.progress():
+        with printing.progress(), palate.connect(ray):
             report = evaluate_table(
                 log, label, models=models, policies=options.listed(policy), seed=seed, title=title
             )
@@ -61,9 +63,9 @@ def evaluate(
         return
     if models and len(models) > 1:
         raise InputError("a log is evaluated with one --model at a time")
-    with printing.progress():
+    with printing.progress(), palate.connect(ray):
         report = evaluate_log(
-            options.read_log(log, context.params),
+            palate.read(log, **options.reading(context.params)),
             policies=options.listed(policy),
             protocols=options.listed(protocol),
             objective=objective,
@@ -84,6 +86,7 @@ def cold_start(
     finetune: Annotated[bool, typer.Option(help="Also compare the paper's slow feedback.")] = False,
     iterations: Annotated[int, typer.Option(help="Of pretraining.")] = 2000,
     seed: options.Seed = 0,
+    ray: options.Ray = None,
 ) -> None:
     """Uncertainty Guided Recommendation with Bandits, on MovieLens 100k."""
     from palate.data.datasets import movielens
@@ -91,7 +94,7 @@ def cold_start(
 
     log = movielens("100k", data)
     out.mkdir(parents=True, exist_ok=True)
-    with printing.progress():
+    with printing.progress(), palate.connect(ray):
         report = study(log, finetune, iterations, seed)
     printing.report(report, out / "report.html")
 
@@ -102,13 +105,14 @@ def contextual(
     out: Out = Path("contextual"),
     slow: Annotated[bool, typer.Option(help="Also run the full covariances and MCMC.")] = False,
     seeds: Annotated[int, typer.Option(min=1, help="Shuffles of each task.")] = 5,
+    ray: options.Ray = None,
 ) -> None:
     """Deep Bayesian Recommendation Systems, on MovieLens and four labelled tables."""
     from palate.evaluate.deep_bandits import load_tasks, study
 
     tasks = load_tasks(data)
     out.mkdir(parents=True, exist_ok=True)
-    with printing.progress():
+    with printing.progress(), palate.connect(ray):
         report = study(*tasks, slow=slow, seeds=seeds)
     printing.report(report, out / "report.html")
 

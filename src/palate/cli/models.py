@@ -66,6 +66,7 @@ def fit(
     half_life: HalfLife = None,
     item_half_life: HalfLife = None,
     seed: options.Seed = 0,
+    ray: options.Ray = None,
     as_json: options.Json = False,
     user: options.Column = None,
     item: options.Column = None,
@@ -89,8 +90,8 @@ def fit(
         item_half_life=options.seconds(item_half_life),
         seed=seed,
     )
-    with printing.progress():
-        read = options.read_log(log, context.params)
+    with printing.progress(), palate.connect(ray):
+        read = (palate.read_shards if ray else palate.read)(log, **options.reading(context.params))
         rec.fit(read, items=items, users=users).save(output)
     if as_json:
         sizes = {"rows": len(read), "users": len(read.user_ids), "items": len(read.item_ids)}

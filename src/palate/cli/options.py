@@ -2,14 +2,11 @@
 
 import json
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
 
 from palate.errors import InputError
-
-if TYPE_CHECKING:
-    from palate.data.log import Log
 
 
 def _reading(text: str, *names: str) -> Any:
@@ -17,7 +14,7 @@ def _reading(text: str, *names: str) -> Any:
 
 
 LogPath = Annotated[
-    Path, typer.Argument(metavar="LOG", help="A table, or a MovieLens folder or zip.")
+    Path, typer.Argument(metavar="LOG", help="A table, a folder of Parquet files, or MovieLens.")
 ]
 ModelPath = Annotated[Path, typer.Argument(metavar="MODEL", help="A model file.")]
 Output = Annotated[Path, typer.Option("--output", "-o", help="The file to write.")]
@@ -32,6 +29,9 @@ PolicyName = Annotated[str | None, typer.Option(help="A policy, such as thompson
 LikeAt = Annotated[float | None, typer.Option(help="The lowest value that is a like.")]
 Items = Annotated[Path | None, typer.Option(help="A table of items and their attributes.")]
 Seed = Annotated[int, typer.Option(help="Equal seeds give equal results.")]
+Ray = Annotated[
+    str | None, typer.Option(metavar="ADDRESS", help="Run on a Ray cluster: HOST:PORT, or local.")
+]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 Csv = Annotated[bool, typer.Option("--csv", help="Print CSV.")]
 
@@ -39,12 +39,10 @@ _READING = ("user", "item", "rating", "time", "event", "values", "impressions", 
 _UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
 
 
-def read_log(path: Path, given: dict[str, Any]) -> "Log":
-    """Read a log with the reading options among a command's parameters."""
-    from palate.data.read import read
-
+def reading(given: dict[str, Any]) -> dict[str, Any]:
+    """The arguments for `palate.read` among a command's parameters."""
     strengths = pairs(given["strengths"], "--strengths")
-    return read(path, strengths=strengths, **{name: given[name] for name in _READING})
+    return {"strengths": strengths, **{name: given[name] for name in _READING}}
 
 
 def pairs(texts: list[str] | None, option: str) -> dict[str, Any]:

@@ -1,10 +1,12 @@
 """A log: one row for each pair of user and item."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 
-from palate.compute import Array, kernel
+from palate.compute import Array, kernel, spread
 from palate.data.attributes import Records
 from palate.data.ids import Vocabulary
 from palate.data.scale import Kind, Scale
@@ -50,16 +52,35 @@ class Log:
 
     def __getitem__(self, rows: Array | slice) -> "Log":
         """The log of some rows, which knows only their users and items."""
-        part = self._select(rows)
+        part = self.select(rows)
         user_ids, user_rows = _renumber(self.user_ids, part.user_rows)
         item_ids, item_rows = _renumber(self.item_ids, part.item_rows)
         ids = {"user_ids": user_ids, "item_ids": item_ids}
         return replace(part, user_rows=user_rows, item_rows=item_rows, dropped={}, **ids)  # type: ignore[arg-type]
 
-    def _select(self, rows: Array | slice) -> "Log":
+    def select(self, rows: Array | slice) -> "Log":
+        """Some rows, with users and items numbered as before."""
+        return replace(self, **{name: getattr(self, name)[rows] for name in self.columns})
+
+    @property
+    def columns(self) -> list[str]:
         names = ("user_rows", "item_rows", "ratings", "kinds", "times", "weights")
-        columns = {name: getattr(self, name) for name in names}
-        return replace(self, **{name: c[rows] for name, c in columns.items() if c is not None})
+        return [name for name in names if getattr(self, name) is not None]
+
+    @classmethod
+    def joined(cls, user_ids: Vocabulary, item_ids: Vocabulary, parts: Sequence["Log"]) -> "Log":
+        """Parts that are numbered alike, end to end."""
+        columns: Any = {
+            name: np.concatenate([getattr(part, name) for part in parts])
+            for name in parts[0].columns
+        }
+        return cls(user_ids, item_ids, scale=parts[0].scale, **columns)
+
+    def by_user(self) -> tuple[Array, "Log"]:
+        """Where each user's rows start, and the rows in that order."""
+        starts, order = group(self.user_rows, len(self.user_ids))
+        sorted_columns = spread(lambda name: getattr(self, name).take(order), self.columns)
+        return starts, replace(self, **dict(zip(self.columns, sorted_columns, strict=True)))
 
     def merged(self) -> "Log":
         """One row a pair: the later rating, the strongest event, the total count or the rate."""
@@ -95,7 +116,7 @@ class Log:
                 weights = np.where(self.kinds == Kind.MISSED, weights, 1)
             log = replace(log, weights=weights.astype(np.float32))
         dropped = {**self.dropped, "merged into another row of their pair": repeats}
-        return replace(log._select(keep), dropped=dropped)
+        return replace(log.select(keep), dropped=dropped)
 
 
 def _renumber(vocabulary: Vocabulary, rows: Array) -> tuple[Vocabulary, Array]:

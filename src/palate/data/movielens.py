@@ -27,7 +27,9 @@ def find(path: Path) -> Release | None:
         found = [*path.glob("*/*"), *path.glob("*")]
         files = {file.name: file.read_bytes() for file in found if file.name in _FILES}
         if len({file.parent for file in found if file.name in _RATINGS}) != 1:
-            raise InputError(f"{path}: a folder must hold one of {', '.join(_RATINGS)}")
+            raise InputError(
+                f"{path}: a folder must hold Parquet files, or one of {', '.join(_RATINGS)}"
+            )
     elif zipfile.is_zipfile(path):
         with zipfile.ZipFile(path) as archive:
             files = {

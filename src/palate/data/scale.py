@@ -40,6 +40,28 @@ def event_name(text: str) -> str:
     return _EVENT_NAMES.get(squeezed, text.strip().lower())
 
 
+def guess_values(ratings: Array, hint: str | None, has_header: bool) -> str | None:
+    """What a column of numbers holds, or None if its name and contents do not settle it."""
+    least, most = ratings.min(), ratings.max()
+    if least >= -1 and most <= 1 and np.all((ratings == least) | (ratings == most)):
+        two_sided = least in (-1, 0) and most == 1
+        if two_sided or (least == most and least in (0, 1)):
+            return "counts" if hint == "counts" and least == 1 else "binary"
+    if hint in ("ratings", "counts"):
+        return hint
+    integers = bool(np.all(ratings == np.round(ratings)))
+    if least >= 0 and most > 10 and (most > 100 or np.median(ratings) < most / 10):
+        return "counts"
+    if integers and least >= 0 and hint in ("clicks", "thumbs"):
+        return "counts"
+    # A fraction under an unknown header is as likely a discount or an amount as a rating.
+    if (not integers or least < 0) and not has_header:
+        return "ratings"
+    # With no header to go by: ratings lean high, and quantities pile up at 1.
+    leans_high = np.mean(ratings == 1) < 0.35 and most > 2
+    return "ratings" if leans_high and not has_header else None
+
+
 @dataclass(frozen=True)
 class Scale:
     values: str = "none"  # one of VALUES, or "events"
@@ -50,6 +72,12 @@ class Scale:
     zero_is_unrated: bool = False
     impressions: bool = False  # the log records what was shown and not taken up
     strengths: dict[str, float] = field(default_factory=lambda: dict(STRENGTHS))
+
+    @classmethod
+    def of(cls, numbers: Array, values: str, impressions: bool) -> "Scale":
+        if values == "ratings":
+            return cls.of_ratings(numbers)
+        return cls(values, impressions=impressions)
 
     @classmethod
     def of_ratings(cls, ratings: Array) -> "Scale":
@@ -88,6 +116,22 @@ class Scale:
         if self.values == "ratings" and not self.low <= like_at <= self.high:
             raise InputError(f"like_at={like_at:g} is off the scale, {self.low:g} to {self.high:g}")
         return replace(self, like_at=like_at)
+
+    def interpret(self, numbers: Array) -> tuple[Array, Array]:
+        """A log's values and kinds of answer. An event is given by its place in `strengths`."""
+        if self.values == "events":
+            values, kinds = zip(*map(self.event, self.strengths), strict=True)
+            return np.array(values)[numbers], np.array(kinds, np.uint8)[numbers]
+        numbers = numbers.clip(0) if self.values == "binary" else numbers
+        taken = np.full(len(numbers), _TAKEN, np.uint8)
+        if self.impressions or self.values == "counts":
+            taken[numbers <= 0] = _MISSED
+        return numbers, taken
+
+    def is_like(self, said: float | str) -> bool:
+        """Of one value, or one named event."""
+        value, kind = self.event(said) if isinstance(said, str) else (said, _TAKEN)
+        return bool(self.liked(np.array([value]), np.array([kind]))[0])
 
     def answer(self, value: object) -> tuple[float, int]:
         """The value and kind of answer that a number stands for, if this scale allows it."""

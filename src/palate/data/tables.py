@@ -57,7 +57,7 @@ def read_table(source: Any, is_name: Callable[[str], bool] = lambda cell: False)
     """Read a path or a frame. `is_name` tells a cell that can only be part of a header."""
     if isinstance(source, str | os.PathLike):
         return parse(read_bytes(source), Path(source).name, is_name)
-    return _from_frame(source)
+    return from_frame(source)
 
 
 def read_bytes(source: str | os.PathLike[str]) -> bytes:
@@ -94,7 +94,7 @@ def decode(data: bytes) -> str:
 def parse(data: bytes, name: str, is_name: Callable[[str], bool] = lambda cell: False) -> Table:
     try:
         if data.startswith(b"PAR1"):
-            return _from_frame(pl.read_parquet(data), name)
+            return from_frame(pl.read_parquet(data), name)
         if data.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
             return _from_archive(data, name, is_name)
         text = decode(data)
@@ -273,7 +273,7 @@ def _count(rows: int) -> pl.Series:
     return pl.int_range(1, rows + 1, dtype=pl.UInt32, eager=True)
 
 
-def _from_frame(source: Any, name: str = "the table") -> Table:
+def from_frame(source: Any, name: str = "the table") -> Table:
     originals: dict[str, dict[str, Any]] = {}
     if isinstance(source, pl.LazyFrame):
         source = source.collect()
@@ -287,7 +287,7 @@ def _from_frame(source: Any, name: str = "the table") -> Table:
     elif hasattr(source, "items"):
         columns = list(source.items())
     elif hasattr(source, "__arrow_c_stream__"):
-        return _from_frame(pl.DataFrame(source), name)
+        return from_frame(pl.DataFrame(source), name)
     else:
         raise InputError(f"cannot read a {type(source).__name__}; pass a path or a data frame")
     labels = _distinct([str(label) for label, _ in columns])

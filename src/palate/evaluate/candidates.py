@@ -11,7 +11,6 @@ import numpy as np
 from palate import policies
 from palate.bandit import DEFAULT_POLICY, Bandit
 from palate.compute import Array, steps
-from palate.data.scale import Kind
 from palate.errors import InputError, choose
 from palate.evaluate.off_policy import METHODS, Worth, cross_fitted, replay, weigh
 from palate.evaluate.results import Cell, Figure, Plot, Report, Section, Series
@@ -160,13 +159,8 @@ def _slates(
                         change.kind in ("rate", "event")
                         and (at := places.get(change.decision or "")) is not None
                     ):
-                        value, kind = (
-                            rec.scale.event(change.value)
-                            if change.kind == "event"
-                            else (change.value, Kind.TAKEN)
-                        )
                         slots = np.flatnonzero([str(item) == change.item for item in slates[at]])
-                        rewards[at, slots] = rec.scale.liked(np.array([value]), np.array([kind]))[0]
+                        rewards[at, slots] = rec.scale.is_like(change.value)
             except InputError:
                 pass  # the service refused it too
             event = next(events, None)

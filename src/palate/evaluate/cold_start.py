@@ -6,11 +6,12 @@ from typing import Any
 
 import numpy as np
 
+from palate.cluster import each
 from palate.compute import Array, steps
 from palate.data.log import Log
 from palate.errors import InputError
 from palate.evaluate import baselines, metrics, splits
-from palate.evaluate.new_users import NEWCOMER, Replay
+from palate.evaluate.new_users import NEWCOMER, Replay, under_each
 from palate.evaluate.results import Cell, Figure, Plot, Report, Section, Series, half_width
 from palate.evaluate.splits import Split, Truth
 from palate.factor.svi import NNMF, SVINNMF, SVIPMF
@@ -127,13 +128,15 @@ def _accuracy(log: Log, recipes: list[Any], seed: int) -> Section:
         log[split.test],
         Section("mse", "Figure 3: test MSE", "On a random 20% of the ratings."),
     )
-    for model in (*recipes, "gibbs", "pmf"):
+    models = [*recipes, "gibbs", "pmf"]
+
+    def error(model: Any) -> float:
         guess = Recommender(model=model, seed=seed).fit(split.train).predict(test.users, test.items)
+        return float(np.mean((guess.mean - test.ratings) ** 2))
+
+    for model, mse in zip(models, each("Accuracy", error, models), strict=True):
         name = getattr(model, "name", model)
-        section.rows[name] = {
-            "MSE": float(np.mean((guess.mean - test.ratings) ** 2)),
-            "published": _PUBLISHED_MSE.get(name),
-        }
+        section.rows[name] = {"MSE": mse, "published": _PUBLISHED_MSE.get(name)}
     return section
 
 
@@ -238,46 +241,42 @@ def _adaptation(log: Log, recipes: tuple[SVIPMF, ...], finetune: bool, seed: int
 
 
 def _play(
-    split: Split,
-    replay: Replay,
-    recipe: SVIPMF,
-    seed: int,
-    traces: dict[str, list[Any]] | None = None,
-) -> dict[str, list[Array]]:
-    """Each policy's picks. `traces` gathers the MSE on unseen items, and the entropy, at each step."""
-    rec, orders = Recommender(model=recipe, seed=seed).fit(split.train), {}
-    policies = {**_HEURISTIC, **_GUIDED, **_FUTURE}
+    split: Split, replay: Replay, recipe: SVIPMF, seed: int, tracing: bool = False
+) -> tuple[dict[str, list[Array]], dict[str, list[Any]]]:
+    """Each policy's picks; and if `tracing`, the MSE on unseen items and the entropy at each step."""
 
-    def trace(truth: Truth, order: list[int]) -> None:
-        rest = np.delete(np.arange(len(truth.items)), order)
-        errors = (
-            rec.predict(NEWCOMER, _ids(split.train, truth.items[rest])).mean - truth.ratings[rest]
-        ) ** 2
-        assert traces is not None
-        traces.setdefault(name, []).append(
-            (errors.mean() if len(rest) else np.nan, rec.belief(NEWCOMER).entropy)
-        )
+    def play(rec: Recommender) -> tuple[list[Array], list[Any]]:
+        trail = []
 
-    for _, (name, policy) in zip(steps("Replay", len(policies)), policies.items(), strict=True):
-        rec.policy = policy
-        orders[name] = replay.by_policy(rec, split.train, None if traces is None else trace)
+        def trace(truth: Truth, order: list[int]) -> None:
+            rest = np.delete(np.arange(len(truth.items)), order)
+            guess = rec.predict(NEWCOMER, _ids(split.train, truth.items[rest]))
+            error = np.mean((guess.mean - truth.ratings[rest]) ** 2) if len(rest) else np.nan
+            trail.append((error, rec.belief(NEWCOMER).entropy))
+
+        return replay.by_policy(rec, split.train, trace if tracing else None), trail
+
+    fitted = Recommender(model=recipe, seed=seed).fit(split.train)
+    played = under_each("Replay", fitted, {**_HEURISTIC, **_GUIDED, **_FUTURE}, play)
+    orders = {name: order for name, (order, _) in played.items()}
     orders[_DEFAULT] = replay.by_policy(
         Recommender("rating", seed=seed).fit(split.train), split.train
     )
     means, rng = baselines.item_mean(split.train), np.random.default_rng(seed)
     orders["item mean"] = replay.by_score(lambda truth: means[truth.items])
     orders["Random"] = replay.by_score(lambda truth: rng.random(len(truth.items)))
-    return orders
+    return orders, {name: trail for name, (_, trail) in played.items()}
 
 
 def _twenty_users(
     name: str, log: Log, recipe: SVIPMF, figures: tuple[int, ...], seed: int
 ) -> Section:
     split = splits.by_user(log, 20, 100 if name == "Full" else 51, seed)
-    replay, traces = Replay.of(split), {}  # type: ignore[var-annotated]
+    replay = Replay.of(split)
+    played, traces = _play(split, replay, recipe, seed, tracing=True)
     orders = {
         "Best": replay.by_score(lambda truth: truth.ratings),
-        **_play(split, replay, recipe, seed, traces),
+        **played,
         "Worst": replay.by_score(lambda truth: -truth.ratings),
     }
     section = Section(
@@ -331,13 +330,16 @@ def _everyone(name: str, log: Log, recipe: SVIPMF, seed: int, folds: int = 5) ->
     counts = np.bincount(log.user_rows)
     length = min(50, int(np.quantile(counts, 0.4 if name == "Full" else 0.2)))
     users = np.random.default_rng(seed).permutation(np.flatnonzero(counts >= length))
-    regrets: dict[str, list[float]] = {}
-    for fold in steps("All users", folds):
+
+    def play(fold: int) -> dict[str, Array]:
         held = np.isin(log.user_rows, users[fold::folds])
         split = splits.hold_out(log, ~held, held)
         replay = Replay([truth for truth in split.truths if len(truth.items) >= length], length)
-        for method, order in _play(split, replay, recipe, seed).items():
-            regrets.setdefault(method, []).extend(replay.regrets(order).sum(axis=1))
+        orders, _ = _play(split, replay, recipe, seed)
+        return {method: replay.regrets(order).sum(axis=1) for method, order in orders.items()}
+
+    parts = each("All users", play, range(folds))
+    regrets = {method: np.concatenate([part[method] for part in parts]) for method in parts[0]}
     gaps = {method: np.subtract(values, regrets["exploit"]) for method, values in regrets.items()}
     explorers = [method for method in (*_HEURISTIC, *_GUIDED, *_FUTURE) if method != "exploit"]
     reach = {method: half_width(gaps[method], 1 - 0.05 / len(explorers)) for method in explorers}

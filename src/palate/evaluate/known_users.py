@@ -1,14 +1,13 @@
 """Protocols on held-out rows of users whom the fit knows."""
 
 import math
-from typing import Any
 
 import numpy as np
 
-from palate.compute import Array, steps
+from palate.compute import Array
 from palate.data.log import Log, group
 from palate.evaluate import baselines, metrics
-from palate.evaluate.new_users import Policies, calibration, hits_of, ranking_cells
+from palate.evaluate.new_users import Policies, calibration, hits_of, ranking_cells, under_each
 from palate.evaluate.results import Cell, Figure, Section, half_width, verdict
 from palate.evaluate.splits import Split
 from palate.recommender import Recommender
@@ -42,16 +41,14 @@ def warm_ranking(rec: Recommender, split: Split, policies: Policies, k: int = 10
         best = items[top_places(scores, k + len(own))]
         return padded(best[~np.isin(best, own)][:k])
 
-    def served(user: Any, own: Array) -> Array:
-        slate = rec.recommend(user, k, exclude=[train.item_ids.ids[row] for row in own.tolist()])
-        return padded(train.item_ids.find(slate.items))
+    def serve(own: Recommender) -> Array:
+        slates = (
+            own.recommend(truth.user, k, exclude=[train.item_ids.ids[row] for row in rows.tolist()])
+            for truth, rows in zip(truths, seen, strict=True)
+        )
+        return np.array([padded(train.item_ids.find(slate.items)) for slate in slates])
 
-    picks = {}
-    for _, (name, policy) in zip(
-        steps("Known users", len(policies)), policies.items(), strict=True
-    ):
-        rec.policy = policy
-        picks[name] = np.array([served(t.user, own) for t, own in zip(truths, seen, strict=True)])
+    picks = under_each("Known users", rec, policies, serve)
     everything, relevant = np.arange(n_items), np.array([truth.liked.sum() for truth in truths])
     fixed = {"popularity": baselines.popularity(train), "random order": rng.random(n_items)}
     if train.scale.values == "ratings":

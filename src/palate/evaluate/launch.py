@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from palate.compute import Array, steps
+from palate.cluster import each
+from palate.compute import Array
 from palate.data.attributes import Records
 from palate.data.log import Log, group
 from palate.errors import InputError
@@ -59,11 +60,11 @@ class Launch:
 
     def by_recommender(self, rec: Recommender, **options: Any) -> Array:
         """`options` go to `recommend`."""
-        answers = [answerer(rec, self.log, truth.user, truth) for truth in self.truths]  # type: ignore[arg-type]
+        answers = [answerer(rec, self.log, truth.user, truth) for truth in self.truths]
         shown: list[list[Any]] = [[] for _ in self.truths]
 
         def pick(user: int) -> int:
-            (item,) = rec.recommend(self.truths[user].user, 1, exclude=shown[user], **options).items  # type: ignore[call-overload]
+            (item,) = rec.recommend(self.truths[user].user, 1, exclude=shown[user], **options).items
             row = self.log.item_ids.rows[str(item)]
             shown[user].append(item)
             answers[user](item, row)
@@ -108,14 +109,17 @@ class Launch:
 
 def launch(rec: Recommender, world: Launch, policies: Policies) -> Section:
     """`rec` is fitted on `world.train`, for likes."""
-    runs = [(name, policy, None) for name, policy in policies.items()]
+    runs: dict[str, tuple[Any, Any]] = {name: (policy, None) for name, policy in policies.items()}
     if features := world.features(world.log.item_table):
-        runs.append((f"{runs[0][0]}, with attributes", runs[0][1], features))  # type: ignore[arg-type]
-    hits = {}
-    for _, (name, policy, table) in zip(steps("Launch", len(runs)), runs, strict=True):
-        fresh = rec.copy(policy)
-        fresh.add_items(world.new_ids, table)
-        hits[name] = world.by_recommender(fresh, candidates=world.new_ids)
+        first = next(iter(policies))
+        runs[f"{first}, with attributes"] = policies[first], features
+
+    def play(run: tuple[Any, Any]) -> Array:
+        fresh = rec.copy(run[0])
+        fresh.add_items(world.new_ids, run[1])
+        return world.by_recommender(fresh, candidates=world.new_ids)
+
+    hits = dict(zip(runs, each("Launch", play, list(runs.values())), strict=True))
     hits["Beta-Thompson (tuned)"] = world.tuned_beta_thompson()
     curves = [Series.of(name, hit, name.startswith("Beta")) for name, hit in hits.items()]
     return Section(

@@ -1,11 +1,12 @@
 """Protocols in which held-out users answer one recommendation at a time."""
 
 from collections.abc import Callable, Iterator, Mapping
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from palate.compute import Array, steps
+from palate.cluster import each
+from palate.compute import Array
 from palate.data.ids import Id
 from palate.data.log import Log
 from palate.data.scale import Kind
@@ -19,6 +20,15 @@ from palate.scores import top_places
 BASELINES = ("popularity", "item mean", "EASE (tuned)", "random order")
 NEWCOMER = "held-out user"
 Policies = Mapping[str, str | Policy]
+T = TypeVar("T")
+
+
+def under_each(
+    task: str, rec: Recommender, policies: Policies, play: Callable[[Recommender], T]
+) -> dict[str, T]:
+    """Each policy plays on a copy of its own, so no result depends on the others or on where it ran."""
+    results = each(task, lambda policy: play(rec.copy(policy)), list(policies.values()))
+    return dict(zip(policies, results, strict=True))
 
 
 def answerer(rec: Recommender, log: Log, user: Id, truth: Truth) -> Callable[[Id, int], None]:
@@ -102,13 +112,13 @@ def open_catalogue(rec: Recommender, split: Split, policies: Policies, length: i
     train, truths, _ = split
     n_items, rng = len(train.item_ids), np.random.default_rng(rec.seed)
     length = min(length, max(1, n_items // 2))
-    picks, means = {}, {}
-    for _, (name, policy) in zip(
-        steps("Open catalogue", len(policies)), policies.items(), strict=True
-    ):
-        rec.policy = policy
-        played = np.array([list(session(rec, train, truth, length)) for truth in truths])
-        picks[name], means[name] = played[..., 0].astype(int), played[..., 1]
+
+    def play(own: Recommender) -> Array:
+        return np.array([list(session(own, train, truth, length)) for truth in truths])
+
+    played = under_each("Open catalogue", rec, policies, play)
+    picks = {name: sessions[..., 0].astype(int) for name, sessions in played.items()}
+    means = {name: sessions[..., 1] for name, sessions in played.items()}
     picks["popularity"] = np.tile(top_places(baselines.popularity(train), length), (len(truths), 1))
     picks["EASE (tuned)"] = _ease_sessions(split, length)
     picks["random order"] = np.array([rng.choice(n_items, length, replace=False) for _ in truths])
@@ -204,7 +214,7 @@ class Replay(NamedTuple):
 
 def rated_replay(rec: Recommender, split: Split, policies: Policies) -> Section:
     """`rec` is fitted on `split.train`, for ratings."""
-    replay, orders, rng = Replay.of(split), {}, np.random.default_rng(rec.seed)
+    replay, rng = Replay.of(split), np.random.default_rng(rec.seed)
     section = Section(
         "rated_replay",
         "New users, among items that they rated",
@@ -213,11 +223,7 @@ def rated_replay(rec: Recommender, split: Split, policies: Policies) -> Section:
     )
     if not replay.truths:
         return section
-    for _, (name, policy) in zip(
-        steps("Rated replay", len(policies)), policies.items(), strict=True
-    ):
-        rec.policy = policy
-        orders[name] = replay.by_policy(rec, split.train)
+    orders = under_each("Rated replay", rec, policies, lambda r: replay.by_policy(r, split.train))
     means, popular = baselines.item_mean(split.train), baselines.popularity(split.train)
     orders["item mean"] = replay.by_score(lambda truth: means[truth.items])
     orders["popularity"] = replay.by_score(lambda truth: popular[truth.items])

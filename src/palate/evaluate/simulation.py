@@ -4,11 +4,11 @@ import time
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
-import joblib
 import numpy as np
 
 from palate.bandit import Bandit
-from palate.compute import Array, cores, steps
+from palate.cluster import current, each
+from palate.compute import Array, cores
 from palate.data.tasks import Task, labelled
 from palate.errors import InputError
 from palate.evaluate.results import Figure, Plot, Report, Section, Series, verdict
@@ -50,17 +50,19 @@ def compare(
     seeds: Iterable[int] = range(5),
     length: int | None = 5000,
 ) -> dict[str, list[Run] | str]:
-    """Each method's runs, or why it could not run, spread over the cores."""
+    """Each method's runs, or why it could not run, spread over the cores or the cluster."""
     seeds = list(seeds)
     # Each worker compiles a method once, so seeds are split only if methods are too few.
-    shares = min(len(seeds), max(1, 2 * cores() // len(methods)))
+    workers = cluster.cores if (cluster := current()) else cores()
+    shares = min(len(seeds), max(1, 2 * workers // len(methods)))
     jobs = [(name, part.tolist()) for name in methods for part in np.array_split(seeds, shares)]
-    work = (joblib.delayed(_seeds)(task, methods[name], part, length) for name, part in jobs)
-    results = joblib.Parallel(n_jobs=cores(), return_as="generator")(work)
+
+    def work(job: tuple[str, list[int]]) -> list[Run] | str:
+        return _seeds(task, methods[job[0]], job[1], length)
+
     found: dict[str, Any] = {}
-    for _, (name, _), runs in zip(
-        steps(f"Simulating {task.name}", len(jobs)), jobs, results, strict=True
-    ):
+    results = each(f"Simulating {task.name}", work, jobs, processes=True)
+    for (name, _), runs in zip(jobs, results, strict=True):
         found[name] = runs if isinstance(runs, str) else found.get(name, []) + runs
     return found
 

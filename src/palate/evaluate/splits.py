@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from palate.compute import Array
+from palate.data.ids import Id
 from palate.data.log import Log, group
 from palate.errors import InputError
 
@@ -12,7 +13,7 @@ from palate.errors import InputError
 class Truth(NamedTuple):
     """One user's held-out answers, about items that the training log knows."""
 
-    user: object
+    user: Id
     items: Array  # rows in the training log
     ratings: Array
     kinds: Array

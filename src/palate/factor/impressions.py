@@ -67,7 +67,7 @@ def with_impressions(factors: Factors, evidence: Evidence, chosen: Array) -> Fac
     shift = np.outer(factors.known, -table[:, OFFSET] @ weighted)
     link = factors.output.link.copy()
     said = weights @ np.interp(scores, *link)
-    seen = np.sum(shown.weights, where=shown.by_user.liked)
+    seen = shown.weights[shown.by_user.liked].sum()
     link[1] *= min(1.0, (seen + _BENEFIT_OF_DOUBT) / (said + _BENEFIT_OF_DOUBT))
     known_precision = (weighted * vectors).sum(axis=0, dtype=float)
     return Factors(

@@ -54,7 +54,9 @@ class Likes:
         size = min(len(shuffled) // 4, _HELD_OUT_USERS)
         folds = min(4, math.ceil(_HELD_OUT_USERS / size)) if size else 0
         # The keenest users would otherwise set the factors by themselves.
-        say = (spectral.multiply(evidence.by_user, np.ones((evidence.n_items, 1)))[:, 0] + 5) ** -0.3
+        say = (
+            spectral.multiply(evidence.by_user, np.ones((evidence.n_items, 1)))[:, 0] + 5
+        ) ** -0.3
         trials = []
         for fold in steps("Fitting likes", folds):
             held = np.isin(np.arange(len(active)), shuffled[fold * size : (fold + 1) * size])
@@ -65,7 +67,7 @@ class Likes:
         everyone = Analysis(evidence, say * active, start, passes)
         real = np.full(width, 0.5)
         if trials:
-            real = _falling(np.mean([analysis.real_share(*held) for analysis, *held in trials], 0))
+            real = _falling(np.mean([one.real_share(held, says) for one, held, says in trials], 0))
         real = real[: self.max_rank]
         rehearsals = [np.empty((0, 3))]
         for analysis, newcomers, _ in trials:
@@ -154,14 +156,15 @@ def _falling(shares: Array) -> Array:
 
 def _rehearse(factors: Factors, users: Rows) -> list[Array]:
     """Rows of (score, liked, weight) from treating some users as new."""
-    model = factors.vectors, factors.table, *factors.tiers
     answers: Any = users.starts, users.columns, users.targets, users.liked
+    arrays: Any = factors.vectors, factors.table, *factors.tiers, *answers
     quarters = np.array_split(np.arange(len(users.counts)), 4)
-    return spread(lambda some: _sessions(*model, *answers, some), quarters)
+    return spread(lambda some: _sessions(some, *arrays), quarters)
 
 
 @kernel
 def _sessions(
+    users: Array,
     vectors: Array,
     table: Array,
     order: Array,
@@ -170,7 +173,6 @@ def _sessions(
     items: Array,
     targets: Array,
     liked: Array,
-    users: Array,
 ) -> Array:
     n_items, rank = vectors.shape
     trials, count = np.empty((len(users) * _REHEARSAL_STEPS * 20, 3)), 0

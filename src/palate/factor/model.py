@@ -65,7 +65,7 @@ class Evidence:
     @functools.cached_property
     def standard(self) -> tuple[float, float]:
         """The targets' mean and standard deviation, which is never 0."""
-        weight, total, squares = sum(self.by_user.map(_sums, self.low))
+        weight, total, squares = np.sum(self.by_user.map(_sums, self.low), axis=0)
         spread = squares / weight - (total / weight) ** 2
         unit = spread**0.5 if spread > 1e-12 else 0.1 * ((self.high - self.low) or 1)
         return float(self.low + total / weight), float(unit)

@@ -34,7 +34,7 @@ class Stars:
     def __init__(self, evidence: Evidence) -> None:
         self.levels = levels = np.array(evidence.levels)
         self.between = ((levels[1:] + levels[:-1]) / 2).astype(np.float32)
-        shares = sum(evidence.by_user.map(_count_levels, self.between)) + 0.5
+        shares = np.sum(evidence.by_user.map(_count_levels, self.between), axis=0) + 0.5
         inner = [NormalDist().inv_cdf(share) for share in shares.cumsum()[:-1] / shares.sum()]
         self.edges = np.array([-30, *inner, 30])
         density = np.exp(-(self.edges**2) / 2) / math.sqrt(2 * math.pi)

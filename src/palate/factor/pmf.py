@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -65,7 +65,8 @@ class Prior:
         used = covariates[self._rows]
         self.inverse = np.linalg.inv(used.T @ used + RIDGE * np.eye(used.shape[1]))
         self.covariates = covariates.astype(np.float32)
-        self.used, self.mean = self.covariates[self._rows], np.zeros((len(active), size), np.float32)
+        self.used = self.covariates[self._rows]
+        self.mean: Array = np.zeros((len(active), size), np.float32)
         self.covariance = 0.1 * np.eye(size)
         # A little prior scatter keeps a factor from dying before the data have spoken.
         self.anchor = min(1.5, 0.002 * len(used) + 0.1) * np.eye(size)
@@ -80,7 +81,8 @@ class Prior:
         self.covariance = (residual.T @ residual + own + self.anchor) / (len(theta) + 1)
 
 
-class Targets(NamedTuple):
+@dataclass(frozen=True)
+class Targets:
     """Makes a block's targets and weights for a half sweep, so that no answer has any state.
 
     Its note is the stars' tally, and each row's summed squared error.
@@ -177,7 +179,7 @@ class Sweeper:
 
     def sweep(self) -> None:
         # At first every score is 0, and the noise is all of the targets' variance.
-        stars = self.stars and self.stars.expectation(self.noise if self.sweeps else 1.0)
+        stars = self.stars.expectation(self.noise if self.sweeps else 1.0) if self.stars else None
         weighs_users, trust = self.sweeps and not self.evidence.is_chance, None
         for side, prior in enumerate(self.priors):
             means = self.sides[side].mean, self.sides[1 - side].mean
@@ -188,7 +190,7 @@ class Sweeper:
             tallies, errors = zip(*solved.notes, strict=True)
             if weighs_users and not side:
                 trust = self._trust(np.concatenate(errors))
-        spread = self.stars.update(stars, sum(tallies)) if self.stars and stars else 0
+        spread = self.stars.update(stars, np.sum(tallies, axis=0)) if self.stars and stars else 0
         self.noise = (max(solved.misfit, 0) + spread + 1) / (self.count + 2)
         self.sweeps += 1
 

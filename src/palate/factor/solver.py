@@ -58,7 +58,7 @@ class Solved(NamedTuple):
     notes: list[Any]  # from each block's `prepare`
 
 
-Prepare = Callable[[Rows], tuple[Rows, Any]]
+Prepare = Callable[..., tuple[Rows, Any]]
 
 
 def solve_side(
@@ -78,7 +78,7 @@ def solve_side(
     prior = np.ascontiguousarray(prior_precision), prior_mean
     parts = rows.map(_solve_block, prepare, other, 1 / noise, *prior, certain, into=out)
     covariances, misfits, notes = zip(*parts, strict=True)
-    return Solved(sum(covariances), sum(misfits), list(notes))
+    return Solved(np.sum(covariances, axis=0), sum(misfits), list(notes))
 
 
 def _solve_block(

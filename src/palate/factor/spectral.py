@@ -70,7 +70,7 @@ def add_rows(
         # The rows lie all over memory, so ask for them early.
         for ahead in range(at + _AHEAD, min(at + _AHEAD + 4, len(columns))):
             for cell in range(0, width, 16):
-                prefetch(dense, columns[ahead] * width + cell)
+                prefetch(dense, columns[ahead] * width + cell)  # type: ignore[call-arg]
         i, j = np.uint32(columns[at]), np.uint32(columns[at + 1])
         k, m = np.uint32(columns[at + 2]), np.uint32(columns[at + 3])
         a, b, c, d = values[at], values[at + 1], values[at + 2], values[at + 3]

@@ -6,13 +6,12 @@ import json
 import time
 from typing import Any
 
-import numpy as np
 from fastapi import FastAPI
 from starlette.responses import Response
 
 from palate.data.ids import key
 from palate.data.records import with_features
-from palate.data.scale import Kind, Scale
+from palate.data.scale import Scale
 from palate.errors import InputError
 from palate.recommender import Recommender
 from palate.rests import Rests, Shown
@@ -40,10 +39,7 @@ def add_routes(app: FastAPI, service: Service) -> None:
     journal, rests, admin = service.journal, Rests(service.settings.rest), service.admin
     scale: Scale = journal.model.scale
 
-    @functools.lru_cache(1024)
-    def is_like(value: float | None, event: str | None) -> bool:
-        number, kind = scale.event(event) if event else (value or 0.0, Kind.TAKEN)
-        return bool(scale.liked(np.array([number]), np.array([kind]))[0])
+    is_like = functools.lru_cache(1024)(scale.is_like)
 
     @app.post("/v1/recommend", response_model=shapes.Slate)
     async def recommend(body: shapes.Recommend) -> Response:
@@ -111,7 +107,7 @@ def add_routes(app: FastAPI, service: Service) -> None:
         if (decision or user in rests.shown) and (page := await page_of(user, item, decision)):
             shown, decision = list(map(str, page.items)), page.decision
             is_click = not said.skipped and (
-                scale.values == "ratings" or is_like(value, said.event)
+                scale.values == "ratings" or is_like(said.event or value or 0)
             )
             above = shown[: shown.index(item)] if is_click and item in shown else None
         if above or said.event:
@@ -140,7 +136,7 @@ def add_routes(app: FastAPI, service: Service) -> None:
                 await asyncio.sleep(0)
         stored = await journal.commit(events)
         likes = sum(
-            fresh and not a.skipped and is_like(a.value, a.event)
+            fresh and not a.skipped and is_like(a.event or a.value or 0)
             for a, fresh in zip(answers, stored, strict=True)
         )
         service.statistics.count(feedback=sum(stored), reward=likes)

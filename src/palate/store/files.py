@@ -57,8 +57,9 @@ def _pack(state: dict[str, Any]) -> tuple[dict[str, Array], dict[str, str]]:
         if isinstance(value, np.generic):
             return value.item()
         name = str(len(arrays))
-        arrays[name] = np.require(value, requirements="C")
-        return {"$array": name}
+        is_repeat = value.strides == (0,) and len(value) > 1
+        arrays[name] = np.require(value[:1] if is_repeat else value, requirements="C")
+        return {"$array": name, "$repeat": len(value)} if is_repeat else {"$array": name}
 
     tree = json.dumps(state, default=set_aside, separators=(",", ":")).encode()
     arrays["tree"] = np.frombuffer(tree, np.uint8)
@@ -113,6 +114,8 @@ def from_bytes(data: bytes, name: str) -> dict[str, Any]:
         raise InputError(f"{name}: is damaged (its checksum is wrong); restore it from a backup")
 
     def put_back(node: dict[str, Any]) -> Any:
+        if node.keys() == {"$array", "$repeat"}:
+            return np.broadcast_to(arrays[node["$array"]], node["$repeat"])
         return arrays[node["$array"]] if node.keys() == {"$array"} else node
 
     return json.loads(arrays["tree"].tobytes(), object_hook=put_back)

@@ -1,0 +1,259 @@
+"""A log that a cluster holds in blocks, by user and by item. See docs/guides/production.md.
+
+This process sees ids, a line for each user and item, and one block at a time.
+"""
+
+import functools
+import itertools
+import tempfile
+from collections import Counter, defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+import polars as pl
+
+from palate.cluster import Cluster, current
+from palate.compute import Array, steps
+from palate.data.ids import Id, Vocabulary
+from palate.data.layout import Layout, Options, settled, time_range
+from palate.data.log import Log, group
+from palate.data.parquet import Parquet
+from palate.data.read import read
+from palate.data.scale import Scale
+from palate.errors import InputError
+from palate.factor.rows import Rows, balanced_edges, deliver
+from palate.history import Histories, History
+from palate.reading import Drift, Reading
+
+_ROWS_A_SHARD = 8_000_000
+_SAMPLE = 1_000_000  # values, from which the scale is read
+_SPREAD: Any = {"scheduling_strategy": "SPREAD"}
+
+
+class _Summary(NamedTuple):
+    users: list[Id]
+    items: list[Id]
+    counts: Array  # each user's rows
+    sample: Array
+    times: tuple[float, float]
+    dropped: dict[str, int]
+
+
+def read_shards(source: Any, **options: Any) -> "Shards":
+    """`palate.read` on a cluster. Only Parquet can be split, so any other source is read here first."""
+    cluster = current()
+    if cluster is None:
+        raise InputError("read_shards needs a cluster; call it inside `with palate.connect(…):`")
+    parquet, log = Parquet.at(source), None
+    if parquet is None:
+        log = read(source, **options)
+        shard, summary = _summarised(log, len(log))
+        shards, summaries = [cluster.put(shard)], [summary]
+    else:
+        layout = Layout(parquet.table(0, 1000), Options(**options), parquet.has_gaps)
+        edges = np.linspace(0, len(parquet), _blocks(cluster, len(parquet)) + 1).astype(int)
+        started = [
+            cluster.start(_parse, parquet, layout, *rows, num_returns=2, **_SPREAD)
+            for rows in itertools.pairwise(np.unique(edges).tolist())
+        ]
+        shards = [shard for shard, _ in started]
+        summaries = [cluster.get(started[at][1]) for at in steps("Reading shards", len(started))]
+    dropped = sum((Counter(summary.dropped) for summary in summaries), Counter[str]())
+    if log is not None:
+        return Shards(cluster, shards, summaries, log.scale, dropped, None, log.item_table)
+    scale = layout.scale(np.concatenate([summary.sample for summary in summaries]), dropped)
+    times = np.array([summary.times for summary in summaries])
+    return Shards(
+        cluster, shards, summaries, scale, dropped, (times[:, 0].min(), times[:, 1].max())
+    )
+
+
+def _blocks(cluster: Cluster, rows: int) -> int:
+    """The same number for each core, so that none waits for another."""
+    return cluster.cores * -(-rows // (cluster.cores * _ROWS_A_SHARD))
+
+
+def _parse(parquet: Parquet, layout: Layout, start: int, stop: int) -> tuple[Log, _Summary]:
+    columns = [*layout.found.values(), *filter(None, [layout.shown])]
+    return _summarised(layout.parse(parquet.table(start, stop, columns)), len(parquet))
+
+
+def _summarised(log: Log, total: int) -> tuple[Log, _Summary]:
+    sample, levels = (
+        log.ratings[:: 1 + total // _SAMPLE],
+        pl.Series(log.ratings).unique().to_numpy(),
+    )
+    rare = np.setdiff1d(levels if len(levels) < 100 else [levels.min(), levels.max()], sample)
+    counts = np.bincount(log.user_rows, minlength=len(log.user_ids))
+    ids = log.user_ids.ids, log.item_ids.ids
+    summary = _Summary(*ids, counts, np.append(sample, rare), time_range(log.times), log.dropped)
+    return _nameless(log), summary
+
+
+def _nameless(log: Log) -> Log:
+    """Ids are kept once, in this process, and not with every block."""
+    none = Vocabulary()
+    return replace(log, user_ids=none, item_ids=none, item_table=None, user_table=None)
+
+
+class Shards:
+    """What a fit needs of a log. Users and items are numbered just as `palate.read` numbers them."""
+
+    def __init__(
+        self,
+        cluster: Cluster,
+        shards: list[Any],
+        summaries: list[_Summary],
+        scale: Scale,
+        dropped: Counter[str],
+        times: tuple[float, float] | None,  # None if the shards are settled already
+        item_table: Any = None,
+    ) -> None:
+        self.cluster, self.scale, self.item_table = cluster, scale, item_table
+        self.user_ids = Vocabulary(dict.fromkeys(id for s in summaries for id in s.users))
+        self.item_ids = Vocabulary(dict.fromkeys(id for s in summaries for id in s.items))
+        counts, numberings = np.zeros(len(self.user_ids), np.int64), []
+        for summary in summaries:
+            users = self.user_ids.find(summary.users)
+            counts[users] += summary.counts
+            numberings.append(cluster.put((users, self.item_ids.find(summary.items))))
+        # Ray can remake a lost block only from inputs that are still referred to.
+        self._inputs = numberings, shards if times is None else None
+        self.edges = balanced_edges(counts, _blocks(cluster, max(int(counts.sum()), 1)))
+        self.blocks = _shuffle(
+            cluster,
+            functools.partial(_split_by_user, scale, times),
+            list(zip(shards, numberings, strict=True)),
+            functools.partial(_merge_users, len(self.item_ids)),
+            self.edges,
+        )
+        self.histories = self._on_disk()
+        if repeats := int(counts.sum()) - len(self):
+            dropped["merged into another row of their pair"] += repeats
+        self.dropped = dict(dropped)
+
+    def __len__(self) -> int:
+        return int(self.histories.starts[-1])
+
+    def _on_disk(self) -> Histories:
+        """A model keeps every history. Here they pass through to unnamed files, mapped read-only."""
+        files: dict[str, Any] = defaultdict(tempfile.TemporaryFile)
+        counts = []
+        for at in steps("Grouping by user", len(self.blocks)):
+            starts, log = self.cluster.get(self.blocks[at])
+            counts.append(np.diff(starts))
+            for name in log.columns:
+                files[name].write(getattr(log, name).data)
+        columns: Any = {}
+        for name, file in files.items():
+            with file:
+                file.flush()
+                columns[name] = np.asarray(np.memmap(file, getattr(log, name).dtype, "r"))
+        starts, whole = np.append(0, np.concatenate(counts).cumsum()), replace(log, **columns)
+        return Histories(Vocabulary(self.user_ids.ids), starts, History.of_log(whole))
+
+    def rows(self, reading: Reading, drift: Drift) -> "RemoteRows":
+        pairs = zip(self.blocks, self.edges, strict=False)
+        blocks = [self.cluster.start(_rows, block, reading, drift, first) for block, first in pairs]
+        return RemoteRows(self.cluster, blocks)
+
+
+def _shuffle(
+    cluster: Cluster,
+    split: Callable[..., list[Any]],
+    sources: list[tuple[Any, ...]],
+    merge: Callable[..., Any],
+    edges: list[int],
+) -> list[Any]:
+    """Split each source at the edges, and merge the parts that fall between each two."""
+    ranges = list(itertools.pairwise(edges))
+    # The spare result makes Ray return a list even for one range.
+    parts = [
+        cluster.start(_padded, split, edges, *source, num_returns=len(edges)) for source in sources
+    ]
+    return [
+        cluster.start(merge, stop - start, *(of[at] for of in parts), **_SPREAD)
+        for at, (start, stop) in enumerate(ranges)
+    ]
+
+
+def _padded(split: Callable[..., list[Any]], *arguments: Any) -> list[Any]:
+    return [*split(*arguments), None]
+
+
+def _split_by_user(
+    scale: Scale,
+    times: tuple[float, float] | None,
+    edges: list[int],
+    shard: Log,
+    numbering: tuple[Array, Array],
+) -> list[Log]:
+    users, items = numbering
+    block_of = np.searchsorted(edges, users, side="right").astype(np.int32) - 1
+    within = (users - np.take(edges, block_of)).astype(np.int32)
+    log = settled(shard, scale, *times) if times else shard
+    log = replace(log, user_rows=within[log.user_rows], item_rows=items[log.item_rows])
+    starts, order = group(block_of[shard.user_rows], len(edges) - 1)
+    return [log.select(order[start:stop]) for start, stop in itertools.pairwise(starts)]
+
+
+def _merge_users(n_items: int, n_users: int, *parts: Log) -> tuple[Array, Log]:
+    ids = Vocabulary(range(n_users)), Vocabulary(range(n_items))
+    starts, log = Log.joined(*ids, parts).merged().by_user()
+    return starts, replace(_nameless(log), user_rows=None)  # type: ignore[arg-type]
+
+
+def _rows(block: tuple[Array, Log], reading: Reading, drift: Drift, first: int) -> Rows:
+    return reading.rows(Histories(Vocabulary(), block[0], History.of_log(block[1])), drift, first)
+
+
+class RemoteRows(Rows):
+    """The same map, over blocks that stay where Ray has put them."""
+
+    def __init__(self, cluster: Cluster, blocks: list[Any]) -> None:
+        vars(self).update(_cluster=cluster, _blocks=blocks)
+
+    def __getattr__(self, name: str) -> Any:
+        if name in ("starts", "columns", "targets", "weights"):
+            raise InputError(
+                "this model needs the whole log in one process; use likes or pmf on Ray"
+            )
+        raise AttributeError(name)
+
+    @functools.cached_property
+    def counts(self) -> Array:
+        return np.concatenate(self.map(_counts))
+
+    def map(self, work: Callable[..., Any], *shared: Any, into: Sequence[Array] = ()) -> list[Any]:
+        cluster, arguments = self._cluster, self._cluster.put(shared)
+        started = [cluster.start(_map_blocks, work, block, arguments) for block in self._blocks]
+        return [deliver(own, found, into) for task in started for own, found in cluster.get(task)]
+
+    def transposed(self, n_columns: int) -> Rows:
+        counted = [self._cluster.start(_count_columns, block, n_columns) for block in self._blocks]
+        edges = balanced_edges(sum(map(self._cluster.get, counted)), len(self._blocks))
+        sources = [(block,) for block in self._blocks]
+        blocks = _shuffle(self._cluster, _split_by_column, sources, _merge_columns, edges)
+        return RemoteRows(self._cluster, blocks)
+
+
+def _map_blocks(work: Callable[..., Any], rows: Rows, shared: tuple[Any, ...]) -> list[Any]:
+    return [(block.own, work(block, *shared)) for block in rows.blocks]
+
+
+def _counts(block: Rows) -> Array:
+    return block.counts
+
+
+def _count_columns(rows: Rows, n_columns: int) -> Array:
+    return np.bincount(rows.columns, minlength=n_columns)
+
+
+def _split_by_column(edges: list[int], rows: Rows) -> list[Rows]:
+    return list(itertools.starmap(rows.transposed(edges[-1]).part, itertools.pairwise(edges)))
+
+
+def _merge_columns(_: int, *parts: Rows) -> Rows:
+    return Rows.beside(parts)
