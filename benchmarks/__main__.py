@@ -15,6 +15,7 @@ SUITES = (
     "deep_bandits",
     "catalogue",
     "service",
+    "scaling_out",
     "off_policy",
 )
 PAGE = Path(__file__).parent.parent / "docs" / "benchmarks.md"

@@ -7,21 +7,22 @@ process's resident size, while each request is a `recommend` for a user never se
 
 import re
 import subprocess
-import sys
 import tempfile
 import time
 from pathlib import Path
 
-import palate
-from benchmarks.common import Row, log
-
-sys.path.append(str(Path(__file__).parents[1] / "tests"))
 from crashes import crash_repeatedly
 from serving import Server
+
+import palate
+from benchmarks.common import Row, log
 
 PACKAGES = ("fastapi", "uvicorn", "sqlalchemy")
 FEEDBACK = """string.format('{"user":"u%d","item":%d,"value":4,"event_id":"%d-%d"}',
     math.random(50000), math.random(1, 40), os.time(), math.random(1e9))"""
+BATCH = f"""(function() local t = {{}} for i = 1, 500 do t[i] = {FEEDBACK} end
+    return '{{"events":[' .. table.concat(t, ",") .. ']}}' end)()"""
+ASK = """string.format('{"user":%d,"k":10}', math.random(6040))"""
 
 
 def load(server, route, body=None, seconds=8, connections=16):
@@ -68,10 +69,9 @@ def run():
         model, small = Path(folder, "model.palate"), Path(folder, "small.palate")
         palate.Recommender().fit(log("ml-1m")).save(model)
         with Server(model, "--store", Path(folder, "db")) as server:
-            ask = """string.format('{"user":%d,"k":10}', math.random(6040))"""
-            load(server, "/v1/recommend", ask, seconds=3)
+            load(server, "/v1/recommend", ASK, seconds=3)
             empty = load(server, "/health", seconds=4)[0]
-            rate, slow, _ = load(server, "/v1/recommend", ask)
+            rate, slow, _ = load(server, "/v1/recommend", ASK)
             figures = f"{rate:,.0f} a second, p99 {slow:.0f} ms; empty route {empty:,.0f}"
             yield Row(
                 "`recommend`, k = 10",
@@ -87,9 +87,7 @@ def run():
             )
             rate, _, stored = load(server, "/v1/feedback", FEEDBACK)
             yield Row("Durable feedback, singly", "≥ 1,500 a second", f"{rate:,.0f}", rate >= 1500)
-            batch = f"""(function() local t = {{}} for i = 1, 500 do t[i] = {FEEDBACK} end
-                return '{{"events":[' .. table.concat(t, ",") .. ']}}' end)()"""
-            rate, _, _count = load(server, "/v1/feedback/batch", batch, connections=4)
+            rate, _, _count = load(server, "/v1/feedback/batch", BATCH, connections=4)
             yield Row(
                 "Durable feedback, in batches of 500",
                 "≥ 20,000 a second",
@@ -97,7 +95,7 @@ def run():
                 500 * rate >= 20_000,
             )
             while (stored := server.client.get("/v1/status").json()["events"]) < 1e6:
-                load(server, "/v1/feedback/batch", batch, seconds=5, connections=4)
+                load(server, "/v1/feedback/batch", BATCH, seconds=5, connections=4)
             server.kill()
             start = time.perf_counter()
             server.start()

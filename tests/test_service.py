@@ -15,6 +15,7 @@ import httpx
 import numpy as np
 import polars as pl
 import pytest
+from crashes import crash_repeatedly, lose_a_replica_and_the_database
 from serving import ADMIN, Server
 from starlette.testclient import TestClient
 
@@ -367,10 +368,27 @@ def test_a_locked_store_or_a_full_disk_gives_503_and_recovers(model, tmp_path):
 
 
 def test_kills_under_load_lose_and_double_nothing(model, store):
-    from crashes import crash_repeatedly
-
     acknowledged, lost, doubled = crash_repeatedly(model, store, kills=3)
     assert (acknowledged > 0, lost, doubled) == (True, 0, 0)
+
+
+def test_replicas_share_rests(model, postgres):
+    settings = Settings(str(model), postgres.database())
+    with contextlib.ExitStack() as stack:
+        replicas = [
+            stack.enter_context(TestClient(create_app(settings), base_url="http://localhost"))
+            for _ in range(2)
+        ]
+        pages = []
+        for replica in replicas * 3:
+            pages += items(post(replica, "recommend", user="ana"))
+            post(replica, "retract", user="anyone", item=1)  # waits for a commit
+    assert len(set(pages)) == 60
+
+
+def test_losing_a_replica_and_the_database_under_load(model, postgres):
+    (_, lost, doubled), while_down, _ = lose_a_replica_and_the_database(model, postgres, rounds=1)
+    assert (lost, doubled, while_down) == (0, 0, {503})
 
 
 def test_a_refit_drops_no_request(model, store):

@@ -1,7 +1,9 @@
 """What each user was shown lately, so that the next page has no repeats."""
 
+import bisect
+import json
 from collections import OrderedDict
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
 from palate.data.ids import Id
@@ -45,15 +47,21 @@ class Rests:
 
     def note(self, user: str, page: Shown) -> None:
         pages = self.shown.pop(user, [])
-        pages.append(page)
+        bisect.insort(pages, page)
         while len(pages) > 1 and (
             len(pages) * max(len(page.items), 5) > _ITEMS_A_USER
-            or page.time - pages[0].time > self.seconds
+            or pages[-1].time - pages[0].time > self.seconds
         ):
             del pages[0]
         self.shown[user] = pages
         if len(self.shown) > _USERS:
             self.shown.popitem(last=False)
+
+    def note_others(self, slates: Iterable[tuple[str, float, str, str]]) -> None:
+        """Slates that other replicas showed, as the store has them."""
+        for user, time, decision, items in slates:
+            if not self.find(user, "", decision):
+                self.note(user, Shown(time, decision, json.loads(items)))
 
     def find(self, user: str, item: str, decision: str | None) -> Shown | None:
         """The page of that decision; or, with none named, the latest if it has the item."""

@@ -27,7 +27,7 @@ def add_routes(app: FastAPI, service: Service) -> None:
             mean, std = bandit.predict(body.context, arms=[arm])[arm]
             found = {"arm": arm, "mean": mean, "std": std, "propensity": chance}
             return reply({"decision": made.id, **found, "estimated": bool(made.estimated)})
-        id, offered = body.id or service.decision_id(now), bandit.on_offer(body.arms)
+        id, offered = body.id or journal.decision_id(now), bandit.on_offer(body.arms)
         choice = bandit.propose(body.context, body.arms, id, service.policy(bandit))
         features = offered[str(choice.arm)] if isinstance(offered, dict) else None
         detail = to_json(

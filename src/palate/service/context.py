@@ -1,7 +1,6 @@
 """What the routes share."""
 
 import json
-import os
 import time
 from dataclasses import dataclass
 from typing import Any
@@ -10,6 +9,7 @@ from fastapi import Depends, HTTPException, Request
 from starlette.responses import Response
 
 from palate.data.ids import key
+from palate.errors import InputError
 from palate.policies import Mixed, Policy, is_deterministic
 from palate.service.guard import has_key
 from palate.service.journal import Journal
@@ -66,10 +66,6 @@ class Service:
             Mixed(model.policy, share) if share and is_deterministic(model.policy) else model.policy
         )
 
-    def decision_id(self, now: float) -> str:
-        # Ids that rise with time go at the end of their index.
-        return f"{int(now * 1000):012x}" + os.urandom(8).hex()
-
     def describe(
         self,
         id: str,
@@ -90,6 +86,14 @@ class Service:
     def check(self, event: EventRow) -> None:
         model = self.journal.model
         model.check(next(events_of(event, model)))
+
+    async def check_answer(self, event: EventRow) -> None:
+        """A good answer stays good, so only one that seems bad must wait for other replicas' news."""
+        try:
+            self.check(event)
+        except InputError:
+            await self.journal.current()
+            self.check(event)
 
     async def record(self, event: EventRow) -> Response:
         """Check one event, and answer once it is durable. A retry is answered as it first was."""

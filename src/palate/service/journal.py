@@ -3,6 +3,7 @@
 import asyncio
 import json
 import logging
+import os
 import threading
 import time
 from collections.abc import Sequence
@@ -13,6 +14,7 @@ from typing import Any, NamedTuple
 from palate import loading
 from palate.errors import InputError
 from palate.recommender import Recommender
+from palate.rests import Rests
 from palate.service.settings import Settings
 from palate.store import files
 from palate.store.database import DecisionRow, EventRow, Snapshot, Store, Unavailable
@@ -37,6 +39,9 @@ class Journal:
         self.decisions: list[DecisionRow] = []  # not yet written
         self.shown_new: list[Any] = []
         self.last_refit: dict[str, Any] = {}
+        self.rests = Rests(settings.rest)
+        self._tag = os.urandom(3).hex()  # ends the id of each decision that this process makes
+        self._visitors: set[str] = set()  # whose slates from other replicas are wanted
         self._jobs: list[_Job] = []
         self._wake, self._writer = asyncio.Event(), ThreadPoolExecutor(1, "journal")
         self._applying = threading.Lock()
@@ -116,8 +121,14 @@ class Journal:
         self._wake.set()
         return await job.done
 
-    async def current(self) -> Any:
-        """The model, with all that any replica has acknowledged."""
+    def decision_id(self, now: float) -> str:
+        # Ids that rise with time go at the end of their index.
+        return f"{int(now * 1000):012x}{os.urandom(6).hex()}{self._tag}"
+
+    async def current(self, visitor: str | None = None) -> Any:
+        """The model, with all that any replica has acknowledged, or has shown to a `visitor`."""
+        if self.store.shared and visitor and self.rests.seconds:
+            self._visitors.add(visitor)
         if self.store.shared or self.failure:
             await self.commit([])
         if len(self.decisions) > _MAX_BACKLOG:
@@ -157,25 +168,14 @@ class Journal:
         if flush:
             decisions, self.decisions = self.decisions, []
             if self.shown_new:
-                events.append(
-                    EventRow(
-                        0,
-                        time.time(),
-                        "shown",
-                        detail=json.dumps({"value": self.shown_new}, default=str),
-                    )
-                )
-                self.shown_new = []
+                detail, self.shown_new = json.dumps({"value": self.shown_new}, default=str), []
+                events.append(EventRow(0, time.time(), "shown", detail=detail))
         erase = [name for job in jobs for name in job.erase]
+        rows = [*decisions, *(row for job in jobs for row in job.decisions)]
+        visitors, self._visitors = list(self._visitors), set()
         try:
-            outcomes = iter(
-                await asyncio.get_running_loop().run_in_executor(
-                    self._writer,
-                    self._commit,
-                    events,
-                    [*decisions, *(row for job in jobs for row in job.decisions)],
-                    erase,
-                )
+            results, slates = await asyncio.get_running_loop().run_in_executor(
+                self._writer, lambda: (self._commit(events, rows, erase), self._slates(visitors))
             )
         except Exception as error:
             if not isinstance(error, Unavailable):
@@ -190,7 +190,8 @@ class Journal:
                 if not job.done.cancelled():
                     job.done.set_exception(Unavailable(str(self.failure)))
             return
-        self.failure = None
+        self.failure, outcomes = None, iter(results)
+        self.rests.note_others(slates)
         for job in jobs:
             own = [next(outcomes) for _ in job.events]
             errors = [outcome for outcome in own if isinstance(outcome, InputError)]
@@ -217,6 +218,10 @@ class Journal:
                 else {}
             )
         return [refused.get(row.sequence, True) if row else False for row in stored]
+
+    def _slates(self, users: list[str]) -> Sequence[Any]:
+        since = time.time() - self.rests.seconds
+        return self.store.slates(users, since, self._tag) if users else ()
 
     def _snapshot(self) -> None:
         # A row can stand for several events, and a snapshot must not fall between them.

@@ -14,7 +14,7 @@ from palate.data.records import with_features
 from palate.data.scale import Scale
 from palate.errors import InputError
 from palate.recommender import Recommender
-from palate.rests import Rests, Shown
+from palate.rests import Shown
 from palate.service import shapes
 from palate.service.context import Service, receipt, row
 from palate.service.shapes import Receipt, reply
@@ -36,7 +36,7 @@ def _reasons(rec: Recommender, user: Any, item: Any, k: int) -> list[dict[str, A
 
 
 def add_routes(app: FastAPI, service: Service) -> None:
-    journal, rests, admin = service.journal, Rests(service.settings.rest), service.admin
+    journal, rests, admin = service.journal, service.journal.rests, service.admin
     scale: Scale = journal.model.scale
 
     is_like = functools.lru_cache(1024)(scale.is_like)
@@ -44,8 +44,9 @@ def add_routes(app: FastAPI, service: Service) -> None:
     @app.post("/v1/recommend", response_model=shapes.Slate)
     async def recommend(body: shapes.Recommend) -> Response:
         """A slate for a user, who may be new."""
-        rec, user, now = await journal.current(), key(body.user, "user"), time.time()
-        id = service.decision_id(now)
+        user = key(body.user, "user")
+        rec, now = await journal.current(user), time.time()
+        id = journal.decision_id(now)
         options = {
             name: given for name in _OPTIONS if (given := getattr(body, name)) or given == []
         }
@@ -124,12 +125,11 @@ def add_routes(app: FastAPI, service: Service) -> None:
         return EventRow(0, time.time(), kind, user, item, value, None, decision, said.event_id)
 
     async def take(answers: list[shapes.Feedback], batched: bool) -> Response:
-        await journal.current()
         events = []
         for place, said in enumerate(answers):
             try:
                 events.append(await event_of(said))
-                service.check(events[-1])
+                await service.check_answer(events[-1])
             except InputError as error:
                 raise InputError(f"events.{place}: {error}" if batched else str(error)) from None
             if place % 200 == 199:

@@ -74,6 +74,7 @@ class Store:
             self._engine = sa.create_engine(
                 url.set(drivername="postgresql+psycopg"), connect_args=waits, hide_parameters=True
             )
+            sa.event.listen(self._engine, "connect", _configure_postgresql)
         elif url.get_backend_name() != "sqlite" or url.database in (None, "", ":memory:"):
             raise InputError("the store must be a SQLite file or a postgresql:// URL")
         elif not create and not Path(self.name).is_file():
@@ -220,6 +221,16 @@ class Store:
             row = self._run(connection, "SELECT * FROM decisions WHERE id = ?", id).first()
         return DecisionRow._make(row) if row else None
 
+    def slates(self, users: list[str], since: float, but: str) -> Sequence[Any]:
+        """Each user's latest (user, time, id, items), but for ids that end so. PostgreSQL only."""
+        latest = (
+            'SELECT "user", time, id, items FROM decisions WHERE "user" = name AND time > ? '
+            "AND id NOT LIKE ? ORDER BY time DESC LIMIT 50"
+        )
+        sql = f"SELECT slate.* FROM unnest(?::text[]) name, LATERAL ({latest}) slate"
+        with self._connection(reading=True) as connection:
+            return self._run(connection, sql, users, since, f"%{but}").all()
+
     def has(self, event_id: str) -> bool:
         with self._connection(reading=True) as connection:
             return bool(
@@ -298,6 +309,14 @@ class Store:
 
 def _marks(values: Sequence[Any]) -> str:
     return ",".join("?" * len(values))
+
+
+def _configure_postgresql(connection: Any, _: Any) -> None:
+    # A statement prepared while its table was small would otherwise go on scanning all of it.
+    connection.execute("SET enable_seqscan = off")
+    # The penalty on a scan that cannot be avoided would set off a second of compiling.
+    connection.execute("SET jit = off")
+    connection.commit()
 
 
 def _configure_sqlite(connection: Any, _: Any) -> None:

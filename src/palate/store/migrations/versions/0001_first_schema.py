@@ -45,7 +45,7 @@ def upgrade() -> None:
         sa.Column("version", sa.Integer, nullable=False),
     )
     op.create_index("decisions_by_time", "decisions", ["time"])
-    op.create_index("decisions_by_user", "decisions", ["user"])
+    op.create_index("decisions_by_user", "decisions", ["user", "time"])
     op.create_table(
         "snapshots",
         sa.Column("part", sa.Integer, primary_key=True, autoincrement=False),
