@@ -17,6 +17,7 @@ SUITES = (
     "service",
     "scaling_out",
     "off_policy",
+    "interfaces",
 )
 PAGE = Path(__file__).parent.parent / "docs" / "benchmarks.md"
 

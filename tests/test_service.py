@@ -251,6 +251,18 @@ def test_a_bandit_over_http(serve, bandit_model, rng):
         ] == ["a", "b"]
 
 
+def test_arms_that_requests_bring_are_numbered_alike_after_a_restart(serve, bandit_model, rng):
+    ask = {"context": {"x": 1}, "arms": {"a": {"size": 1}, "b": {"size": 2}, "s7-2": {"size": 0}}}
+    with serve(bandit_model, random_share=0) as client:
+        for turn in range(30):
+            arms = {f"s{turn}-{n}": {"size": rng.normal()} for n in range(3)}
+            choice = post(client, "choose", context={"x": rng.normal()}, arms=arms)
+            post(client, "reward", decision=choice["decision"], reward=rng.normal())
+        before = post(client, "choose", **ask)
+    with serve(bandit_model, random_share=0) as client:
+        assert post(client, "choose", **ask)["std"] == before["std"]
+
+
 def test_keys_origins_and_limits(serve):
     with pytest.raises(palate.InputError, match="API key"):
         Settings("model", "store", host="0.0.0.0")

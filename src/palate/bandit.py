@@ -1,45 +1,36 @@
 """`Bandit`: the front door for contexts. It checks input, takes the lock, and matches rewards."""
 
 import datetime
-import functools
-import os
 import threading
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any, NamedTuple
+from typing import Any, Self
 
 import numpy as np
 
 from palate import policies
-from palate.compute import Array, steps
+from palate.arms import Arms, Given, Offer, features_of, pairs
+from palate.compute import steps
 from palate.contextual import MODELS
 from palate.contextual.agent import Agent
-from palate.contextual.contexts import LARGEST, OF_ARM, Features, as_rows, checked, flatten
+from palate.contextual.contexts import LARGEST, Features, checked, checked_rows
 from palate.contextual.model import Recipe
-from palate.data.ids import Id, Vocabulary, as_list, key, plain
+from palate.data.ids import Id, as_list, key, plain
+from palate.door import Door, Time
 from palate.errors import InputError, choose, finite, whole
 from palate.events import Event, duration, stamp
 from palate.ledger import Ledger
 from palate.policies import Policy, Turn
 from palate.slate import Choice
-from palate.store import files
 
 # Optimism grows with the evidence: a short run cannot repay much exploring, and in a long one an
 # arm with an unlucky start must get another chance.
 DEFAULT_POLICY = policies.UCB(policies.Decay(0.5, half_life=2000, floor=2.0, shape="inverse"))
+_SETTINGS = ("forgetting", "wait", "default_reward", "seed")
+_PARTS = ("arms", "ledger", "agent")
 _PROGRESS = ("sequence", "version", "_decisions", "_now", "_fitted_until")
-Time = float | datetime.datetime | None
-Arms = Iterable[Id] | Mapping[Id, Any]
 
 
-class _Offer(NamedTuple):
-    """Arms in the order of their rows. Rows from the end of the vocabulary on are for `fresh` ids."""
-
-    rows: Array
-    features: list[Features] | None
-    fresh: list[Id]
-
-
-class Bandit:
+class Bandit(Door):
     """Chooses among arms for a context, and learns from the reward.
 
     `arms` is a list of ids, or a dict from id to features. A decision with no reward after `wait`
@@ -49,7 +40,7 @@ class Bandit:
 
     def __init__(
         self,
-        arms: Arms = (),
+        arms: Given = (),
         *,
         model: str | Recipe = "filter",
         policy: str | Policy = DEFAULT_POLICY,
@@ -71,25 +62,17 @@ class Bandit:
         self.sequence = self.version = self._decisions = 0
         self._now = self._fitted_until = 0.0
         self._agent = Agent(self.model, self.forgetting, self.seed)
-        self._ids, self._tries = Vocabulary(), list[int]()
-        self._standing: dict[int, dict[str, float]] = {}  # the arms on offer by default
+        self._arms = Arms()
         self._ledger = Ledger(self.wait, self.default_reward, self._agent.learn)
         self._lock = threading.RLock()
-        for arm, features in _pairs(arms):
+        for arm, features in pairs(arms):
             self._prepare(Event("add_arm", 0.0, item=arm, value=features))()
 
     @property
-    def policy(self) -> Policy:
-        return self._policy
-
-    @policy.setter
-    def policy(self, policy: str | Policy) -> None:
-        self._policy = policies.resolve(policy)
-
-    @property
     def arms(self) -> list[Id]:
+        """Those on offer, unless a request brings its own."""
         with self._lock:
-            return [self._ids.ids[row] for row in self._standing]
+            return [self._arms.ids.ids[row] for row in self._arms.standing]
 
     @property
     def waiting(self) -> int:
@@ -100,14 +83,10 @@ class Bandit:
         made = self._ledger.waiting.get(key(decision))
         return made[0] if made else None
 
-    def on_offer(self, arms: Arms | None = None) -> list[Id] | dict[str, Features]:
-        """The arms that a request would be among, with their features if any have some."""
+    def on_offer(self, arms: Given | None = None) -> Offer:
+        """The arms that a request would be among."""
         with self._lock:
-            offer = self._usual_offer if arms is None else self._offer(arms)
-            ids = [
-                self._ids.ids[row] for row in offer.rows.tolist() if row < len(self._tries)
-            ] + offer.fresh
-            return dict(zip(map(str, ids), offer.features, strict=True)) if offer.features else ids
+            return self._arms.offer(arms)
 
     # Deciding
 
@@ -115,7 +94,7 @@ class Bandit:
         self,
         context: Any = None,
         *,
-        arms: Arms | None = None,
+        arms: Given | None = None,
         id: str | None = None,
         time: Time = None,
     ) -> Any:
@@ -124,136 +103,105 @@ class Bandit:
         `arms` are the ones on offer this time, known or not. `id` names the decision.
         """
         if (type(context) is not np.ndarray or context.ndim == 2) and _is_batch(context):
-            ids = [None] * len(context) if id is None else as_list(id, "id")
-            if len(ids) != len(context) or (id is not None and len(set(map(key, ids))) < len(ids)):
-                raise InputError(f"a batch of {len(context)} contexts needs as many distinct ids")
-            arms = arms if arms is None or isinstance(arms, Mapping) else as_list(arms, "arms")
-            with self._lock:
-                for one, name in zip(self.rows_of(context), ids, strict=True):
-                    self._check_choice(one, arms, name)
-                return [
-                    self.choose(one, arms=arms, id=name, time=time)
-                    for one, name in zip(context, ids, strict=True)
-                ]
+            return self._choose_each(checked_rows(context), arms, id, time)
         features = checked(context)
         with self._lock:
             now = stamp(time, self._now)
-            offer, name = self._check_choice(features, arms, id)
-            self._lapse(now)
-            self._admit(offer)
-            choice, place = self._decide(features, offer, name)
-            self._open(choice.id, now, features, offer, place)
-            self.sequence += 1
+            name = None if id is None else self._unused(id)
+            return self._choose(features, self._offer(features, arms), name, now)
+
+    def _choose_each(
+        self, contexts: list[Features], arms: Given | None, ids: Any, time: Time
+    ) -> list[Choice]:
+        with self._lock:
+            now, size = stamp(time, self._now), len(contexts)
+            names = [None] * size if ids is None else list(map(self._unused, as_list(ids, "id")))
+            if ids is not None and not len(set(names)) == len(names) == size:
+                raise InputError(f"a batch of {size} contexts needs as many distinct ids")
+            offer = self._offer(contexts[0], arms)
+            return [
+                self._choose(x, offer, name, now) for x, name in zip(contexts, names, strict=True)
+            ]
+
+    def _choose(self, context: Features, offer: Offer, id: str | None, now: float) -> Choice:
+        self._lapse(now)
+        choice, place = self._decide(context, offer, id, self._policy, self.model.warmup)
+        self._open(choice.id, now, context, offer, place)
+        self.sequence += 1
         return choice
 
     def propose(
-        self, context: Any, arms: Arms | None, id: str, policy: Policy | None = None
+        self,
+        context: Any,
+        arms: Given | None,
+        id: str,
+        policy: Policy | None = None,
+        warming: bool = True,
     ) -> Choice:
-        """What `choose` would return, with no decision opened: that takes a "choose" event."""
-        features = checked(context)
-        with self._lock:
-            offer, name = self._check_choice(features, arms, id)
-            self._admit(offer)
-            return self._decide(features, offer, name, policy)[0]
+        """What `choose` would return, with no decision opened: that takes a "choose" event.
 
-    def survey(self, context: Any, arms: Arms, id: str) -> tuple[Choice, list[Id]]:
-        """A proposal with no warm-up, and the arms that its scores are of: for judging policies."""
-        features = checked(context)
+        Without `warming`, every arm on offer is scored, whether or not it has been tried.
+        """
+        features, warmup = checked(context), warming * self.model.warmup
         with self._lock:
-            offer, name = self._check_choice(features, arms, id)
-            self._admit(offer)
-            choice = self._decide(features, offer, name, policies.Greedy(), warming=False)[0]
-            return choice, [self._ids.ids[row] for row in offer.rows.tolist()]
+            name, offer = self._unused(id), self._offer(features, arms)
+            return self._decide(features, offer, name, policy or self._policy, warmup)[0]
 
     def predict(
-        self, context: Any = None, *, arms: Arms | None = None
+        self, context: Any = None, *, arms: Given | None = None
     ) -> dict[Id, tuple[float, float]]:
         """Each arm's expected reward, and the doubt about it."""
         features = checked(context)
         with self._lock:
-            offer, _ = self._check_choice(features, arms, None)
-            self._admit(offer)
-            scores = self._agent.scores(features, offer.rows, offer.features, self._tries)
-            return {
-                self._ids.ids[row]: self._agent.reported(scores, at)
-                for at, row in enumerate(offer.rows.tolist())
-            }
+            offer = self._offer(features, arms)
+            scores = self._agent.scores(features, offer.rows, offer.features, self._arms.tries)
+            return dict(zip(offer.ids, scores.reported(np.arange(len(offer.ids))), strict=True))
 
-    def _check_choice(
-        self, context: Features, arms: Arms | None, id: Any
-    ) -> tuple[_Offer, str | None]:
-        offer = self._usual_offer if arms is None else self._offer(arms)
-        if not len(offer.rows):
-            raise InputError("there are no arms to choose from; give some with arms= or add_arm")
-        self._agent.check(
-            context, len(self._tries) + len(offer.fresh), self._agent.shared or bool(offer.features)
-        )
-        name = None if id is None else key(id, "the decision's id")
-        if name is not None and name in self._ledger:
+    def _unused(self, id: Any) -> str:
+        name = key(id, "the decision's id")
+        if name in self._ledger:
             raise InputError(f"decision {name!r} already exists; each needs an id of its own")
-        return offer, name
+        return name
 
-    def _offer(self, arms: Arms) -> _Offer:
-        given: dict[int, Features] = {}
-        fresh: dict[str, Id] = {}
-        for arm, features in _pairs(arms):
-            row = self._ids.rows.get(str(arm))
-            if row is None:
-                row = len(self._tries) + len(fresh)
-                fresh[str(arm)] = arm
-            given[row] = _arm_features(arm, features) or self._standing.get(row, {})
-        rows = sorted(given)
-        return _Offer(
-            np.array(rows, np.int32),
-            [given[row] for row in rows] if any(given.values()) else None,
-            list(fresh.values()),
-        )
+    def _check(self, context: Features, offer: Offer) -> None:
+        if not offer.ids:
+            raise InputError("there are no arms to choose from; give some with arms= or add_arm")
+        self._agent.check(context, len(self._arms.tries) + len(offer.fresh), bool(offer.features))
 
-    @functools.cached_property
-    def _usual_offer(self) -> _Offer:
-        return self._offer(self.arms)
-
-    def _admit(self, offer: _Offer) -> None:
+    def _meet(self, offer: Offer) -> None:
         if offer.fresh:
-            for arm in offer.fresh:
-                self._ids.add(arm)
-                self._tries.append(0)
-            self._agent.count_arms(len(self._tries))
+            self._arms.meet(offer.fresh)
+            self._agent.count_arms(len(self._arms.tries))
+
+    def _offer(self, context: Features, arms: Given | None) -> Offer:
+        """Check a request. An arm must be met before it can be scored, so this comes last."""
+        offer = self._arms.usual if arms is None else self._arms.offer(arms)
+        self._check(context, offer)
+        self._meet(offer)
+        return offer
 
     def _decide(
-        self,
-        context: Features,
-        offer: _Offer,
-        id: str | None,
-        policy: Policy | None = None,
-        warming: bool = True,
+        self, context: Features, offer: Offer, id: str | None, policy: Policy, warmup: int
     ) -> tuple[Choice, int]:
-        agent, rows, policy = self._agent, offer.rows, policy or self._policy
-        if warming and not offer.features and min(self._tries) < self.model.warmup:
-            untried = rows[[self._tries[row] < self.model.warmup for row in rows.tolist()]]
+        agent, rows, tries = self._agent, offer.rows, self._arms.tries
+        if not offer.features and min(tries) < warmup:
+            untried = rows[[tries[row] < warmup for row in rows.tolist()]]
             rows = untried if len(untried) else rows
+        scores = agent.scores(context, rows, offer.features, tries)
         while id is None and str(self._decisions) in self._ledger:
             self._decisions += 1
-        scores = agent.scores(context, rows, offer.features, self._tries)
         turn = Turn(self.seed, self._decisions if id is None else id, agent.rewards)
         picks = policy(scores, 1, turn)
         row = picks.item(0) if type(picks) is np.ndarray else int(picks[0])
         self._decisions += id is None
-        is_all = len(rows) == len(self._tries)
-        mean, std = self._agent.reported(scores, row if is_all else int(rows.searchsorted(row)))
-        choice = Choice(str(turn.key), self._ids.ids[row], mean, std, (policy, scores, picks, turn))
-        return choice, row if is_all else int(offer.rows.searchsorted(row))
+        place = row if len(offer.ids) == len(tries) else int(offer.rows.searchsorted(row))
+        return Choice(str(turn.key), offer.ids[place], (policy, scores, picks, turn)), place
 
-    def _open(self, id: str, time: float, context: Features, offer: _Offer, place: int) -> None:
-        row = offer.rows.item(place)
+    def _open(self, id: str, time: float, context: Features, offer: Offer, place: int) -> None:
+        row, features = offer.rows.item(place), offer.features[place] if offer.features else None
         self._agent.slots.settle(context)
-        self._tries[row] += 1
-        self._ledger.waiting[id] = (
-            time,
-            context,
-            row,
-            offer.features[place] if offer.features else None,
-        )
+        self._arms.tries[row] += 1
+        self._ledger.waiting[id] = time, context, row, features
 
     # Changing
 
@@ -268,68 +216,48 @@ class Bandit:
         arms: Iterable[Id] | None = None,
         rewards: Iterable[float] | None = None,
     ) -> "Bandit":
-        """Learn from a log, on top of what is known. Its arms are put on offer if none are yet.
+        """Learn from a log, on top of what is known.
 
         In place of the three columns, give a path or anything else that `read_decisions` takes.
+        If no arm is on offer yet, the log's go on offer, unless they have features.
         """
-        offered: list[Any] | None = None
-        until = 0.0
+        offered, until = None, 0.0
         if arms is None and rewards is None:
             from palate.logged import read_decisions
 
             log = read_decisions(contexts, need_propensities=False)
-            contexts, arms, rewards, offered, until = (
-                log.contexts,
-                log.arms,
-                log.rewards,
-                log.offered,
-                log.until,
-            )
+            contexts, arms, rewards = log.contexts, log.arms, log.rewards
+            offered, until = log.offered, log.until
         if arms is None or not isinstance(rewards, Iterable):
             raise InputError("fit takes contexts, arms and rewards, or one log")
-        rows, chosen = self.rows_of(contexts), [plain(arm) for arm in as_list(arms, "arms")]
+        rows, chosen = checked_rows(contexts), [plain(arm) for arm in as_list(arms, "arms")]
         earned = [_reward(reward, f"reward {at}") for at, reward in enumerate(rewards, 1)]
         if not len(rows) == len(chosen) == len(earned) > 0:
-            raise InputError(
-                f"fit needs one of each a row, not {len(rows)} contexts, {len(chosen)} arms and {len(earned)} rewards"
-            )
+            sizes = f"{len(rows)} contexts, {len(chosen)} arms and {len(earned)} rewards"
+            raise InputError(f"fit needs one of each a row, not {sizes}")
         features = [
-            _arm_features(arm, given.get(str(arm))) if isinstance(given, Mapping) else {}
+            features_of(arm, given.get(str(arm)) if isinstance(given, Mapping) else None)
             for arm, given in zip(chosen, offered or [None] * len(chosen), strict=True)
         ]
         with self._lock:
-            any_features = any(features)
-            distinct = list({str(arm): arm for arm in chosen}.values())
-            # That one arm has features is enough for all to share a head.
-            offer = {arm: {"any": 1} if any_features else None for arm in distinct}
-            self._admit(self._check_choice(rows[0], offer, None)[0])
-            for arm in [] if self._standing or any_features else distinct:
+            known, described = self._arms, any(features)
+            offer = known.offer({str(arm): arm for arm in chosen}.values())
+            self._check(rows[0], offer._replace(features=list(features)) if described else offer)
+            self._meet(offer)
+            for arm in [] if known.standing or described else offer.ids:
                 self.add_arm(arm)
             self._agent.slots.settle(rows[0])
             self._fitted_until = max(self._fitted_until, until)
             for block in steps("Fitting the bandit", -(-len(rows) // 1000)):
                 for at in range(1000 * block, min(1000 * block + 1000, len(rows))):
-                    row = self._ids.rows[str(chosen[at])]
-                    self._tries[row] += 1
-                    self._agent.learn(
-                        rows[at], row, features[at] or self._standing.get(row), earned[at]
-                    )
+                    row = known.ids.rows[str(chosen[at])]
+                    known.tries[row] += 1
+                    own = features[at] or known.standing.get(row)
+                    self._agent.learn(rows[at], row, own, earned[at])
         return self
 
-    @staticmethod
-    def rows_of(contexts: Any) -> list[Features]:
-        """Contexts from a list, a matrix or a frame, checked."""
-        rows: list[Features] = []
-        for at, context in enumerate(as_rows(contexts), 1):
-            try:
-                rows.append(checked(context))
-            except InputError as error:
-                raise InputError(f"row {at}: {error}") from None
-            if type(rows[-1]) is not type(rows[0]) or np.shape(rows[-1]) != np.shape(rows[0]):  # type: ignore[arg-type]
-                raise InputError(f"row {at}: the context differs in length or form from the first")
-        return rows
-
     def add_arm(self, arm: Id, features: Any = None) -> None:
+        """Put an arm on offer."""
         self.apply(Event("add_arm", self._now, item=arm, value=features))
 
     def remove_arm(self, arm: Id) -> None:
@@ -350,42 +278,42 @@ class Bandit:
 
     def _prepare(self, event: Event) -> Callable[[], object]:
         """Check an event, and return the change that it makes."""
-        if event.kind == "reward":
+        kind = event.kind
+        if kind == "reward":
             reward, id = _reward(event.value, "the reward"), key(event.decision, "the decision")
-            was_made = (
-                id not in self._ledger.waiting and id.isdecimal() and int(id[:20]) < self._decisions
-            )
-            is_due = self._ledger.is_due(id, reward, event.time, was_made)
+            is_due = self._ledger.is_due(id, reward, event.time, self._decisions)
             return lambda: is_due and self._ledger.reward(id, reward)
-        choose(dict.fromkeys(("choose", "add_arm", "remove_arm")), event.kind, "kind of event")
-        arm = plain(event.item)
-        if event.kind == "choose":
-            if event.time <= self._fitted_until:
-                raise InputError(
-                    f"decision {event.decision!r} was in the store that this bandit was fitted on"
-                )
-            context = checked(event.value["context"])
-            offer, name = self._check_choice(
-                context, {arm: event.value.get("features")}, event.decision
+        choose(dict.fromkeys(("choose", "meet", "add_arm", "remove_arm")), kind, "kind of event")
+        if kind in ("add_arm", "remove_arm"):
+            return self._prepare_arm(plain(event.item), event.value, kind == "add_arm")
+        context = checked(event.value["context"])
+        if kind == "meet":
+            self._check(context, offer := self._arms.offer(event.value["arms"]))
+            return lambda: self._meet(offer)
+        if event.time <= self._fitted_until:
+            raise InputError(
+                f"decision {event.decision!r} was in the store that this bandit was fitted on"
             )
+        offer = self._arms.offer({plain(event.item): event.value.get("features")})
+        self._check(context, offer)
+        name = self._unused(event.decision)
 
-            def reopen() -> None:
-                self._admit(offer)
-                self._open(str(name), event.time, context, offer, 0)
+        def reopen() -> None:
+            self._meet(offer)
+            self._open(name, event.time, context, offer, 0)
 
-            return reopen
-        standing = self._ids.rows.get(str(arm)) in self._standing
-        if standing == (event.kind == "add_arm"):
-            raise InputError(f"arm {arm!r} is {'already' if standing else 'not'} on offer")
-        offer = self._offer({arm: event.value})
-        if offer.fresh:
-            self._agent.check_arms(len(self._tries) + 1, self._agent.shared or bool(offer.features))
+        return reopen
+
+    def _prepare_arm(self, arm: Id, features: Any, adding: bool) -> Callable[[], None]:
+        arms = self._arms
+        if adding == (arms.ids.rows.get(str(arm)) in arms.standing):
+            raise InputError(f"arm {arm!r} is {'already' if adding else 'not'} on offer")
+        offer = arms.offer({arm: features})
+        self._agent.check_arms(len(arms.tries) + len(offer.fresh), bool(offer.features))
 
         def change() -> None:
-            self._admit(offer)
-            if self._standing.pop(offer.rows.item(), None) is None:
-                self._standing[offer.rows.item()] = offer.features[0] if offer.features else {}  # type: ignore[assignment]
-            vars(self).pop("_usual_offer", None)
+            self._meet(offer)
+            arms.toggle(offer)
 
         return change
 
@@ -398,45 +326,29 @@ class Bandit:
     # Keeping
 
     def begin_state(self) -> Callable[[], dict[str, Any]]:
-        state = self.state()
-        return lambda: state
-
-    def state(self) -> dict[str, Any]:
         with self._lock:
-            return {
+            state = {
                 "kind": "bandit",
                 "model": MODELS.to_json(self.model),
                 "policy": policies.to_json(self.policy),
-                "settings": {
-                    name: getattr(self, name)
-                    for name in ("forgetting", "wait", "default_reward", "seed")
-                },
+                "settings": {name: getattr(self, name) for name in _SETTINGS},
                 "progress": {name: getattr(self, name) for name in _PROGRESS},
-                "ids": self._ids.to_json(),
-                "tries": self._tries[:],
-                "standing": list(self._standing.items()),
-                "ledger": self._ledger.state(),
-                "agent": self._agent.state(),
+                **{name: getattr(self, f"_{name}").state() for name in _PARTS},
             }
-
-    def save(self, path: str | os.PathLike[str]) -> None:
-        """Write everything, open decisions included, to one file."""
-        files.write(path, self.state())
+        return lambda: state
 
     @classmethod
     def restore(
         cls, state: dict[str, Any], model: Recipe | None = None, policy: str | Policy | None = None
-    ) -> "Bandit":
+    ) -> Self:
         bandit = cls(
             model=model or MODELS.from_json(state["model"]),
             policy=policy or policies.from_json(state["policy"]),
             **state["settings"],
         )
         vars(bandit).update({name: state["progress"][name] for name in _PROGRESS})
-        bandit._ids, bandit._tries = Vocabulary.from_json(state["ids"]), state["tries"]
-        bandit._standing = dict(state["standing"])
-        bandit._ledger.restore(state["ledger"])
-        bandit._agent.restore(state["agent"])
+        for name in _PARTS:
+            getattr(bandit, f"_{name}").restore(state[name])
         return bandit
 
 
@@ -448,26 +360,6 @@ def _is_batch(context: Any) -> bool:
         and bool(context)
         and isinstance(context[0], Mapping | list | np.ndarray)
     )
-
-
-def _pairs(arms: Arms) -> list[tuple[Id, Any]]:
-    pairs = [
-        (plain(arm), arms[arm] if isinstance(arms, Mapping) else None)
-        for arm in as_list(arms, "arms")
-    ]
-    if len({str(arm) for arm, _ in pairs}) < len(pairs):
-        names = [str(arm) for arm, _ in pairs]
-        raise InputError(f"arm {max(names[:1000], key=names.count)!r} is listed twice")
-    return pairs
-
-
-def _arm_features(arm: Id, features: Any) -> dict[str, float]:
-    if isinstance(features, dict) and all(str(name).startswith(OF_ARM) for name in features):
-        # Already flat, as `on_offer` gives them.
-        return {
-            name: finite(value, f"a feature of arm {arm!r}") for name, value in features.items()
-        }
-    return {} if features is None else flatten(features, OF_ARM, f"arm {arm!r}")
 
 
 def _reward(reward: Any, what: str) -> float:

@@ -40,8 +40,8 @@ class Ledger:
     def __contains__(self, id: str | None) -> bool:
         return id in self.waiting or id in self.closed
 
-    def is_due(self, id: str, reward: float, time: float, was_made: bool) -> bool:
-        """True if the reward is news, and False if it is a retry."""
+    def is_due(self, id: str, reward: float, time: float, numbered: int) -> bool:
+        """True if the reward is news, and False for a retry. `numbered` decisions have been made."""
         made = self.waiting.get(id)
         if made is not None and time - made[0] <= self.wait:
             return True
@@ -50,7 +50,7 @@ class Ledger:
             return False
         if earlier is not None:
             raise InputError(f"decision {id!r} already has the reward {earlier:g}")
-        if id in self or was_made:
+        if id in self or (id.isdecimal() and int(id[:20]) < numbered):
             raise LateReward(
                 f"the reward for decision {id!r} is too late: the wait is {self.wait:g} seconds"
             )

@@ -1,12 +1,10 @@
 """`Recommender`: the front door for ids. It checks input, takes the lock, and makes events."""
 
-import copy
 import datetime
 import logging
-import os
 import threading
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any, NamedTuple, overload
+from typing import Any, NamedTuple, Self, overload
 
 import numpy as np
 
@@ -17,23 +15,22 @@ from palate.data.ids import Id, as_list, distinct, key
 from palate.data.log import Log, group
 from palate.data.records import read_records, with_features
 from palate.data.scale import Kind, Scale
+from palate.door import Door, Time
 from palate.errors import InputError, choose, finite, whole
 from palate.events import Event, duration, stamp
 from palate.factor import MODELS
 from palate.factor.likes import Likes
 from palate.factor.model import Model
-from palate.factor.output import Prediction, report
+from palate.factor.output import Prediction
 from palate.insight import Reason, Similar, explain, mood, similar
 from palate.mind import NO_ROWS, Mind
 from palate.policies import Policy, Turn
 from palate.reading import Reading
 from palate.slate import Slate
-from palate.store import files
 from palate.variety import varied
 
 _log = logging.getLogger("palate")
 _DEFAULT_MODELS = {"like": "likes", "rating": "pmf"}
-Time = float | datetime.datetime | None
 Duration = float | datetime.timedelta | None
 
 
@@ -50,7 +47,7 @@ class Belief(NamedTuple):
     entropy: float
 
 
-class Recommender:
+class Recommender(Door):
     """Learns each user's taste from their answers, and knows how sure it is.
 
     `objective` is "like" (rank by the chance that the user takes an item up and likes it) or
@@ -85,21 +82,12 @@ class Recommender:
             duration(item_half_life, "item_half_life"),
         )
         self.summary = "Not fitted."
-        self.version = 0  # fits so far
-        self.sequence = 0  # of the latest event
+        self.version = self.sequence = 0
         self.auto_refit = True
         self._decisions = 0
         self._mind = fitting.blank(self.objective, self.like_at, self._half_lives)
         self._lock, self._fit_lock = threading.RLock(), threading.Lock()
         self._during_refit: list[Event] | None = None
-
-    @property
-    def policy(self) -> Policy:
-        return self._policy
-
-    @policy.setter
-    def policy(self, policy: str | Policy) -> None:
-        self._policy = policies.resolve(policy)
 
     @property
     def scale(self) -> Scale:
@@ -287,11 +275,12 @@ class Recommender:
             picks = policy(scores, min(k, len(mind.catalogue.available)) or 1, turn)
             if type(picks) is not np.ndarray or picks.dtype != NO_ROWS.dtype:
                 picks = np.array(picks, np.int32)
-            mean, std = report(mind.posterior.output.link, scores.moments(picks))
             self._decisions += id is None
             ids = mind.catalogue.ids.ids
             items = [ids[row] for row in picks.tolist()]
-        return Slate(str(turn.key), items, mean, std, (policy, scores, picks, turn))
+        return Slate(
+            str(turn.key), items, (policy, scores, picks, turn), mind.posterior.output.link
+        )
 
     def predict(self, users: Any, items: Any, times: Any = None) -> Prediction:
         """Expected answers for pairs. One user or one item is paired with each of the other.
@@ -450,12 +439,7 @@ class Recommender:
 
     # Keeping
 
-    def state(self) -> dict[str, Any]:
-        """Everything, as arrays and JSON values. Packing it also frees memory here."""
-        return self.begin_state()()
-
     def begin_state(self) -> Callable[[], dict[str, Any]]:
-        """Quickly fix the moment that `state` describes, and return the slow remainder."""
         with self._lock:
             mind, frozen = self._mind, self._mind.histories.frozen()
             state: dict[str, Any] = {
@@ -477,14 +461,10 @@ class Recommender:
 
         return finish
 
-    def save(self, path: str | os.PathLike[str]) -> None:
-        """Write everything, feedback included, to one file, which is replaced whole or not at all."""
-        files.write(path, self.state())
-
     @classmethod
     def restore(
         cls, state: dict[str, Any], model: Model | None = None, policy: str | Policy | None = None
-    ) -> "Recommender":
+    ) -> Self:
         model = model or MODELS.from_json(state["model"])
         half_life, item_half_life = (drift["half_life"] for drift in state["mind"]["drifts"])
         rec = cls(
@@ -497,14 +477,6 @@ class Recommender:
         vars(rec).update({name: state["progress"][name] for name in _PROGRESS})
         rec._mind = Mind.restore(state["mind"], model)
         return rec
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        """So that a study can send one to another process."""
-        return self.restore, (self.state(), self.model, self.policy)
-
-    def copy(self, policy: str | Policy | None = None) -> "Recommender":
-        """An independent recommender in the same state."""
-        return self.restore(copy.deepcopy(self.state()), self.model, policy or self.policy)
 
 
 _SETTINGS = ("objective", "like_at", "repeats", "seed")

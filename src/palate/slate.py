@@ -7,13 +7,14 @@ from typing import TypeAlias
 from palate import policies
 from palate.compute import Array
 from palate.data.ids import Id
+from palate.factor.output import report
 from palate.scores import Scores
 
 Making: TypeAlias = tuple[policies.Policy, Scores, Array, policies.Turn]
 
 
 class Decision:
-    """Keeps what the policy saw, so that propensities cost nothing until they are read."""
+    """Keeps what the policy saw, so that means and propensities cost nothing until they are read."""
 
     id: str
     making: Making
@@ -29,10 +30,25 @@ class Decision:
 
 
 class Slate(Decision):
-    """Items, best first, with the expected answer to each and the doubt about that."""
+    """`items`, best first. Its `id` names the decision."""
 
-    def __init__(self, id: str, items: list[Id], mean: Array, std: Array, making: Making) -> None:
-        self.id, self.items, self.mean, self.std, self.making = id, items, mean, std, making
+    def __init__(self, id: str, items: list[Id], making: Making, link: Array) -> None:
+        self.id, self.items, self.making, self._link = id, items, making, link
+
+    @functools.cached_property
+    def _reported(self) -> tuple[Array, Array]:
+        _, scores, picks, _ = self.making
+        return report(self._link, scores.moments(picks))
+
+    @property
+    def mean(self) -> Array:
+        """Each item's chance of a like, or expected rating."""
+        return self._reported[0]
+
+    @property
+    def std(self) -> Array:
+        """The doubt about each mean."""
+        return self._reported[1]
 
     @property
     def propensity(self) -> Array:
@@ -51,10 +67,25 @@ class Slate(Decision):
 
 
 class Choice(Decision):
-    """An arm, with its expected reward and the doubt about that."""
+    """An `arm`. Its `id` names the decision."""
 
-    def __init__(self, id: str, arm: Id, mean: float, std: float, making: Making) -> None:
-        self.id, self.arm, self.mean, self.std, self.making = id, arm, mean, std, making
+    def __init__(self, id: str, arm: Id, making: Making) -> None:
+        self.id, self.arm, self.making = id, arm, making
+
+    @functools.cached_property
+    def _reported(self) -> tuple[float, float]:
+        _, scores, picks, _ = self.making
+        return scores.reported(scores.places(picks))[0]  # type: ignore[attr-defined]
+
+    @property
+    def mean(self) -> float:
+        """The arm's expected reward."""
+        return self._reported[0]
+
+    @property
+    def std(self) -> float:
+        """The doubt about that."""
+        return self._reported[1]
 
     @property
     def propensity(self) -> float:

@@ -23,9 +23,17 @@ class ArmScores(Scores):
     """What is learned about an arm serves every visitor, so all its doubt is the item's share."""
 
     def __init__(
-        self, arms: Array, moments: Array, root: Callable[[], Array | None] | None = None
+        self,
+        arms: Array,
+        moments: Array,
+        scale: tuple[bool, float, float],  # whether a score is a probit; rewards' centre and unit
+        root: Callable[[], Array | None] | None = None,
     ) -> None:
-        self.items, self.table, self._find_root = arms, moments, root
+        self.items, self.table, self._scale, self._find_root = arms, moments, scale, root
+
+    def reported(self, places: Array) -> list[tuple[float, float]]:
+        """Some scores as an expected reward and the doubt about it."""
+        return _reported(self.table, places, *self._scale)
 
     mean = functools.cached_property(lambda self: self.table[0])
     item_var = functools.cached_property(lambda self: self.table[1])
@@ -75,13 +83,16 @@ def _cap(moments: Array, ceiling: float) -> None:
 
 @kernel
 def _reported(
-    moments: Array, place: int, binary: bool, centre: float, unit: float
-) -> tuple[float, float]:
-    mean, sd = moments[0, place], math.sqrt(moments[1, place])
-    if binary:
-        spread = (normal_cdf(mean + sd) - normal_cdf(mean - sd)) / 2
-        mean, sd = normal_cdf(mean / math.sqrt(1 + sd * sd)), spread
-    return centre + unit * mean, unit * sd
+    moments: Array, places: Array, binary: bool, centre: float, unit: float
+) -> list[tuple[float, float]]:
+    found = []
+    for place in places:
+        mean, sd = moments[0, place], math.sqrt(moments[1, place])
+        if binary:
+            spread = (normal_cdf(mean + sd) - normal_cdf(mean - sd)) / 2
+            mean, sd = normal_cdf(mean / math.sqrt(1 + sd * sd)), spread
+        found.append((centre + unit * mean, unit * sd))
+    return found
 
 
 @kernel
@@ -104,15 +115,16 @@ class Agent:
         self.scaling: Array | None = None
         self.centre, self.unit, self.binary, self.fitted_shared = 0.0, 1.0, False, False
 
-    def check(self, context: Features, n_arms: int, shared: bool) -> None:
+    def check(self, context: Features, n_arms: int, with_features: bool) -> None:
         """Refuse what would not fit in memory, before anything is allocated."""
         is_vector = not isinstance(context, dict)
         if not is_vector or len(context) != self.slots.length or n_arms != self.n_arms:
             self.slots.check(context)
-            self.check_arms(n_arms, shared, len(context) * is_vector)
+            self.check_arms(n_arms, with_features, len(context) * is_vector)
 
-    def check_arms(self, n_arms: int, shared: bool, width: int = 0) -> None:
+    def check_arms(self, n_arms: int, with_features: bool, width: int = 0) -> None:
         if width > self.slots.width or n_arms > self.n_arms:
+            shared = self.shared or with_features
             check_size(self.recipe, *self._shape(max(width, self.slots.width, 1), n_arms, shared))
 
     def _shape(self, width: int, n_arms: int, shared: bool) -> tuple[int, int]:
@@ -130,12 +142,11 @@ class Agent:
     def scores(
         self, context: Features, arms: Array, features: list[Features] | None, tries: list[int]
     ) -> ArmScores:
+        scale = self.binary, self.centre, self.unit
         if self.scaling is None:
             # Until two rewards differ, all that is known is which arms have been tried least.
-            return ArmScores(
-                arms,
-                np.array([np.zeros(len(arms)), [1 / (1 + tries[arm]) for arm in arms.tolist()]]),
-            )
+            doubts = [1 / (1 + tries[arm]) for arm in arms.tolist()]
+            return ArmScores(arms, np.array([np.zeros(len(arms)), doubts]), scale)
         if self.fitted_shared:
             rows = np.array([self.slots.row(context, own) for own in features or [{}] * len(arms)])
             inputs, heads = (
@@ -148,12 +159,7 @@ class Agent:
         moments = self.learner.moments(inputs, heads)
         if self.at_ceiling >= 3 and not self.binary:
             _cap(moments, (self.ceiling - self.centre) / self.unit)
-        return ArmScores(arms, moments, lambda: self.learner.root(inputs, heads))
-
-    def reported(self, scores: ArmScores, place: int) -> tuple[float, float]:
-        """A score as an expected reward and the doubt about it. A click's score is its probit."""
-        centre = self.values[0] if len(self.values) == 1 else self.centre
-        return _reported(scores.table, place, self.binary, centre, self.unit)
+        return ArmScores(arms, moments, scale, lambda: self.learner.root(inputs, heads))
 
     def _crossed(self, inputs: Array, arms: Array) -> Array:
         """Adds which arm it is, and products of the context's features with the arm's."""
@@ -201,6 +207,7 @@ class Agent:
             self.values.append(reward)
             stale = True
         if len(self.values) < 2:
+            self.centre = reward
             return
         target, since = (reward - self.centre) / self.unit, self.rewards - self.at_last_fit
         if not stale and abs(target) > _OUTLIER:

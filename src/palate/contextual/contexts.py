@@ -35,6 +35,19 @@ def as_rows(contexts: Any) -> list[Any]:
     return list(contexts)
 
 
+def checked_rows(contexts: Any) -> list[Features]:
+    """Contexts from a list, a matrix or a frame."""
+    rows: list[Features] = []
+    for at, context in enumerate(as_rows(contexts), 1):
+        try:
+            rows.append(row := checked(context))
+        except InputError as error:
+            raise InputError(f"row {at}: {error}") from None
+        if type(row) is not type(rows[0]) or (type(row) is np.ndarray and len(row) != len(rows[0])):
+            raise InputError(f"row {at}: the context differs in length or form from the first")
+    return rows
+
+
 def checked(context: Any) -> Features:
     """A context as a vector of its own, or as numbers by name."""
     if type(context) is not np.ndarray:

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from palate.compute import Array, kernel
+from palate.compute import Array, kernel, span
 
 # The rows of a scaling. A gain of 0 marks a feature that has not varied yet.
 CENTRE, GAIN, MEDIAN, SQUASH, SQUASHED_CENTRE, SQUASHED_GAIN, SHARE = range(7)
@@ -13,7 +13,7 @@ _SAMPLE = 1000
 
 
 def fit_scaling(rows: Array) -> Array:
-    low, high, centre, sd = rows.min(axis=0), rows.max(axis=0), rows.mean(axis=0), rows.std(axis=0)
+    low, high, centre, sd = _summary(rows)
     sample = rows[:: 1 + len(rows) // _SAMPLE]
     varies = high - low > 1e-12 * np.abs(high)
     # A rare flag is no outlier, so it is not blown up to unit variance.
@@ -38,6 +38,20 @@ def fit_scaling(rows: Array) -> Array:
     return np.array(
         [centre, 1 / linear_sd, median, squash, squashed.mean(axis=0), squashed_gain, share]
     )
+
+
+@kernel
+def _summary(rows: Array) -> tuple[Array, Array, Array, Array]:
+    """Each column's least, greatest, mean and sd. NumPy is slow down narrow rows."""
+    low, high, centre, squares = rows[0].copy(), rows[0].copy(), rows[0].copy(), 0 * rows[0]
+    for row in range(1, len(rows)):
+        for at in span(0, rows.shape[1]):
+            value = rows[row, at]
+            gap = value - centre[at]
+            low[at], high[at] = min(low[at], value), max(high[at], value)
+            centre[at] += gap / (row + 1)
+            squares[at] += gap * (value - centre[at])
+    return low, high, centre, np.sqrt(squares / len(rows))
 
 
 @kernel

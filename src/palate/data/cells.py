@@ -12,7 +12,7 @@ from palate.data.tables import Table
 
 _PLAIN_INTEGER = r"^(0|-?[1-9][0-9]*)$"
 NULLS = ["NA", "N/A", "n/a", "NaN", "nan", "null", "NULL", "None", "\\N", "?"]
-_CLOCKS = ("", " %H:%M", " %H:%M:%S%.f", " %I:%M %p", " %I:%M:%S %p")
+_CLOCKS = ("", " %H:%M", " %H:%M:%S", " %H:%M:%S%.f", " %I:%M %p", " %I:%M:%S %p")
 _ISO = (
     "%Y-%m-%d %H:%M:%S%.f%#z",
     "%Y-%m-%dT%H:%M:%S%.f%#z",
@@ -107,7 +107,8 @@ def seconds(table: Table, name: str, time_format: str | None = None) -> Array:
     column = table.frame[name]
     if column.dtype.is_temporal():
         moments = column
-    elif not time_format and (count := try_numbers(column)).null_count() == column.null_count():
+    elif not time_format and _are_numbers(column.head(1000)) and _are_numbers(column):
+        count = try_numbers(column)
         table.refuse(count.is_infinite(), column, "is not a time")
         if (
             count.is_between(19_000_101, 21_001_231).all()
@@ -124,18 +125,27 @@ def seconds(table: Table, name: str, time_format: str | None = None) -> Array:
     return moments.dt.epoch("us").cast(pl.Float64).to_numpy() / 1e6
 
 
+def _are_numbers(column: pl.Series) -> bool:
+    return try_numbers(column).null_count() == column.null_count()
+
+
 def _compact(numbers: pl.Series) -> pl.Series:
     return numbers.cast(pl.Int64).cast(pl.String).str.to_date("%Y%m%d", strict=False)
 
 
 def _dates(table: Table, column: pl.Series, time_format: str | None) -> pl.Series:
+    def parse(cells: pl.Series, format: str) -> pl.Series:
+        return cells.str.to_datetime(format, time_unit="us", time_zone="UTC", strict=False)
+
     def attempt(formats: list[str]) -> pl.Series:
         moments = pl.Series(dtype=pl.Datetime("us", "UTC")).clear(len(column))
-        for format in formats:
-            if moments.null_count() > column.null_count():
-                left = column.set(moments.is_not_null(), None)
-                found = left.str.to_datetime(format, time_unit="us", time_zone="UTC", strict=False)
-                moments = moments.fill_null(found)
+        left = column.is_not_null().arg_true()
+        # A format that fails is slow, so those that fit the first cells go first.
+        head = column.gather(left[:20])
+        for format in sorted(formats, key=lambda format: parse(head, format).count() == 0):
+            if len(left):
+                found = parse(column.gather(left), format)
+                moments, left = moments.scatter(left, found), left.filter(found.is_null())
         return moments
 
     def with_clocks(*days: str) -> list[str]:

@@ -171,11 +171,12 @@ def _from_delimited(text: str, name: str, is_name: Callable[[str], bool]) -> Tab
     elif separator == " ":
         text = re.sub(r"(?m)^ +| +(?=\r?$)", "", text)
         text = re.sub(" +", " ", text)
-    elif f'{separator} "' in text:
+    elif '"' in text:
         text = text.replace(f'{separator} "', f'{separator}"')
     # Quotes count only where they wrap whole cells: 12" Singles is a title.
     mark = re.escape(separator)
-    quoted = separator != "::" and re.search(f'(?m)(^|{mark})"[^"]*("|$)({mark}|"|\r?$)', text)
+    may_be_quoted = separator != "::" and '"' in text
+    quoted = may_be_quoted and re.search(f'(?m)(^|{mark})"[^"]*("|$)({mark}|"|\r?$)', text)
     # The first line sets the width. One spare column catches a row that is too long.
     separator = _UNIT if separator == "::" else separator
     cells = pl.read_csv(

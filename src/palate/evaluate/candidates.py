@@ -97,8 +97,10 @@ def _arms(
         guesses = {
             str(arm): mean for arm, (mean, _) in critic.predict(context, arms=offered).items()
         }
-        choice, arms = actor.survey(context, offered, f"estimate-{row}")
-        labels = np.array(list(map(str, arms)))
+        choice = actor.propose(
+            context, offered, f"estimate-{row}", policies.Greedy(), warming=False
+        )
+        labels = np.array(list(map(str, actor.on_offer(offered).ids)))
         means, logged_guess[row] = [guesses[label] for label in labels], guesses[str(log.arms[row])]
         for at, policy in enumerate(chosen.values()):
             chances = _distribution(policy, choice)
@@ -111,7 +113,7 @@ def _arms(
     found: Found = {}
     for (name, policy), (chance, expected, unlogged) in zip(chosen.items(), sums, strict=True):
         learner = (
-            Bandit.restore(model.state(), model.model, policy)
+            model.copy(policy)
             if isinstance(model, Bandit)
             else Bandit(model=model, policy=policy, seed=seed)
         )

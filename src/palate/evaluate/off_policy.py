@@ -10,7 +10,7 @@ from scipy.special import gammaincinv, ndtri
 
 from palate.bandit import Bandit
 from palate.compute import Array, steps
-from palate.contextual.contexts import as_rows
+from palate.contextual.contexts import as_rows, checked_rows
 from palate.data.ids import Id, as_list, plain
 from palate.errors import InputError, choose, whole
 from palate.logged import Logged, read_decisions
@@ -98,7 +98,7 @@ def estimate(
                 f"{method} with target= needs arms= too, one for each reward, and dr and direct need both"
             )
         given = [{}] * len(earned) if contexts is None else as_rows(contexts)
-        rows = Bandit.rows_of(given)
+        rows = checked_rows(given)
         if len(rows) != len(earned):
             raise InputError(f"there are {len(rows)} contexts for {len(earned)} rewards")
         log = Logged(rows, [plain(arm) for arm in arms], earned, logged)

@@ -27,14 +27,17 @@ def add_routes(app: FastAPI, service: Service) -> None:
             mean, std = bandit.predict(body.context, arms=[arm])[arm]
             found = {"arm": arm, "mean": mean, "std": std, "propensity": chance}
             return reply({"decision": made.id, **found, "estimated": bool(made.estimated)})
-        id, offered = body.id or journal.decision_id(now), bandit.on_offer(body.arms)
-        choice = bandit.propose(body.context, body.arms, id, service.policy(bandit))
-        features = offered[str(choice.arm)] if isinstance(offered, dict) else None
-        detail = to_json(
-            {"item": choice.arm, "value": {"context": body.context, "features": features}}
-        )
+        id, offer = body.id or journal.decision_id(now), bandit.on_offer(body.arms)
+        described = dict(zip(map(str, offer.ids), offer.features or (), strict=False))
+        request = {"context": body.context, "arms": described or offer.ids}
+        if offer.fresh:
+            # Through the store, so that every replica and every restart numbers arms alike.
+            await service.record(row("meet", said={**request, "arms": body.arms}))
+            now = time.time()
+        choice = journal.model.propose(body.context, body.arms, id, service.policy(bandit))
+        said = {"context": body.context, "features": described.get(str(choice.arm))}
+        detail = to_json({"item": choice.arm, "value": said})
         event = row("choose", item=choice.arm, decision=choice.id)._replace(time=now, detail=detail)
-        request = {"context": body.context, "arms": offered}
         logged = service.describe(
             choice.id, now, None, choice, [choice.arm], [choice.propensity], request
         )

@@ -50,7 +50,7 @@ def _checksum(arrays: dict[str, Array]) -> str:
     return str(total)
 
 
-def _pack(state: dict[str, Any]) -> tuple[dict[str, Array], dict[str, str]]:
+def _set_aside(state: dict[str, Any]) -> dict[str, Array]:
     arrays: dict[str, Array] = {}
 
     def set_aside(value: Any) -> Any:
@@ -63,7 +63,17 @@ def _pack(state: dict[str, Any]) -> tuple[dict[str, Array], dict[str, str]]:
 
     tree = json.dumps(state, default=set_aside, separators=(",", ":")).encode()
     arrays["tree"] = np.frombuffer(tree, np.uint8)
+    return arrays
+
+
+def _pack(state: dict[str, Any]) -> tuple[dict[str, Array], dict[str, str]]:
+    arrays = _set_aside(state)
     return arrays, {"format": "palate", "version": str(VERSION), "crc32": _checksum(arrays)}
+
+
+def copied(state: dict[str, Any]) -> dict[str, Any]:
+    """The state as it would be after saving and loading, sharing nothing with the original."""
+    return _unpack({name: array.copy() for name, array in _set_aside(state).items()})
 
 
 def write(path: str | os.PathLike[str], state: dict[str, Any]) -> None:
@@ -112,7 +122,10 @@ def from_bytes(data: bytes, name: str) -> dict[str, Any]:
         raise InputError(f"{name}: is truncated; restore it from a backup") from None
     if header.get("crc32") != _checksum(arrays):
         raise InputError(f"{name}: is damaged (its checksum is wrong); restore it from a backup")
+    return _unpack(arrays)
 
+
+def _unpack(arrays: dict[str, Array]) -> dict[str, Any]:
     def put_back(node: dict[str, Any]) -> Any:
         if node.keys() == {"$array", "$repeat"}:
             return np.broadcast_to(arrays[node["$array"]], node["$repeat"])

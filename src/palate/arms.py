@@ -1,0 +1,91 @@
+"""A bandit's arms: all that it has met, and those on offer."""
+
+import functools
+from collections.abc import Iterable, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from palate.compute import Array
+from palate.contextual.contexts import OF_ARM, Features, flatten
+from palate.data.ids import Id, Vocabulary, as_list, plain
+from palate.errors import InputError, finite
+
+Given = Iterable[Id] | Mapping[Id, Any]
+
+
+class Offer(NamedTuple):
+    """Arms in the order of their rows. The last rows are those that `fresh` ids would get."""
+
+    rows: Array
+    ids: list[Id]
+    features: list[Features] | None
+    fresh: list[Id]
+
+
+class Arms:
+    def __init__(self) -> None:
+        self.ids, self.tries = Vocabulary(), list[int]()
+        self.standing: dict[int, Features] = {}  # on offer unless a request brings its own
+
+    def offer(self, arms: Given | None) -> Offer:
+        if arms is None:
+            return self.usual
+        given: dict[int, tuple[Id, Features]] = {}
+        fresh: dict[str, int] = {}
+        for arm, features in pairs(arms):
+            row = self.ids.rows.get(name := str(arm))
+            if row is None:
+                row = fresh.setdefault(name, len(self.tries) + len(fresh))
+            else:
+                arm = self.ids.ids[row]
+            if row in given:
+                raise InputError(f"arm {arm!r} is listed twice")
+            given[row] = arm, features_of(arm, features) or self.standing.get(row, {})
+        rows = sorted(given)
+        ids, features = ([given[row][part] for row in rows] for part in (0, 1))
+        return Offer(
+            np.array(rows, np.int32),
+            ids,  # type: ignore[arg-type]
+            features if any(features) else None,  # type: ignore[arg-type]
+            [given[row][0] for row in fresh.values()],
+        )
+
+    @functools.cached_property
+    def usual(self) -> Offer:
+        return self.offer([self.ids.ids[row] for row in self.standing])
+
+    def meet(self, fresh: list[Id]) -> None:
+        for arm in fresh:
+            self.ids.add(arm)
+            self.tries.append(0)
+
+    def toggle(self, offer: Offer) -> None:
+        """Put one arm on standing offer, or take it off."""
+        if self.standing.pop(offer.rows.item(), None) is None:
+            self.standing[offer.rows.item()] = offer.features[0] if offer.features else {}
+        vars(self).pop("usual", None)
+
+    def state(self) -> dict[str, Any]:
+        standing = list(self.standing.items())
+        return {"ids": self.ids.to_json(), "tries": self.tries[:], "standing": standing}
+
+    def restore(self, state: dict[str, Any]) -> None:
+        self.ids, self.tries = Vocabulary.from_json(state["ids"]), state["tries"]
+        self.standing = dict(state["standing"])
+
+
+def pairs(arms: Given) -> list[tuple[Id, Any]]:
+    if isinstance(arms, Mapping):
+        return [(plain(arm), features) for arm, features in arms.items()]
+    return [(plain(arm), None) for arm in as_list(arms, "arms")]
+
+
+def features_of(arm: Id, features: Any) -> dict[str, float]:
+    if features is None:
+        return {}
+    if isinstance(features, dict) and all(str(name).startswith(OF_ARM) for name in features):
+        # Already flat, as an offer has them.
+        what = f"a feature of arm {arm!r}"
+        return {name: finite(value, what) for name, value in features.items()}
+    return flatten(features, OF_ARM, f"arm {arm!r}")
