@@ -1,6 +1,7 @@
 """Kernels against dense formulas."""
 
 import dataclasses
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -99,10 +100,12 @@ def test_a_known_users_belief_is_weighted_regression_on_every_item(rng):
     )
 
 
-@given(seeds, st.sampled_from([0.0, 1.5]), st.integers(1, 30), st.booleans())
-def test_bounded_search_equals_a_full_scan(seed, tail, k, among_candidates):
+@given(seeds, st.sampled_from([0.0, 1.5]), st.integers(1, 30), st.booleans(), st.booleans())
+def test_bounded_search_equals_a_full_scan(seed, tail, k, among_candidates, sketched):
     rng = np.random.default_rng(seed)
     factors = random_factors(rng, 400, 6, tail)
+    with mock.patch("palate.factor.search._CACHE", 0 if sketched else 1e9):
+        assert bool(len(factors.index[0])) == sketched
     answers = Answers(
         np.arange(5, dtype=np.int32), rng.random(5, np.float32), np.ones(5, np.float32)
     )

@@ -16,10 +16,10 @@ class Answer(NamedTuple):
     time: float
     kind: int
 
-    @property
-    def said(self) -> float | None:
-        """The value, or None where the item was passed over or taken up with no rating."""
-        return self.value if self.kind & 1 and self.value == self.value else None
+
+def said(value: float, kind: int) -> float | None:
+    """The value, or None where the item was passed over or taken up with no rating."""
+    return value if kind & 1 and value == value else None
 
 
 class History(NamedTuple):

@@ -9,8 +9,9 @@ import numpy as np
 from palate import gaussian
 from palate.compute import Array
 from palate.data.ids import Id
+from palate.factor.model import Answers
 from palate.factor.output import report
-from palate.history import History
+from palate.history import said
 from palate.mind import Mind
 from palate.scores import top_places
 
@@ -37,52 +38,46 @@ class Reason(NamedTuple):
 
 
 def similar(mind: Mind, item: int, k: int) -> Similar:
-    others = np.flatnonzero(mind.catalogue.available)
-    others, own = others[others != item], mind.directions(np.array([item]))[0][0]
-    blocks = np.array_split(others, 1 + len(others) // 8192)
-    likeness = np.concatenate([mind.directions(block)[0] @ own for block in blocks]).astype(float)
+    catalogue, own = mind.catalogue, mind.unit_vectors(np.array([item]))[0][0]
+    likeness = np.empty(len(catalogue.available), np.float32)
+    likeness[: len(mind.settled)] = mind.directions.likeness(own)
+    if mind.young:
+        likeness[mind.young.rows] = mind.unit_vectors(mind.young.rows)[0] @ own
+    likeness[~catalogue.available], likeness[item] = -np.inf, -np.inf
     best = top_places(likeness, k)
-    return Similar([mind.catalogue.ids.ids[row] for row in others[best].tolist()], likeness[best])
+    best = best[likeness[best] > -np.inf]
+    return Similar([catalogue.ids.ids[row] for row in best.tolist()], likeness[best].astype(float))
 
 
-def _residuals(mind: Mind, history: History, belief: object) -> tuple[Array, Array]:
-    """Which answers say something, and by how much each of those beat its score."""
-    targets, informative = mind.reading.targets(history.values, history.kinds)
-    rows = np.flatnonzero(informative & (history.items < len(mind.settled)))
-    return rows, mind.posterior.output.scores_of(targets[rows]) - mind.moments(
-        belief, history.items[rows]
-    )[0]
+def _residuals(mind: Mind, answers: Answers, belief: object) -> Array:
+    """By how much each answer beat its score."""
+    return mind.posterior.output.scores_of(answers.targets) - mind.moments(belief, answers.items)[0]
 
 
 def explain(mind: Mind, user: str, item: int, k: int) -> list[Reason]:
     """Exact leave-one-out effects, of a shortlist that a first-order estimate picks."""
     history, taste, asked = mind.histories.of(user), mind.taste(user), np.array([item], np.int32)
-    rows, residuals = _residuals(mind, history, taste.belief)
-    if len(rows) > 2 * k + 10:
-        root = gaussian.covariance_root(mind.gaussian(user))
-        own = mind.slopes[item] if item < len(mind.slopes) else mind.directions(asked)[0][0]
-        pull = mind.slopes[history.items[rows]] @ (root @ (root.T @ own))
-        rows = rows[top_places(np.abs(pull * residuals), 2 * k + 10)]
-
-    def mean(belief: object) -> float:
-        return float(report(mind.posterior.output.link, mind.moments(belief, asked))[0][0])
-
-    now, everything = mean(taste.belief), np.arange(len(history.items))
-    effects = np.array(
-        [
-            now - mean(mind.belief(user, history.select(everything != row), taste.kept))
-            for row in rows
-        ]
-    )
-    return [
+    answers, rows = mind.answers(history)
+    places = np.arange(len(rows))
+    if len(rows) > 2 * k + 4:
+        root, slopes = gaussian.covariance_root(mind.gaussian(user)), mind.directions.slopes
+        own = slopes[item] if item < len(slopes) else mind.unit_vectors(asked)[0][0]
+        pull = slopes[answers.items] @ (root @ (root.T @ own)).astype(np.float32)
+        places = top_places(np.abs(pull * _residuals(mind, answers, taste.belief)), 2 * k + 4)
+    everything = np.arange(len(rows))
+    rests = (Answers(*(column[everything != at] for column in answers)) for at in places)
+    beliefs = [taste.belief, *(mind.belief(user, rest, taste.kept) for rest in rests)]
+    moments = np.hstack([mind.moments(belief, asked) for belief in beliefs])
+    now, *without = report(mind.posterior.output.link, moments)[0].tolist()
+    ids = mind.catalogue.ids.ids
+    reasons = (
         Reason(
-            mind.catalogue.ids.ids[history.items[rows[at]]],
-            history.answer(rows[at]).said,
-            float(effects[at]),
+            ids[history.items[row]], said(history.values.item(row), history.kinds[row]), now - mean
         )
-        for at in top_places(np.abs(effects), k)
-        if abs(effects[at]) > 1e-7
-    ]
+        for row, mean in zip(rows[places].tolist(), without, strict=True)
+        if abs(now - mean) > 1e-7
+    )
+    return sorted(reasons, key=lambda reason: -abs(reason.effect))[:k]
 
 
 def _moods(times: Array, residuals: Array, moments: Array, leave_out: bool = False) -> Array:
@@ -107,9 +102,9 @@ def _mood_weights(mind: Mind) -> Array:
     for row in range(0, len(histories.users), 1 + len(histories.users) // 500):
         history = histories.packed.select(slice(*histories.starts[row : row + 2]))
         history = history.select(history.logged & (history.times > 0))
-        rows, residuals = _residuals(
-            mind, history, mind.belief(str(histories.users.ids[row]), history, 1.0)
-        )
+        answers, rows = mind.answers(history)
+        belief = mind.belief(str(histories.users.ids[row]), answers, 1.0)
+        residuals = _residuals(mind, answers, belief)
         moods = _moods(history.times[rows], residuals, history.times[rows], leave_out=True)
         # A residual's neighbours lean against it, since the fit saw them all. The longest span soaks that up.
         gram, pull = gram + moods.T @ moods, pull + moods.T @ residuals
@@ -121,7 +116,8 @@ def mood(mind: Mind, user: str, moments: Array) -> Array:
     if mind.mood_weights is None:
         mind.mood_weights = _mood_weights(mind)
     history = mind.histories.of(user)
-    rows, residuals = _residuals(mind, history, mind.taste(user).belief)
+    answers, rows = mind.answers(history)
+    residuals = _residuals(mind, answers, mind.taste(user).belief)
     blocks = np.array_split(moments, 1 + len(moments) // 4096)
     return np.concatenate(
         [_moods(history.times[rows], residuals, block) @ mind.mood_weights for block in blocks]

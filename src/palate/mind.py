@@ -12,6 +12,7 @@ from palate.compute import Array
 from palate.data.features import Regression
 from palate.data.ids import distinct, key
 from palate.data.scale import Kind, Scale
+from palate.factor.directions import Directions
 from palate.factor.model import Answers, Model, Pool, Posterior
 from palate.factor.young import MixedScores, Young, item_prior
 from palate.history import Answer, Histories, History, combine
@@ -98,16 +99,20 @@ class Mind:
             times = self.histories.packed.times[slice(*self.histories.starts[row : row + 2])]
             kept = float(self.drift(times.min(initial=self.drift.now)))
         done = history.items[history.kinds >= _SKIPPED]
-        return Taste(row, self.belief(user, history, kept), done, len(history.items), kept)
+        belief = self.belief(user, self.answers(history)[0], kept)
+        return Taste(row, belief, done, len(history.items), kept)
 
-    def belief(self, user: str, history: History, kept: float) -> Any:
-        row = self.histories.row(user)
+    def answers(self, history: History) -> tuple[Answers, Array]:
+        """The answers that inform a user's belief, and where they stand in the history."""
         targets, informative = self.reading.targets(history.values, history.kinds)
-        weights = (
-            history.weights * self.drift(history.times) if self.drift.half_life else history.weights
-        )
-        informative &= history.items < len(self.settled)
-        answers = Answers(history.items[informative], targets[informative], weights[informative])
+        (rows,) = (informative & (history.items < len(self.settled))).nonzero()
+        weights = history.weights[rows]
+        if self.drift.half_life:
+            weights *= self.drift(history.times[rows])
+        return Answers(history.items[rows], targets[rows], weights), rows
+
+    def belief(self, user: str, answers: Answers, kept: float) -> Any:
+        row = self.histories.row(user)
         lean = None
         if self.user_prior and user in self.people.ids.rows and not self.posterior.knows(row):
             rows = np.array([self.people.ids.rows[user]])
@@ -136,6 +141,12 @@ class Mind:
 
     def moments(self, belief: Any, items: Array) -> Array:
         """Mean and variance of any items, on offer or not. Row -1 is an item like any new one."""
+        if (
+            len(items) == 1
+            and 0 <= (item := items.item()) < len(self.settled)
+            and self.settled[item]
+        ):
+            return self.posterior.scores(belief, Pool(self.settled, NO_ROWS, items)).moments(items)
         found = np.empty((2, len(items)))
         settled = (items >= 0) & (items < len(self.settled))
         settled[settled] = self.settled[items[settled]]
@@ -152,31 +163,19 @@ class Mind:
         return found
 
     @functools.cached_property
-    def slopes(self) -> Array:
-        """How each fitted item's score depends on the user's weights."""
-        return self.posterior.lines()[:, 1:].astype(np.float32)
+    def directions(self) -> Directions:
+        return Directions(self.posterior, shown=not self.reading.self_selected)
 
-    @functools.cached_property
-    def _usual_slopes(self) -> tuple[Array, float]:
-        """What all items share, if they were shown and not chosen; and a small squared length."""
-        sample = self.slopes[:: 1 + len(self.slopes) // 10_000]
-        if not len(sample):
-            return np.zeros(sample.shape[1], np.float32), 1e-9
-        shared = sample.mean(axis=0) * (not self.reading.self_selected)
-        return shared, float(np.median(((sample - shared) ** 2).sum(axis=1))) / 4 + 1e-12
-
-    def directions(self, items: Array) -> tuple[Array, Array]:
+    def unit_vectors(self, items: Array) -> tuple[Array, Array]:
         """Items as vectors of length near 1 (less, if little is known), and which are young."""
         young = items >= len(self.settled)
         young[~young] = ~self.settled[items[~young]]
-        slopes = np.zeros((len(items), self.slopes.shape[1]), np.float32)
-        slopes[~young] = self.slopes[items[~young]]
+        slopes = np.zeros((len(items), self.directions.slopes.shape[1]), np.float32)
+        slopes[~young] = self.directions.slopes[items[~young]]
         if self.young:
             own = self.young.means[self.young.rows.searchsorted(items[young]), 1:]
             slopes[young, : own.shape[1]] = own
-        shared, small = self._usual_slopes
-        slopes -= shared
-        return slopes / np.sqrt(np.einsum("ij,ij->i", slopes, slopes) + small)[:, None], young
+        return self.directions.unit(slopes), young
 
     def nursery(self) -> Young:
         # Not the settled items alone: under exploration, those are the winners.

@@ -22,6 +22,7 @@ from palate.factor import MODELS
 from palate.factor.likes import Likes
 from palate.factor.model import Model
 from palate.factor.output import Prediction
+from palate.history import said
 from palate.insight import Reason, Similar, explain, mood, similar
 from palate.mind import NO_ROWS, Mind
 from palate.policies import Policy, Turn
@@ -30,6 +31,7 @@ from palate.slate import Slate
 from palate.variety import varied
 
 _log = logging.getLogger("palate")
+_KIND_NAMES = [kind.name.lower() for kind in Kind]
 _DEFAULT_MODELS = {"like": "likes", "rating": "pmf"}
 Duration = float | datetime.timedelta | None
 
@@ -232,7 +234,7 @@ class Recommender(Door):
             k = whole(k, "k")
         policy = self._policy if policy is None else policies.resolve(policy)
         if variety:
-            policy = varied(policy, variety, self._mind.directions)
+            policy = varied(policy, variety, self._mind.unit_vectors)
         with self._lock:
             catalogue = self._mind.catalogue
             rows = (
@@ -348,9 +350,12 @@ class Recommender(Door):
                 self._mind.histories.of(self._mind.owner(user)),
                 self._mind.catalogue.ids.ids,
             )
-        rows = np.argsort(history.times, kind="stable").tolist()
-        answers = ((ids[history.items[row]], history.answer(row)) for row in rows)
-        return [Feedback(item, a.said, Kind(a.kind).name.lower(), a.time) for item, a in answers]
+        history = history.select(np.argsort(history.times, kind="stable"))
+        columns = history.items, history.values, history.kinds, history.times
+        return [
+            Feedback(ids[item], said(value, kind), _KIND_NAMES[kind], time)
+            for item, value, kind, time in zip(*(c.tolist() for c in columns), strict=True)
+        ]
 
     # Changing
 

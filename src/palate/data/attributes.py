@@ -179,6 +179,13 @@ def _parse(name: str, cells: Any, old: Column | None) -> Column:
     labelled = old is not None and old.labels is not None
     if isinstance(cells, np.ndarray) and cells.dtype.kind in "fiub" and not labelled:
         return _numbers(name, cells.reshape(len(cells), -1), old)
+    if len(cells) > 1000 and set(map(type, cells)) <= {str, Spelled, type(None)}:
+        # Long columns repeat themselves, so each distinct cell is parsed once.
+        places: dict[Any, int] = {}
+        rows = [places.setdefault(getattr(cell, "text", cell), len(places)) for cell in cells]
+        if len(places) < len(cells):
+            once = _parse(name, list(dict(zip(rows, cells, strict=True)).values()), old)
+            return once._replace(values=once.values[rows])
     lists: list[Any] = []
     for cell in cells:
         if isinstance(cell, str) and cell and not is_title(name):

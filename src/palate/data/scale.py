@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from palate.compute import Array
+from palate.compute import Array, kernel
 from palate.errors import InputError, finite
 
 VALUES = ("ratings", "counts", "binary", "none")
@@ -179,16 +179,10 @@ class Scale:
         the threshold. The lowest rating counts as a miss.
         """
         if self.values == "ratings":
-            threshold, values = self.like_at or 0.0, values.astype(np.float32)
-            below = (values - self.low) / max(threshold - self.low, 1e-9)
-            above = (values - threshold) / max(self.high - threshold, 1e-9)
-            liked = self.liked(values, kinds)
-            graded = np.where(liked, 1 + above.clip(0, 1) / 3, below.clip(0, 1) ** 2)
-            unrated = np.flatnonzero(~self.answered(values, kinds))
-            graded[unrated] = np.where(
-                np.isnan(values[unrated]) & (kinds[unrated] == Kind.TAKEN), 1, 0.6
-            )
-        elif self.values == "events" and self.like_at is None:
+            threshold, unrated = self.like_at or 0.0, 0.0 if self.zero_is_unrated else math.nan
+            ends = float(self.low), float(threshold), float(self.high)
+            return _graded(values, kinds, *ends, self.like_at is None, unrated)
+        if self.values == "events" and self.like_at is None:
             graded = np.sqrt(values.clip(0) / max(self.strengths.values()))
         elif self.values == "binary":
             graded = values
@@ -208,3 +202,26 @@ class Scale:
         if self.values == "none":
             return "no values; every row is a like"
         return f"{'0/1 values' if self.values == 'binary' else 'counts'}; a like is {like}"
+
+
+@kernel
+def _graded(
+    values: Array,
+    kinds: Array,
+    low: float,
+    threshold: float,
+    high: float,
+    strictly: bool,
+    unrated: float,
+) -> Array:
+    graded = np.zeros(len(values), np.float32)
+    for at, value in enumerate(values):
+        if not kinds[at] & 1:
+            continue
+        if value != value or value == unrated:
+            graded[at] = 1 if value != value and kinds[at] == _TAKEN else 0.6
+        elif value > threshold or (value == threshold and not strictly):
+            graded[at] = 1 + min((value - threshold) / max(high - threshold, 1e-9), 1) / 3
+        else:
+            graded[at] = min(max((value - low) / max(threshold - low, 1e-9), 0), 1) ** 2
+    return graded

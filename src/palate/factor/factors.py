@@ -48,8 +48,9 @@ class Factors:
         return len(self.vectors)
 
     @functools.cached_property
-    def tiers(self) -> tuple[Array, Array]:
-        return search.make_tiers(self.table)
+    def index(self) -> tuple[Array, Array, Array]:
+        """What `search.best` needs besides the vectors and their table."""
+        return search.make_sketch(self.vectors, self.table), *search.make_tiers(self.table)
 
     def belief(
         self, user: int, answers: Answers, kept: float = 1.0, lean: Array | None = None
@@ -139,14 +140,13 @@ class FactorScores(Scores):
 
     def _search(self, belief: Array, k: int, bonus: Bonus, salt: int) -> Array:
         fit, (allowed, barred, candidates) = self.factors, self.pool
-        order, tiers = fit.tiers
+        sketch, order, tiers = fit.index
         if candidates is not None:
             order = candidates[: candidates.searchsorted(fit.n_items)]
             tiers = search.one_tier(len(order))
         user, item, _, log = bonus
-        return search.best(
-            fit.vectors, fit.table, order, tiers, allowed, barred, belief, k, user, item, log, salt
-        )
+        items = fit.vectors, fit.table, sketch, order, tiers
+        return search.best(*items, allowed, barred, belief, k, user, item, log, salt)
 
     def best(self, k: int, bonus: Bonus, new_limit: int | None = None) -> Array:
         return self._search(self.belief, k, bonus, 0) if k <= _LONG_LIST else super().best(k, bonus)

@@ -157,7 +157,7 @@ def _falling(shares: Array) -> Array:
 def _rehearse(factors: Factors, users: Rows) -> list[Array]:
     """Rows of (score, liked, weight) from treating some users as new."""
     answers: Any = users.starts, users.columns, users.targets, users.liked
-    arrays: Any = factors.vectors, factors.table, *factors.tiers, *answers
+    arrays: Any = factors.vectors, factors.table, *factors.index, *answers
     quarters = np.array_split(np.arange(len(users.counts)), 4)
     return spread(lambda some: _sessions(some, *arrays), quarters)
 
@@ -167,6 +167,7 @@ def _sessions(
     users: Array,
     vectors: Array,
     table: Array,
+    sketch: Array,
     order: Array,
     tiers: Array,
     starts: Array,
@@ -174,7 +175,7 @@ def _sessions(
     targets: Array,
     liked: Array,
 ) -> Array:
-    n_items, rank = vectors.shape
+    (n_items, rank), index = vectors.shape, (vectors, table, sketch, order, tiers)
     trials, count = np.empty((len(users) * _REHEARSAL_STEPS * 20, 3)), 0
     entry_of, allowed = np.full(n_items, -1), np.ones(n_items, np.bool_)
     shown, listed = np.empty(_REHEARSAL_STEPS, np.int32), np.empty(20, np.int32)
@@ -183,9 +184,7 @@ def _sessions(
             entry_of[items[entry]] = entry
         belief = gaussian.from_precision(np.eye(rank), np.zeros(rank))
         for step in range(min(_REHEARSAL_STEPS, n_items)):
-            top = search.best(
-                vectors, table, order, tiers, allowed, shown[:step], belief, 10, 0.0, 0.0, 0.0, 0
-            )
+            top = search.best(*index, allowed, shown[:step], belief, 10, 0.0, 0.0, 0.0, 0)
             # The top ten matter most. Ten from anywhere give the curve its lower end.
             for place in range(20):
                 anywhere = (user * 7919 + step * 20 + place) * 104729 % n_items

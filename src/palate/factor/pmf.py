@@ -48,8 +48,10 @@ class PMF:
     def start(self, evidence: Evidence, previous: Posterior | None = None) -> "Sweeper":
         if self.likelihood == "ordinal" and not evidence.levels:
             raise InputError("the ordinal likelihood needs ratings with 3 to 21 distinct levels")
-        # More rows can support more factors, and each costs time in proportion to the rank.
-        rank = self.max_rank or int(np.clip(round(evidence.n_answers**0.25), 2, 30))
+        # More answers can support more factors, if users and items each have enough of them.
+        each = evidence.n_answers / (evidence.n_users + evidence.n_items)
+        supported = min(evidence.n_answers**0.25, max(2 * each, 10))
+        rank = self.max_rank or int(np.clip(round(supported), 2, 30))
         ordinal = bool(evidence.levels) and self.likelihood != "gaussian"
         return Sweeper(evidence, rank, ordinal, previous)
 

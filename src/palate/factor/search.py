@@ -2,7 +2,8 @@
 
 |f·w| ≤ ‖f‖‖w‖, and a posterior's sd never exceeds the prior's, which is ‖f‖. Items are grouped
 into tiers of like norm, and a tier or an item whose bound cannot reach the k-th best so far is
-passed over. Within a tier items keep their order in memory, so flat norms cost one plain scan.
+passed over. Within a tier items keep their order in memory, so flat norms cost one scan. A large
+catalogue is scanned in one byte a number, and only items within rounding of the best are read in full.
 """
 
 import math
@@ -15,6 +16,7 @@ from palate.gaussian import variance
 # The columns of an item table.
 OFFSET, NORM, DOUBT, NOISE, SILENCE = range(5)
 _SLACK = 1 + 1e-5  # room for rounding in float32
+_CACHE = 2 << 20  # bytes
 _WOBBLE_LIMIT = math.sqrt(12)
 
 
@@ -28,6 +30,15 @@ def make_tiers(table: Array) -> tuple[Array, Array]:
     starts = np.flatnonzero(np.diff(tier[order], prepend=-100))
     largest = np.maximum.reduceat(table[order, :3], starts) if len(order) else table[:, :3]
     return order, np.column_stack([np.append(starts[1:], len(order))[: len(starts)], largest])
+
+
+def make_sketch(vectors: Array, table: Array) -> Array:
+    """Each vector in 127ths of its norm. Empty if the vectors themselves fit in cache."""
+    sketch = np.empty(vectors.shape if vectors.nbytes > _CACHE else (0, 0), np.int8)
+    for start in range(0, len(sketch), 4096):
+        at = slice(start, start + 4096)
+        sketch[at] = np.rint(vectors[at] * (127 / (table[at, NORM, None] + 1e-30)))
+    return sketch
 
 
 def one_tier(size: int) -> Array:
@@ -51,7 +62,7 @@ def wobble(salt: int, item: int) -> float:
 def dot(vectors: Array, item: int, weights: Array) -> float:
     total = np.float32(0)
     for factor in span(0, len(weights)):
-        total += vectors[item, factor] * weights[factor]
+        total += np.float32(vectors[item, factor]) * weights[factor]
     return total  # type: ignore[return-value]
 
 
@@ -74,6 +85,7 @@ def _narrow(weights: Array) -> Array:
 def best(
     vectors: Array,
     table: Array,
+    sketch: Array,
     order: Array,
     tiers: Array,
     allowed: Array,
@@ -88,6 +100,7 @@ def best(
     """The top k by mean plus bonus. With a `salt`, each item's own doubt is drawn instead."""
     weights = _narrow(belief[-1])
     reach = math.sqrt(dot(weights.reshape(1, -1), 0, weights)) * _SLACK
+    rounding = 0.501 * np.abs(weights).sum() if len(sketch) else 0.0
     out = np.zeros(len(table), np.bool_)
     for row in barred:
         if row < len(out):
@@ -107,6 +120,10 @@ def best(
             norm, value = table[row, NORM], float(table[row, OFFSET])
             if value + norm * reach + most < bar or out[row] or not allowed[row]:
                 continue
+            if len(sketch):
+                at_most = norm * (dot(sketch, row, weights) + rounding) / 127  # type: ignore[arg-type]
+                if value + at_most + most < bar:
+                    continue
             value += dot(vectors, row, weights)  # type: ignore[arg-type]
             if not plain:
                 doubt = table[row, DOUBT]
