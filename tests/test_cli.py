@@ -18,6 +18,29 @@ def test_fit_recommend_observe(run, ratings_csv):
     assert [line.split(",")[0] for line in lines if line.split(",")[2] == str(first)] == ["bo"]
 
 
+def test_users_and_items_from_the_command_line(run, likes):
+    likes.save("m")
+
+    def answered(user):
+        return [answer["item"] for answer in json.loads(run("history", "m", user, "--json"))]
+
+    Path("new.csv").write_text("item,title,price\nn1,One,3\nn2,Two,4\n")
+    assert "122" in run("add-items", "m", "new.csv")
+    Path("new.csv").write_text("item,price\nn1,9\n")
+    run("update-items", "m", "new.csv")
+    assert "One" in run("recommend", "m", "ana", "--where", "price=9")
+    assert "121" in run("remove-items", "m", "n1")
+    for item in (1, 7):
+        run("observe", "m", "visitor", item, 5)
+    run("merge", "m", "visitor", "ana")
+    run("retract", "m", "ana", 1)
+    assert answered("ana") == [7]
+    assert json.loads(run("explain", "m", "ana", 13, "--json"))[0]["item"] == 7
+    assert len(run("similar", "m", 7, "-k", 4).splitlines()) == 5
+    run("forget", "m", "ana")
+    assert answered("ana") == answered("visitor") == []
+
+
 @pytest.mark.parametrize(
     "arguments",
     [

@@ -5,6 +5,11 @@ import shlex
 from pathlib import Path
 
 import pytest
+import typer
+
+import palate.cli
+from palate.service.app import create_app
+from palate.service.settings import Settings
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
@@ -23,5 +28,21 @@ def test_page(page, run, ratings_csv, world):
         for line in code.splitlines() if language == "sh" else ():
             if line.startswith("palate "):
                 run(*shlex.split(line)[1:])
-    for target in re.findall(r"\]\((?!http)([^)#]+)", text):
-        assert (page.parent / target).exists(), target
+    for target, heading in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)", text):
+        linked = page.parent / (target or page.name)
+        assert linked.exists(), target
+        titles = re.findall(r"(?m)^#+ (.*)", linked.read_text("utf-8")) if heading else [""]
+        assert heading in [re.sub(r"[^\w -]", "", t).lower().replace(" ", "-") for t in titles]
+
+
+def test_the_references_are_complete(run, likes):
+    api, commands, http = (
+        (ROOT / "docs" / f"{p}.md").read_text("utf-8") for p in ("api", "commands", "http")
+    )
+    assert [name for name in palate.__all__ if not re.search(rf"\b{name}\b", api)] == []
+    names = typer.main.get_command(palate.cli.app).commands
+    assert [name for name in names if f"`{name}" not in commands] == []
+    for number, door in enumerate((likes, palate.Bandit(["a"]))):
+        door.save("model")
+        paths = create_app(Settings("model", f"{number}.db")).openapi()["paths"]
+        assert [path for path in paths if f"{path}`" not in http] == []

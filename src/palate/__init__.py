@@ -4,7 +4,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from palate import policies
+    from palate import evaluate, factor, policies
     from palate.bandit import Bandit
     from palate.cluster import connect
     from palate.compute import watch
@@ -31,6 +31,8 @@ _HOMES = {
     "read_shards": "shards:read_shards",
     "datasets": "data.datasets",
     "estimate": "evaluate.off_policy:estimate",
+    "evaluate": "evaluate",
+    "factor": "factor",
     "read_decisions": "logged:read_decisions",
     "replay": "evaluate.off_policy:replay",
     "load": "loading:load",
@@ -49,6 +51,8 @@ __all__ = [
     "connect",
     "datasets",
     "estimate",
+    "evaluate",
+    "factor",
     "load",
     "policies",
     "read",

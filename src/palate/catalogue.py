@@ -15,21 +15,21 @@ _CACHED_FILTERS = 32
 
 
 class Catalogue:
-    """Rows are never reused. Arrays are replaced, not changed, so a reader may keep the old ones.
+    """Rows are never reused. `available` is replaced, not changed, so a reader may keep the old one.
 
     A change is checked first and returns the function that makes it, which cannot fail.
     """
 
     def __init__(self, ids: Vocabulary, attributes: Attributes, available: Array) -> None:
-        self.ids, self.available = ids, available
-        self._describe(attributes)
-
-    def _describe(self, attributes: Attributes) -> None:
-        self.attributes = attributes
+        self.ids, self.attributes, self.available = ids, attributes, available
         self._filters: dict[str, Array] = {}
         self.title = functools.lru_cache(50_000)(
             lambda item: attributes.title(self.row(item)) or str(item)
         )
+
+    def _drop_caches(self) -> None:
+        self._filters.clear()
+        self.title.cache_clear()
 
     @classmethod
     def of(cls, ids: list[Id], table: Records | None = None, complete: bool = False) -> "Catalogue":
@@ -46,7 +46,8 @@ class Catalogue:
             cells = {name: [column[at] for at in inside] for name, column in cells.items()}
         available = np.full(len(vocabulary), not complete)
         available[rows[inside]] = True
-        return cls(vocabulary, attributes.with_rows(rows[inside], cells), available)
+        attributes.setting(rows[inside], cells)()
+        return cls(vocabulary, attributes, available)
 
     def row(self, item: Any) -> int:
         row = self.ids.rows.get(item if type(item) is str else key(item, "the item"))
@@ -80,23 +81,25 @@ class Catalogue:
             raise InputError(f"item {present[0]!r} is already in the catalogue; use update_items")
         fresh = np.flatnonzero(rows < 0)
         rows[fresh] = len(self.ids) + np.arange(len(fresh))
-        attributes = self.attributes.with_rows(rows, records.cells, keep=True)
+        set_cells = self.attributes.setting(rows, records.cells)
 
         def add() -> Array:
             for place in fresh.tolist():
                 self.ids.add(records.ids[place])
             self.available = np.append(self.available, np.ones(len(fresh), bool))
             self.available[rows] = True
-            self._describe(attributes)
+            set_cells()
+            self._drop_caches()
             return rows[fresh]
 
         return add
 
     def updating(self, records: Records) -> Callable[[], None]:
-        attributes = self.attributes.with_rows(self.rows(records.ids), records.cells, keep=True)
+        set_cells = self.attributes.setting(self.rows(records.ids), records.cells)
 
         def update() -> None:
-            self._describe(attributes)
+            set_cells()
+            self._drop_caches()
 
         return update
 
@@ -107,10 +110,11 @@ class Catalogue:
 
     def erase(self, id: str) -> None:
         if (row := self.ids.erase(id)) >= 0:
-            self._describe(self.attributes.without(row))
+            self.attributes.erase(row)
+            self._drop_caches()
 
     def frozen(self) -> "Catalogue":
-        return Catalogue(Vocabulary(self.ids.ids), self.attributes, self.available)
+        return Catalogue(Vocabulary(self.ids.ids), self.attributes.copy(), self.available)
 
     def state(self) -> dict[str, Any]:
         return {"ids": self.ids.to_json(), "available": self.available, **self.attributes.state()}

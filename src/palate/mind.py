@@ -59,6 +59,9 @@ class Mind:
     new_answers: int = 0
 
     def __post_init__(self) -> None:
+        self._aliases_of: dict[str, list[str]] = {}
+        for alias, user in self.aliases.items():
+            self._aliases_of.setdefault(user, []).append(alias)
         self.mood_weights: Array | None = None
         self._cache: OrderedDict[str, Taste] = OrderedDict()
         self._stranger = self._build("", History.of([]))
@@ -72,6 +75,9 @@ class Mind:
         """The user whom an id stands for."""
         name = key(user, "the user")
         return self.aliases.get(name, name)
+
+    def names(self, user: str) -> list[str]:
+        return [user, *self._aliases_of.get(user, ())]
 
     def taste(self, user: str) -> Taste:
         taste = self._cache.get(user)
@@ -263,21 +269,22 @@ class Mind:
         if visitor == user or visitor in self.aliases:
             return
         history = self.histories.of(visitor)
-        others = [alias for alias, owner in self.aliases.items() if owner == visitor]
+        names = self.names(visitor)
         self.forget(visitor)
-        self.aliases.update(dict.fromkeys([visitor, *others], user))
+        self.aliases.update(dict.fromkeys(names, user))
+        self._aliases_of.setdefault(user, []).extend(names)
         for row, item in enumerate(history.items.tolist()):
             self.answer(user, item, history.answer(row))
 
     def forget(self, user: str) -> None:
         if self.young:
-            for item in [item for item, terms in self.young.terms.items() if user in terms]:
+            for item in self.histories.of(user).items.tolist():
                 self.young.unlearn(item, user)
         self.posterior.forget(self.histories.row(user))
         self.histories.erase(user)
         self.people.erase(user)
         self._cache.pop(user, None)
-        for alias in [alias for alias, owner in self.aliases.items() if owner == user]:
+        for alias in self._aliases_of.pop(user, []):
             del self.aliases[alias]
             self.people.erase(alias)
 

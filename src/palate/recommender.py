@@ -127,10 +127,7 @@ class Recommender(Door):
                     *mind.people.ids.rows,
                     *mind.aliases.values(),
                 ]
-            return [
-                owner := self._mind.owner(user),
-                *(alias for alias, to in mind.aliases.items() if to == owner),
-            ]
+            return mind.names(mind.owner(user))
 
     def attributes(self, item: Id) -> dict[str, Any]:
         catalogue = self._mind.catalogue

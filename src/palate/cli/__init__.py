@@ -5,7 +5,7 @@ import sys
 
 import typer
 
-from palate.cli import evaluating, models, serving, trying
+from palate.cli import asking, evaluating, making, serving, teaching, trying
 from palate.errors import InputError
 
 app = typer.Typer(
@@ -14,8 +14,8 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for commands in (models.app, trying.app, evaluating.app, serving.app):
-    app.add_typer(commands)
+for commands in (making, trying, asking, teaching, evaluating, serving):
+    app.add_typer(commands.app)
 
 
 def main(arguments: list[str] | None = None) -> None:

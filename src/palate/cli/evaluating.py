@@ -1,7 +1,7 @@
 """Commands that write reports."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -17,8 +17,8 @@ Names = Annotated[list[str] | None, typer.Option(help="Names, with commas or rep
 
 
 @app.command()
+@options.reads_a_log
 def evaluate(
-    context: typer.Context,
     log: options.LogPath,
     output: options.Output = Path("report.html"),
     policy: Names = None,
@@ -35,15 +35,7 @@ def evaluate(
     ray: options.Ray = None,
     as_json: options.Json = False,
     as_csv: options.Csv = False,
-    user: options.Column = None,
-    item: options.Column = None,
-    rating: options.Column = None,
-    time: options.Column = None,
-    event: options.Column = None,
-    values: options.Values = None,
-    strengths: options.Strengths = None,
-    impressions: options.Impressions = None,
-    time_format: options.TimeFormat = None,
+    **reading: Any,
 ) -> None:
     """Compare policies and baselines on a log, and write an HTML and a JSON report."""
     from palate.errors import InputError, choose
@@ -65,7 +57,7 @@ def evaluate(
         raise InputError("a log is evaluated with one --model at a time")
     with printing.progress(), palate.connect(ray):
         report = evaluate_log(
-            palate.read(log, **options.reading(context.params)),
+            palate.read(log, **reading),
             policies=options.listed(policy),
             protocols=options.listed(protocol),
             objective=objective,

@@ -1,6 +1,9 @@
 """Options that several commands share."""
 
+import functools
+import inspect
 import json
+from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -9,8 +12,8 @@ import typer
 from palate.errors import InputError
 
 
-def _reading(text: str, *names: str) -> Any:
-    return typer.Option(*names, help=text, rich_help_panel="Reading the log")
+def _reading(text: str) -> Any:
+    return typer.Option(help=text, rich_help_panel="Reading the log")
 
 
 LogPath = Annotated[
@@ -19,15 +22,12 @@ LogPath = Annotated[
 ModelPath = Annotated[Path, typer.Argument(metavar="MODEL", help="A model file.")]
 Output = Annotated[Path, typer.Option("--output", "-o", help="The file to write.")]
 Column = Annotated[str | None, _reading("This column's header, its number from 1, or 'none'.")]
-Values = Annotated[str | None, _reading("ratings, counts, binary or none.")]
-Strengths = Annotated[list[str] | None, _reading("EVENT=NUMBER; may be repeated.", "--strengths")]
-Impressions = Annotated[bool | None, _reading("Whether zeros were shown and not taken up.")]
-TimeFormat = Annotated[str | None, _reading("Such as %d/%m/%Y.")]
 Objective = Annotated[str | None, typer.Option(help="like (the default) or rating.")]
 ModelName = Annotated[str | None, typer.Option("--model", help="A model's name.")]
 PolicyName = Annotated[str | None, typer.Option(help="A policy, such as thompson or ucb:0.8.")]
 LikeAt = Annotated[float | None, typer.Option(help="The lowest value that is a like.")]
 Items = Annotated[Path | None, typer.Option(help="A table of items and their attributes.")]
+K = Annotated[int, typer.Option("-k", "--k", help="How many.")]
 Seed = Annotated[int, typer.Option(help="Equal seeds give equal results.")]
 Ray = Annotated[
     str | None, typer.Option(metavar="ADDRESS", help="Run on a Ray cluster: HOST:PORT, or local.")
@@ -35,14 +35,30 @@ Ray = Annotated[
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 Csv = Annotated[bool, typer.Option("--csv", help="Print CSV.")]
 
-_READING = ("user", "item", "rating", "time", "event", "values", "impressions", "time_format")
+_READING = {
+    **dict.fromkeys(("user", "item", "rating", "time", "event"), Column),
+    "values": Annotated[str | None, _reading("ratings, counts, binary or none.")],
+    "strengths": Annotated[list[str] | None, _reading("EVENT=NUMBER; may be repeated.")],
+    "impressions": Annotated[bool | None, _reading("Whether zeros were shown and not taken up.")],
+    "time_format": Annotated[str | None, _reading("Such as %d/%m/%Y.")],
+}
 _UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
 
 
-def reading(given: dict[str, Any]) -> dict[str, Any]:
-    """The arguments for `palate.read` among a command's parameters."""
-    strengths = pairs(given["strengths"], "--strengths")
-    return {"strengths": strengths, **{name: given[name] for name in _READING}}
+def reads_a_log(command: Callable[..., None]) -> Callable[..., None]:
+    """Give a command the options of `palate.read`, which arrive as its `**reading`."""
+
+    @functools.wraps(command)
+    def with_reading(strengths: list[str] | None, **others: Any) -> None:
+        command(strengths=pairs(strengths, "--strengths"), **others)
+
+    *own, _ = inspect.signature(command).parameters.values()
+    added = (
+        inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=kind)
+        for name, kind in _READING.items()
+    )
+    vars(with_reading)["__signature__"] = inspect.Signature([*own, *added])
+    return with_reading
 
 
 def pairs(texts: list[str] | None, option: str) -> dict[str, Any]:

@@ -28,10 +28,10 @@ def table(rows: list[dict[str, Any]]) -> None:
     columns = list(dict.fromkeys(name for row in rows for name in row))
     grid = Table(box=None, header_style="bold", pad_edge=False)
     for name in columns:
-        numeric = name not in ("", "user", "item", "title", "genre")
+        numeric = name not in ("", "user", "item", "title", "genre", "kind")
         grid.add_column(safe(name), justify="right" if numeric else "left", overflow="fold")
     for row in rows:
-        cells = (row.get(name, "") for name in columns)
+        cells = ("" if row.get(name) is None else row[name] for name in columns)
         grid.add_row(*(safe(f"{cell:.3f}" if isinstance(cell, float) else cell) for cell in cells))
     Console(width=None if sys.stdout.isatty() else 200).print(grid)
 

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 import palate
-from palate.cli import models, options, printing
+from palate.cli import asking, options, printing
 from palate.errors import InputError
 
 if TYPE_CHECKING:
@@ -43,11 +43,11 @@ def _show(rec: "Recommender", user: str, k: int, before: list["Id"] | None) -> l
 def try_model(
     model: options.ModelPath,
     user: Annotated[str, typer.Option(help="Whose list to start from.")] = "you",
-    k: Annotated[int, typer.Option("-k", "--k")] = 10,
+    k: options.K = 10,
     policy: options.PolicyName = None,
 ) -> None:
     """Rate items and watch the list change. Nothing is saved."""
-    rec = models.open_recommender(model, policy)
+    rec = asking.open_recommender(model, policy)
     scale, answered = rec.scale, list["Id"]()
     rated = scale.values == "ratings"
     ask = f"{scale.low:g} to {scale.high:g}" if rated else "y or n"

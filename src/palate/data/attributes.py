@@ -2,7 +2,7 @@
 
 import functools
 import numbers
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -41,42 +41,46 @@ class Column(NamedTuple):
 
 
 class Attributes:
-    """An immutable set of columns. A column shorter than the table is blank from there on."""
+    """Columns may be shorter than the table, or longer. Either way the rest is blank."""
 
     def __init__(self, columns: dict[str, Column] | None = None) -> None:
         self.columns = columns or {}
 
-    def with_rows(self, rows: Array, cells: Mapping[str, Any], keep: bool = False) -> "Attributes":
-        """These attributes with some cells set. With `keep`, a blank leaves the old cell alone."""
-        columns = dict(self.columns)
-        if len(columns.keys() | cells.keys()) > MAX_ATTRIBUTES:
+    def setting(self, rows: Array, cells: Mapping[str, Any]) -> Callable[[], None]:
+        """Check some cells, and return the function that sets them. A blank leaves the old cell."""
+        if len(self.columns.keys() | cells.keys()) > MAX_ATTRIBUTES:
             raise InputError(f"there can be at most {MAX_ATTRIBUTES} attributes")
-        for name, given in cells.items():
-            old = columns.get(name)
-            if old and not _filled(old).any():
-                old = None
-            new = _parse(name, given, old)
-            chosen = _filled(new) if keep else slice(None)
-            size = max(int(rows.max(initial=-1)) + 1, len(old.values) if old else 0)
-            width = max(new.values.shape[1], old.values.shape[1] if old else 0)
-            values = _padded(old or Column(new.values[:0], new.labels), size, width)
-            values[rows[chosen]] = _padded(new, len(rows), width)[chosen]
-            columns[name] = Column(values, new.labels)
-        return Attributes(columns)
+        olds = {name: _unless_blank(self.columns.get(name)) for name in cells}
+        news = {name: _parse(name, given, olds[name]) for name, given in cells.items()}
 
-    def without(self, row: int) -> "Attributes":
-        """These attributes with one row blank, and no trace of labels that only it had."""
-        columns = {}
-        for name, (values, labels) in self.columns.items():
-            values, own = values.copy(), values[row : row + 1]
+        def set_cells() -> None:
+            size = int(rows.max(initial=-1)) + 1
+            for name, new in news.items():
+                column = olds[name] or Column(new.values[:0], new.labels)
+                (room, old_width), width = column.values.shape, new.values.shape[1]
+                if size > room or width > old_width:
+                    # With room to spare, so that rows added one by one do not each copy the rest.
+                    room = max(size, room + room // 8) if size > room else room
+                    column = Column(_padded(column, room, max(width, old_width)), new.labels)
+                chosen = _filled(new)
+                column.values[rows[chosen]] = _padded(new, len(rows), column.values.shape[1])[
+                    chosen
+                ]
+                self.columns[name] = column
+
+        return set_cells
+
+    def erase(self, row: int) -> None:
+        """Make a row blank, and leave no trace of labels that only it had."""
+        for values, labels in self.columns.values():
+            own = values[row : row + 1].ravel().tolist()
             values[row : row + 1] = np.nan if labels is None else -1
-            if labels is not None:
-                gone = set(own[~np.isin(own, values)].tolist())
-                labels = Vocabulary(
-                    f" {at}" if at in gone else x for at, x in enumerate(labels.ids)
-                )
-            columns[name] = Column(values, labels)
-        return Attributes(columns)
+            for code in own if labels else ():
+                if labels and code >= 0 and not (values == code).any():
+                    labels.erase(str(labels.ids[code]))
+
+    def copy(self) -> "Attributes":
+        return self.restore(self.state())
 
     def take(self, name: str, rows: Array) -> Array:
         column = self.columns[name]
@@ -113,7 +117,7 @@ class Attributes:
             if name not in self.columns:
                 known = ", ".join(self.columns) or "none; give some with items= or update_items"
                 raise InputError(f"unknown attribute {name!r} in where; the items have {known}")
-            met = _meets(name, self.columns[name], wanted)
+            met = _meets(name, self.columns[name], wanted)[:size]
             mask[: len(met)] &= met
             mask[len(met) :] = False
         return mask
@@ -123,7 +127,7 @@ class Attributes:
             "columns": [
                 {
                     "name": name,
-                    "values": values,
+                    "values": values.copy(),
                     "labels": None if labels is None else labels.ids[:],
                 }
                 for name, (values, labels) in self.columns.items()
@@ -150,6 +154,14 @@ def _any_in_row(cells: Array) -> Array:
 
 def _filled(column: Column) -> Array:
     return _any_in_row(~np.isnan(column.values) if column.labels is None else column.values >= 0)
+
+
+def _unless_blank(column: Column | None) -> Column | None:
+    """A column with nothing in it may yet become either sort."""
+    if column is None:
+        return None
+    head = Column(column.values[:100], column.labels)
+    return column if _filled(head).any() or _filled(column).any() else None
 
 
 def _padded(column: Column, size: int, width: int | None = None) -> Array:
@@ -208,7 +220,6 @@ def _parse(name: str, cells: Any, old: Column | None) -> Column:
         return _numbers(name, [cell if len(cell) else blank for cell in lists], old)
     if max(widths, default=0) > MAX_TAGS:
         raise InputError(f"{name!r} has a cell with over {MAX_TAGS} tags")
-    # Labels are only ever added, so older attributes can share the vocabulary.
     labels = old.labels if old and old.labels is not None else Vocabulary()
     codes = np.full((len(lists), max(widths, default=1)), -1, np.int32)
     for row, cell in enumerate(lists):

@@ -42,7 +42,7 @@ class Gibbs:
         for _ in range(15):
             fit.sweep()
         variational, rows = fit.moments(), _draw_targets(fit, _scores(fit))
-        usual = fit.usual_doubt(variational)
+        usual, fit.understatement = fit.usual_doubt(variational), 1.0
         like, members = to_factors(evidence, variational, fit.output(usual)).vectors, []
         for step in steps("Sampling", whole(self.burn_in, "burn_in", 0) + total):
             if step >= self.burn_in and (step - self.burn_in) % self.thinning == 0:

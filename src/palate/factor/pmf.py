@@ -124,6 +124,7 @@ class Sweeper:
         self.rows = evidence.by_user, evidence.by_item
         self.count = sum(evidence.by_user.map(_measurements))
         self.noise, self.sweeps = 0.7, 0
+        self.understatement = 1.0  # of everyone's noise by `noise`, which leans to the trusted
 
         covariates = self._covariates(int(np.clip(math.sqrt(evidence.n_answers) / 14, rank, 72)))
         self.priors = [
@@ -189,9 +190,11 @@ class Sweeper:
             targets = Targets(self.evidence.standard, means if scored else None, stars, trust)
             solved = self.solve(side, self.rows[side], prior.mean, prepare=targets)
             prior.learn(self.sides[side].theta, solved.covariance)
-            tallies, errors = zip(*solved.notes, strict=True)
+            tallies, parts = zip(*solved.notes, strict=True)
             if weighs_users and not side:
-                trust = self._trust(np.concatenate(errors))
+                errors = np.concatenate(parts)
+                trust = self._trust(errors)
+                self.understatement = (errors.sum() + 1) / (trust @ errors + 1)
         spread = self.stars.update(stars, np.sum(tallies, axis=0)) if self.stars and stars else 0
         self.noise = (max(solved.misfit, 0) + spread + 1) / (self.count + 2)
         self.sweeps += 1
@@ -222,7 +225,7 @@ class Sweeper:
         )
 
     def output(self, usual_doubt: float) -> Output:
-        noise = self.unit**2 * self.noise
+        noise = self.unit**2 * self.noise * self.understatement
         if not self.stars:
             return self.evidence.output(noise)
         cuts, typical = (
