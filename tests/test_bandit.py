@@ -373,3 +373,10 @@ def test_rewards_of_absurd_scale_leave_it_working():
     for reward in (0, 1e-200, 2e-200, 1, 1e90, 2):
         bandit.observe(bandit.choose([]), reward)
     assert np.isfinite(bandit.predict({})["a"]).all()
+
+
+def test_one_stray_reward_does_not_set_the_scale(rng):
+    bandit, rates = palate.Bandit(["a", "b"]), {"a": 0.1, "b": 0.5}
+    play(bandit, lambda x, arm: rng.random() < rates[arm], 800, rng)
+    bandit.observe(bandit.choose([0, 0, 0], arms=["a"]), 1e6)
+    assert play(bandit, lambda x, arm: rng.random() < rates[arm], 400, rng).count("b") > 300

@@ -77,7 +77,7 @@ def messy(kind, rng, size=4000):
         "ratings": {"stars": np.append(rng.integers(1, 5, size - 1), 10), "time": times},
         "counts": {"plays": rng.integers(1, 50, size)},
         "clicks": {"clicked": rng.random(size) < 0.2},
-        "events": {"event": [*rng.choice(["view", "purchase"], size - 1), "impression"]},
+        "events": {"event": [None] * (size // 2) + [*rng.choice(["view", "shown"], size // 2)]},
         "rates": {"impressions": rng.integers(1, 9, size), "clicks": rng.integers(0, 2, size)},
     }
     return pl.DataFrame({"user": users, "item": rng.integers(0, 60, size), **values[kind]})
@@ -117,6 +117,8 @@ def test_commands_on_a_cluster(nodes, run, ratings_csv, tmp_path):
     bad = pl.DataFrame({"user": range(90), "item": 1, "rating": ["4"] * 89 + ["good"]})
     error = run("fit", shard(bad, tmp_path / "bad"), *on_ray, fails=True)
     assert "row 90, column 'rating': 'good' is not a number" in error
+    mixed = bad.with_columns(rating=4, time=pl.Series(["25/03/2024"] * 45 + ["03/25/2024"] * 45))
+    assert "day first" in run("fit", shard(mixed, tmp_path / "mixed"), *on_ray, fails=True)
 
 
 def test_seeds_are_spread_over_a_cluster(nodes):

@@ -3,16 +3,16 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from fixed_scores import FixedScores
 from hypothesis import given
 from hypothesis import strategies as st
 from logs_with_truth import WORLDS, coverage
 from starlette.testclient import TestClient
 
 import palate
-from palate import policies
+from palate import picking, policies
 from palate.data import vowpal
 from palate.logged import Logged
-from palate.scores import FixedScores
 from palate.service.app import create_app
 from palate.service.settings import Settings
 from palate.store import files
@@ -82,7 +82,7 @@ def test_the_services_mixing_has_exact_propensities():
     turns = [policies.Turn(0, key, 0) for key in range(6000)]
     slates = np.array([policy(scores, 2, turn) for turn in turns])
     for slate, turn in zip(slates[:20], turns, strict=False):
-        assert policies.propensity(policy, scores, slate, turn).chances == pytest.approx(
+        assert picking.propensity(policy, scores, slate, turn).chances == pytest.approx(
             (slates == slate).mean(axis=0), abs=0.02
         )
 

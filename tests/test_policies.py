@@ -2,11 +2,11 @@ import numpy as np
 import pytest
 import scipy.optimize
 import scipy.stats
+from fixed_scores import FixedScores
 
 import palate
-from palate import policies
+from palate import picking, policies
 from palate.policies import Turn
-from palate.scores import FixedScores
 
 
 @pytest.fixture
@@ -53,9 +53,9 @@ def test_propensities_match_frequencies(name, k, scores):
     slates = np.array([policy(scores, k, Turn(1, key, 0)) for key in range(draws)])
     assert all(len(set(slate)) == k for slate in slates)
     for key in range(8):
-        chances, estimated = policies.propensity(policy, scores, slates[key], Turn(1, key, 0))
+        chances, estimated = picking.propensity(policy, scores, slates[key], Turn(1, key, 0))
         seen = (slates == slates[key]).mean(axis=0)
-        error = np.sqrt(seen * (1 - seen) * (1 / draws + estimated / policies.PROPENSITY_DRAWS))
+        error = np.sqrt(seen * (1 - seen) * (1 / draws + estimated / picking.PROPENSITY_DRAWS))
         assert (np.abs(chances - seen) <= 4.5 * error + 2e-3).all()
 
 

@@ -248,3 +248,14 @@ def test_a_folder_of_parquet_files_is_one_log(tmp_path):
     pl.DataFrame({"item": ["x"], "price": [3]}).write_parquet(tmp_path / "items.parquet")
     with pytest.raises(palate.InputError, match="items.parquet.*parts of one table"):
         palate.read(tmp_path)
+
+
+def test_only_folders_below_the_log_are_columns_and_they_are_text(tmp_path):
+    for item in ("007", "7"):
+        (folder := tmp_path / "user=9" / "log" / f"item={item}").mkdir(parents=True)
+        pl.DataFrame({"user": [1, 2]}).write_parquet(folder / "0.parquet.gzip")
+    log = palate.read(folder.parent)
+    assert (log.users.tolist(), log.items.tolist()) == ([1, 2, 1, 2], ["007", "007", "7", "7"])
+    pl.DataFrame({"user": ["1"]}).write_parquet(folder / "1.parquet")
+    with pytest.raises(palate.InputError, match="'user' holds text, but numbers"):
+        palate.read(folder.parent)

@@ -251,6 +251,31 @@ def test_a_bandit_over_http(serve, bandit_model, rng):
         ] == ["a", "b"]
 
 
+def test_retries_in_flight_together_get_one_answer(serve, bandit_model, store):
+    with serve(bandit_model, random_share=1) as client, ThreadPoolExecutor(2) as pool:
+        for id in "abcdefgh":
+            first, second = pool.map(lambda _, id=id: post(client, "choose", id=id), range(2))
+            assert first["arm"] == second["arm"]
+            rewards = ({"decision": id, "reward": reward} for reward in (0, 1))
+            replies = pool.map(lambda body: client.post("/v1/reward", json=body), rewards)
+            assert sorted(reply.status_code for reply in replies) == [200, 422]
+    assert sum(event.kind == "choose" for event in Store(store).events()) == 8
+
+
+def test_a_new_bandit_file_keeps_old_outcomes_and_must_suit_the_store(serve, bandit_model):
+    with serve(bandit_model, policy="random") as client:
+        for turn in range(20):
+            post(client, "reward", decision=post(client, "choose")["decision"], reward=turn % 2)
+    with serve(bandit_model) as client:
+        assert client.get("/v1/status").json()["policy"].startswith("UCB")
+    palate.Bandit(["a", "b"], wait=1e-6).save(bandit_model)
+    with serve(bandit_model) as client:
+        assert client.get("/v1/status").json()["lapsed"] == 0
+    palate.Bandit().fit([[1], [2]], ["a", "b"], [0, 1]).save(bandit_model)
+    with pytest.raises(palate.InputError, match="does not suit"):
+        serve(bandit_model)
+
+
 def test_arms_that_requests_bring_are_numbered_alike_after_a_restart(serve, bandit_model, rng):
     ask = {"context": {"x": 1}, "arms": {"a": {"size": 1}, "b": {"size": 2}, "s7-2": {"size": 0}}}
     with serve(bandit_model, random_share=0) as client:
@@ -385,7 +410,7 @@ def test_kills_under_load_lose_and_double_nothing(model, store):
 
 
 def test_replicas_share_rests(model, postgres):
-    settings = Settings(str(model), postgres.database())
+    settings = Settings(str(model), postgres.database(), admin_key="admin-secret")
     with contextlib.ExitStack() as stack:
         replicas = [
             stack.enter_context(TestClient(create_app(settings), base_url="http://localhost"))
@@ -395,7 +420,9 @@ def test_replicas_share_rests(model, postgres):
         for replica in replicas * 3:
             pages += items(post(replica, "recommend", user="ana"))
             post(replica, "retract", user="anyone", item=1)  # waits for a commit
-    assert len(set(pages)) == 60
+        assert len(set(pages)) == 60
+        replicas[0].delete("/v1/users/ana", headers=ADMIN).raise_for_status()
+        assert set(items(post(replicas[1], "recommend", user="ana"))) & set(pages[:10])
 
 
 def test_losing_a_replica_and_the_database_under_load(model, postgres):

@@ -19,12 +19,10 @@ from palate.door import Door, Time
 from palate.errors import InputError, choose, finite, whole
 from palate.events import Event, duration, stamp
 from palate.ledger import Ledger
+from palate.picking import as_it_is, pick
 from palate.policies import Policy, Turn
 from palate.slate import Choice
 
-# Optimism grows with the evidence: a short run cannot repay much exploring, and in a long one an
-# arm with an unlucky start must get another chance.
-DEFAULT_POLICY = policies.UCB(policies.Decay(0.5, half_life=2000, floor=2.0, shape="inverse"))
 _SETTINGS = ("forgetting", "wait", "default_reward", "seed")
 _PARTS = ("arms", "ledger", "agent")
 _PROGRESS = ("sequence", "version", "_decisions", "_now", "_fitted_until")
@@ -43,7 +41,7 @@ class Bandit(Door):
         arms: Given = (),
         *,
         model: str | Recipe = "filter",
-        policy: str | Policy = DEFAULT_POLICY,
+        policy: str | Policy = "growing-ucb",
         forgetting: float = 0.0,
         wait: float | datetime.timedelta = 3600.0,
         default_reward: float | None = 0.0,
@@ -63,7 +61,7 @@ class Bandit(Door):
         self._now = self._fitted_until = 0.0
         self._agent = Agent(self.model, self.forgetting, self.seed)
         self._arms = Arms()
-        self._ledger = Ledger(self.wait, self.default_reward, self._agent.learn)
+        self._ledger = Ledger(self.default_reward, self._agent.learn)
         self._lock = threading.RLock()
         for arm, features in pairs(arms):
             self._prepare(Event("add_arm", 0.0, item=arm, value=features))()
@@ -78,6 +76,11 @@ class Bandit(Door):
     def waiting(self) -> int:
         """How many decisions have no reward yet."""
         return len(self._ledger.waiting)
+
+    @property
+    def lapsed(self) -> int:
+        """How many decisions got no reward within their wait."""
+        return self._ledger.lapsed
 
     def waiting_since(self, decision: str) -> float | None:
         made = self._ledger.waiting.get(key(decision))
@@ -126,7 +129,7 @@ class Bandit(Door):
     def _choose(self, context: Features, offer: Offer, id: str | None, now: float) -> Choice:
         self._lapse(now)
         choice, place = self._decide(context, offer, id, self._policy, self.model.warmup)
-        self._open(choice.id, now, context, offer, place)
+        self._open(choice.id, now, self.wait, context, offer, place)
         self.sequence += 1
         return choice
 
@@ -165,7 +168,9 @@ class Bandit(Door):
 
     def _check(self, context: Features, offer: Offer) -> None:
         if not offer.ids:
-            raise InputError("there are no arms to choose from; give some with arms= or add_arm")
+            raise InputError(
+                "there are no arms to choose from; add some, or give them with the request"
+            )
         self._agent.check(context, len(self._arms.tries) + len(offer.fresh), bool(offer.features))
 
     def _meet(self, offer: Offer) -> None:
@@ -191,17 +196,19 @@ class Bandit(Door):
         while id is None and str(self._decisions) in self._ledger:
             self._decisions += 1
         turn = Turn(self.seed, self._decisions if id is None else id, agent.rewards)
-        picks = policy(scores, 1, turn)
-        row = picks.item(0) if type(picks) is np.ndarray else int(picks[0])
+        before, picks = as_it_is(policy), pick(policy, scores, 1, turn)
+        row = picks.item(0)
         self._decisions += id is None
         place = row if len(offer.ids) == len(tries) else int(offer.rows.searchsorted(row))
-        return Choice(str(turn.key), offer.ids[place], (policy, scores, picks, turn)), place
+        return Choice(str(turn.key), offer.ids[place], (before, scores, picks, turn)), place
 
-    def _open(self, id: str, time: float, context: Features, offer: Offer, place: int) -> None:
+    def _open(
+        self, id: str, time: float, wait: float, context: Features, offer: Offer, place: int
+    ) -> None:
         row, features = offer.rows.item(place), offer.features[place] if offer.features else None
         self._agent.slots.settle(context)
         self._arms.tries[row] += 1
-        self._ledger.waiting[id] = time, context, row, features
+        self._ledger.open(id, (time, context, row, features, time + wait))
 
     # Changing
 
@@ -300,7 +307,8 @@ class Bandit(Door):
 
         def reopen() -> None:
             self._meet(offer)
-            self._open(name, event.time, context, offer, 0)
+            # A decision keeps the wait that it was made with, whatever model replays it.
+            self._open(name, event.time, event.value.get("wait", self.wait), context, offer, 0)
 
         return reopen
 

@@ -58,7 +58,9 @@ class Catalogue:
         rows = self.ids.find(items, what)
         if len(rows) and rows.min() < 0:
             unknown = items[int(rows.argmin())]
-            raise InputError(f"item {unknown!r} is not in the catalogue; add it with add_items")
+            raise InputError(
+                f"item {unknown!r} is not in the catalogue; check the id, or add the item first"
+            )
         return rows
 
     def matching(self, where: Mapping[str, Any]) -> Array:
@@ -78,7 +80,9 @@ class Catalogue:
             if row >= 0 and self.available[row]
         ]
         if present and not again:
-            raise InputError(f"item {present[0]!r} is already in the catalogue; use update_items")
+            raise InputError(
+                f"item {present[0]!r} is already in the catalogue; update it, or add with update"
+            )
         fresh = np.flatnonzero(rows < 0)
         rows[fresh] = len(self.ids) + np.arange(len(fresh))
         set_cells = self.attributes.setting(rows, records.cells)

@@ -41,7 +41,11 @@ def prepare(mind: Mind, event: Event) -> Callable[[], object]:
         return lambda: mind.young.note_shown(rows) if mind.young else None
     if kind == "remove_items":
         return mind.catalogue.removing(event.value)
-    choose(dict.fromkeys(("add_items", "update_items", "add_users")), kind, "kind of event")
+    choose(
+        dict.fromkeys(("add_items", "put_items", "update_items", "add_users")),
+        kind,
+        "kind of event",
+    )
     records = Records(*event.value)
     if kind == "update_items":
         return mind.catalogue.updating(records)
@@ -49,5 +53,5 @@ def prepare(mind: Mind, event: Event) -> Callable[[], object]:
         add_users = mind.people.adding(records, again=True)
         mind.refresh(records.ids)  # only a cache
         return add_users
-    add_items = mind.catalogue.adding(records)
+    add_items = mind.catalogue.adding(records, again=kind == "put_items")
     return lambda: mind.welcome(add_items())

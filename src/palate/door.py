@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import Any, Self
 
 from palate import policies
+from palate.picking import as_it_is
 from palate.policies import Policy
 from palate.store import files
 
@@ -45,7 +46,7 @@ class Door(abc.ABC):
 
     def copy(self, policy: str | Policy | None = None) -> Self:
         """An independent one in the same state."""
-        return self.restore(files.copied(self.state()), self.model, policy or self.policy)
+        return self.restore(files.copied(self.state()), self.model, policy or as_it_is(self.policy))
 
     def __reduce__(self) -> tuple[Any, ...]:
         """So that a study can send one to another process."""

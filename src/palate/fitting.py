@@ -157,6 +157,8 @@ def learn(model: Model, material: Material, seed: int) -> Mind:
         if person_of is not None:
             mind.user_prior = _user_prior(mind, person_of)
             mind.refresh(people.ids.ids)
+        mind.welcome(np.flatnonzero(young))
+        _describe_young(mind, evidence.by_item.counts)
         _teach_young(mind, young)
     if mind.young and material.was_young is not None and material.unanswered is not None:
         still = young[material.was_young]
@@ -242,8 +244,21 @@ def _young_items(evidence: Evidence, material: Material) -> Array:
     return young
 
 
+def _describe_young(mind: Mind, answers: Array) -> None:
+    """A like of an item with few answers says what a like of items with its attributes says."""
+    young, posterior = mind.young, mind.posterior
+    if (
+        young
+        and young.prior.parts
+        and mind.reading.self_selected
+        and isinstance(posterior, Factors)
+    ):
+        few = answers[young.rows] < 20
+        mind.posterior = posterior.with_lines(young.rows[few], young.prior_means[few])
+        mind.refresh(mind.histories.users.ids if mind.user_prior else [])
+
+
 def _teach_young(mind: Mind, young: Array) -> None:
-    mind.welcome(np.flatnonzero(young))
     if mind.young is None:
         return
     histories = mind.histories
@@ -266,8 +281,15 @@ def _user_prior(mind: Mind, person_of: Array) -> Regression | None:
     return Regression.fit(mind.people.attributes, person_of[rows], tastes)
 
 
-def has_personal_taste(mind: Mind) -> bool:
-    """Whether users differ by more than how much they like everything."""
-    lines = mind.posterior.lines()
-    sample = mind.histories.packed.items[:: 1 + len(mind.histories.packed.items) // 5000]
-    return bool(lines[sample, 1:].var(axis=0).sum() > 0.005 * mind.posterior.output.noise)
+def summarise(mind: Mind, notes: list[str]) -> tuple[str, bool]:
+    """What a fit found, and whether any of it is worth a warning."""
+    histories, lines = mind.histories, mind.posterior.lines()
+    items = histories.packed.items
+    # Users must differ by more than how much they like everything.
+    variety = lines[items[:: 1 + len(items) // 5000], 1:].var(axis=0).sum()
+    if variety <= 0.005 * mind.posterior.output.noise:
+        notes = [*notes, "learned no personal taste from this log: all users get the same order"]
+    users = np.count_nonzero(np.diff(histories.starts))
+    size = f"{len(items):,} rows, {users:,} users and {len(lines):,} items"
+    said = f"fitted {size} at rank {lines.shape[1] - 1}", f"values: {mind.reading.scale.describe()}"
+    return "\n".join(f"{line[0].upper()}{line[1:]}." for line in (*said, *notes)), bool(notes)

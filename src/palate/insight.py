@@ -1,8 +1,8 @@
 """Questions about a mind that decide nothing: what is alike, why, and how a user rated just then."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -37,13 +37,15 @@ class Reason(NamedTuple):
     effect: float  # how much higher the explained mean is for it
 
 
-def similar(mind: Mind, item: int, k: int) -> Similar:
+def similar(mind: Mind, item: int, k: int, where: Mapping[str, Any] | None) -> Similar:
     catalogue, own = mind.catalogue, mind.unit_vectors(np.array([item]))[0][0]
     likeness = np.empty(len(catalogue.available), np.float32)
     likeness[: len(mind.settled)] = mind.directions.likeness(own)
     if mind.young:
-        likeness[mind.young.rows] = mind.unit_vectors(mind.young.rows)[0] @ own
-    likeness[~catalogue.available], likeness[item] = -np.inf, -np.inf
+        sure = mind.young.sureness()
+        likeness[mind.young.rows] = sure * (mind.unit_vectors(mind.young.rows)[0] @ own)
+    offered = catalogue.available & (True if where is None else catalogue.matching(where))
+    likeness[~offered], likeness[item] = -np.inf, -np.inf
     best = top_places(likeness, k)
     best = best[likeness[best] > -np.inf]
     return Similar([catalogue.ids.ids[row] for row in best.tolist()], likeness[best].astype(float))

@@ -11,7 +11,8 @@ from palate.contextual.contexts import Features
 from palate.errors import InputError, LateReward
 
 MAX_WAITING, _REMEMBERED = 1_000_000, 100_000
-Made = tuple[float, Features, int, Features | None]  # time, context, arm, the arm's features
+# Its time, context, arm, the arm's features, and the end of its wait.
+Made = tuple[float, Features, int, Features | None, float]
 
 
 class Ledger:
@@ -22,11 +23,10 @@ class Ledger:
 
     def __init__(
         self,
-        wait: float,
         default: float | None,
         learn: Callable[[Features, int, Features | None, float], None],
     ) -> None:
-        self.wait, self.default, self.learn = wait, default, learn
+        self.default, self.learn = default, learn
         self.waiting: OrderedDict[str, Made] = OrderedDict()
         self.closed: OrderedDict[str, float | None] = (
             OrderedDict()
@@ -43,7 +43,7 @@ class Ledger:
     def is_due(self, id: str, reward: float, time: float, numbered: int) -> bool:
         """True if the reward is news, and False for a retry. `numbered` decisions have been made."""
         made = self.waiting.get(id)
-        if made is not None and time - made[0] <= self.wait:
+        if made is not None and time <= made[4]:
             return True
         earlier = self.closed.get(id)
         if earlier == reward:
@@ -51,10 +51,13 @@ class Ledger:
         if earlier is not None:
             raise InputError(f"decision {id!r} already has the reward {earlier:g}")
         if id in self or (id.isdecimal() and int(id[:20]) < numbered):
-            raise LateReward(
-                f"the reward for decision {id!r} is too late: the wait is {self.wait:g} seconds"
-            )
+            raise LateReward(f"the reward for decision {id!r} is too late: its wait is over")
         raise InputError(f"decision {id!r} is unknown, or too old to be remembered")
+
+    def open(self, id: str, made: Made) -> None:
+        self.waiting[id] = made
+        if made[4] < self._quiet_until:
+            self._quiet_until = made[4]
 
     def _close(self, id: str, reward: float | None) -> Made:
         self.closed[id] = reward
@@ -83,7 +86,7 @@ class Ledger:
 
     def _release(self) -> None:
         _, _, made, reward = heapq.heappop(self.held)
-        self.learn(*made[1:], reward)
+        self.learn(*made[1:4], reward)
 
     def lapse(self, time: float) -> None:
         """Learn, oldest first, from all whose wait is over."""
@@ -93,9 +96,9 @@ class Ledger:
             id = next(iter(self.waiting), None)
             oldest = np.inf if id is None else self.waiting[id][0]
             is_held = bool(self.held) and self.held[0][0] <= oldest
-            age = time - (self.held[0][0] if is_held else oldest)
-            if age <= self.wait and len(self.waiting) + len(self.held) <= MAX_WAITING:
-                self._quiet_until = time - age + self.wait
+            until = self.held[0][2][4] if is_held or id is None else self.waiting[id][4]
+            if time <= until and len(self.waiting) + len(self.held) <= MAX_WAITING:
+                self._quiet_until = until
                 return
             if is_held:
                 self._release()
@@ -103,7 +106,7 @@ class Ledger:
                 made = self._close(id, None)
                 self.lapsed += 1
                 if self.default is not None:
-                    self.learn(*made[1:], self.default)
+                    self.learn(*made[1:4], self.default)
 
     def state(self) -> dict[str, Any]:
         def plain(made: Made) -> list[Any]:
@@ -117,12 +120,13 @@ class Ledger:
         }
 
     def restore(self, state: dict[str, Any]) -> None:
-        def made(time: float, context: Any, arm: int, features: Any) -> Made:
+        def made(time: float, context: Any, arm: int, features: Any, until: float) -> Made:
             return (
                 time,
                 context if isinstance(context, dict) else np.array(context, float),
                 arm,
                 features,
+                until,
             )
 
         self.waiting = OrderedDict((id, made(*plain)) for id, plain in state["waiting"])

@@ -13,14 +13,13 @@ from palate.data.features import Regression
 from palate.data.ids import distinct, key
 from palate.data.scale import Kind, Scale
 from palate.factor.directions import Directions
-from palate.factor.model import Answers, Model, Pool, Posterior
+from palate.factor.model import NO_ROWS, Answers, Model, Pool, Posterior
 from palate.factor.young import MixedScores, Young, item_prior
 from palate.history import Answer, Histories, History, combine
 from palate.reading import Drift, Reading
 from palate.scores import Scores
 
 CACHE_BYTES = 256 << 20
-NO_ROWS = np.empty(0, np.int32)
 _SKIPPED = int(Kind.SKIPPED)
 
 

@@ -4,18 +4,20 @@ import dataclasses
 import functools
 import hashlib
 import math
-from collections.abc import Callable
+import pkgutil
+import sys
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from statistics import NormalDist
-from typing import Any, NamedTuple, Protocol, TypeAlias
+from typing import Any, Protocol, TypeAlias
 
 import numpy as np
 
 from palate.compute import Array
 from palate.errors import InputError, choose, finite, positive
+from palate.picking import name_of, pick
 from palate.scores import Bonus, Scores
 
-PROPENSITY_DRAWS = 400
 _NO_BONUS = Bonus()
 _QUANTILE = NormalDist().inv_cdf
 
@@ -54,31 +56,6 @@ class Policy(Protocol):
     """
 
     def __call__(self, scores: Scores, k: int, turn: Turn) -> Array: ...
-
-
-class Propensity(NamedTuple):
-    chances: Array
-    estimated: bool
-
-
-def is_deterministic(policy: Policy) -> bool:
-    return getattr(policy, "deterministic", False)
-
-
-def propensity(policy: Policy, scores: Scores, picks: Array, turn: Turn) -> Propensity:
-    """The chance that each pick had of being shown in its slot."""
-    if not len(picks):
-        return Propensity(np.empty(0), False)
-    if is_deterministic(policy):
-        return Propensity(np.ones(len(picks)), False)
-    exact = policy.chances(scores, picks, turn) if hasattr(policy, "chances") else None
-    if exact is not None:
-        return Propensity(exact, False)
-    again = Turn(turn.seed, turn.key, turn.step)
-    again.rng = np.random.default_rng([turn.seed, turn.number, 1])
-    hits = sum(policy(scores, len(picks), again) == picks for _ in range(PROPENSITY_DRAWS))
-    # Counting the real decision as a draw keeps the chance above 0, and its inverse unbiased.
-    return Propensity(np.add(hits, 1) / (PROPENSITY_DRAWS + 1), True)
 
 
 @dataclass(frozen=True)
@@ -121,6 +98,13 @@ class _Checked:
 
 class _Deterministic(_Checked):
     deterministic = True
+
+    def __init_subclass__(cls) -> None:
+        # Someone's own way of picking may well be random.
+        if cls.__module__ != __name__ and vars(cls).keys() & {"__call__", "deterministic"} == {
+            "__call__"
+        }:
+            cls.deterministic = False
 
 
 @dataclass(frozen=True)
@@ -266,8 +250,8 @@ class EpsilonGreedy(_Checked):
         epsilon, n, k = _now(self.epsilon, turn), len(scores.items), len(picks)
         ranks = {item: rank for rank, item in enumerate(scores.best(k, _NO_BONUS).tolist())}
         chances, prefix = np.empty(k), np.ones(1)  # prefix[g]: the chance of each g
-        for slot, pick in enumerate(picks.tolist()):
-            g, rank = np.arange(slot + 1), ranks.get(pick, k)
+        for slot, picked in enumerate(picks.tolist()):
+            g, rank = np.arange(slot + 1), ranks.get(picked, k)
             # greedy[r]: the chance that rank r is the best one left.
             free, greedy, reached = (n - slot) / (n - g), np.empty(slot + 1), 0.0
             for r in range(slot + 1):
@@ -296,12 +280,12 @@ class Mixed:
     def _options(self, scores: Scores, k: int, turn: Turn) -> tuple[Array, Array]:
         """The policy's own slate, and the pool. Kept on the turn, since `chances` needs them too."""
         if turn.options is None:
-            wider = np.asarray(self.policy(scores, k + self.spare, turn))
+            wider = pick(self.policy, scores, k + self.spare, turn)
             if isinstance(self.policy, _Deterministic) and not scores.any_new:
                 # With no cap at work, a shorter list is the start of a longer one.
                 turn.options = wider[:k], wider
             else:
-                usual = np.asarray(self.policy(scores, k, turn))
+                usual = pick(self.policy, scores, k, turn)
                 pool = list(dict.fromkeys(usual.tolist() + wider.tolist()))[: len(wider)]
                 turn.options = usual, np.array(pool, usual.dtype)
         return turn.options
@@ -322,6 +306,9 @@ POLICIES: dict[str, Callable[..., Policy]] = {
     "epsilon-greedy": EpsilonGreedy,
     "boltzmann": Boltzmann,
     "ucb": UCB,
+    # A short run cannot repay much exploring, and in a long one an arm with an unlucky start must
+    # get another chance.
+    "growing-ucb": lambda: UCB(Decay(0.5, half_life=2000, floor=2.0, shape="inverse")),
     "thompson": Thompson,
     "entropy": Entropy,
     "bayes-ucb": BayesUCB,
@@ -331,7 +318,9 @@ POLICIES: dict[str, Callable[..., Policy]] = {
 
 def resolve(policy: str | Policy) -> Policy:
     """A policy from an object, a name, or a name and its first parameter, such as "ucb:0.8"."""
-    if callable(policy) and not isinstance(policy, type):
+    if isinstance(policy, type):
+        raise InputError(f"the policy {policy.__name__} is a class; pass {policy.__name__}()")
+    if callable(policy):
         return policy
     name, _, parameter = str(policy).partition(":")
     make = choose(POLICIES, name, "policy")
@@ -342,6 +331,35 @@ def resolve(policy: str | Policy) -> Policy:
         raise
     except (ValueError, TypeError):
         raise InputError(f"policy {name!r} does not take the parameter {parameter!r}") from None
+
+
+def by_name(given: Iterable[Any]) -> dict[str, Policy]:
+    """Policies for a report: from a dict of them, or a list of names and objects."""
+    pairs = given.items() if isinstance(given, Mapping) else ((name_of(p), p) for p in given)
+    found: dict[str, Policy] = {}
+    for name, policy in pairs:
+        if name in found and not isinstance(policy, str):
+            raise InputError(f"two policies are called {name}; pass a dict from name to policy")
+        found[str(name)] = resolve(policy)
+    return found
+
+
+def from_command_line(text: str) -> Policy:
+    """As `resolve`; or MODULE.NAME, which imports it. Never call this on a stranger's text."""
+    if "." not in text.partition(":")[0]:
+        return resolve(text)
+    if "" not in sys.path:
+        sys.path.append("")
+    try:
+        found = pkgutil.resolve_name(text)
+    except (ImportError, AttributeError, ValueError) as error:
+        raise InputError(f"cannot import the policy {text!r}: {error}") from None
+    return resolve(found() if isinstance(found, type) else found)
+
+
+def absent(scores: Scores, k: int, turn: Turn) -> Array:
+    """Stands in for someone's own policy, where a file is opened without it."""
+    raise InputError("the model was saved with a policy of your own; give --policy MODULE.NAME")
 
 
 def to_json(policy: Any) -> dict[str, Any] | None:

@@ -12,8 +12,8 @@ from palate import cluster, fitting, gaussian, policies
 from palate.changes import prepare
 from palate.compute import Array
 from palate.data.ids import Id, as_list, distinct, key
-from palate.data.log import Log, group
-from palate.data.records import read_records, with_features
+from palate.data.log import Log, describe_dropped, group
+from palate.data.records import looks_like_table, read_records, with_features
 from palate.data.scale import Kind, Scale
 from palate.door import Door, Time
 from palate.errors import InputError, choose, finite, whole
@@ -24,7 +24,8 @@ from palate.factor.model import Model
 from palate.factor.output import Prediction
 from palate.history import said
 from palate.insight import Reason, Similar, explain, mood, similar
-from palate.mind import NO_ROWS, Mind
+from palate.mind import Mind
+from palate.picking import as_it_is, pick
 from palate.policies import Policy, Turn
 from palate.reading import Reading
 from palate.slate import Slate
@@ -156,24 +157,12 @@ class Recommender(Door):
         material, notes = fitting.from_log(log, reading, items, users, self._half_lives)
         with self._fit_lock:
             mind = fitting.learn(self.model, material, self.seed)
-            if not fitting.has_personal_taste(mind):
-                notes.append(
-                    "learned no personal taste from this log: all users get the same order"
-                )
+            notes = [*describe_dropped(log.dropped), *notes]
+            summary, is_odd = fitting.summarise(mind, notes)
             with self._lock:
-                self._mind, self.auto_refit = mind, False
+                self._mind, self.summary, self.auto_refit = mind, summary, False
                 self.version += 1
-        size = (
-            f"Fitted {len(log):,} rows, {len(log.user_ids):,} users and {len(log.item_ids):,} items"
-        )
-        notes = [f"dropped {count:,} rows {why}" for why, count in log.dropped.items()] + notes
-        lines = [
-            f"{size} at rank {mind.gaussian('').shape[1]}",
-            f"values: {scale.describe()}",
-            *notes,
-        ]
-        self.summary = "\n".join(f"{line[0].upper()}{line[1:]}." for line in lines)
-        _log.log(logging.WARNING if notes else logging.INFO, self.summary)
+        _log.log(logging.WARNING if is_odd else logging.INFO, summary)
         return self
 
     def refit(self, cautious: bool = False) -> "Recommender":
@@ -194,8 +183,9 @@ class Recommender(Door):
             if cautious and fitting.would_be_worse(self.model, material, self.seed):
                 return
             mind = fitting.learn(self.model, material, self.seed)
+            summary, _ = fitting.summarise(mind, [])
             with self._lock:
-                self._mind = mind
+                self._mind, self.summary = mind, summary
                 for event in self._during_refit:
                     self._change(event)
                 self.version += 1
@@ -271,14 +261,13 @@ class Recommender(Door):
                 among = np.pad(among, (0, len(mind.catalogue.ids) - len(among)))
             scores = mind.scores(taste.belief, barred, candidates, among)
             turn = Turn(self.seed, self._decisions if id is None else id, taste.answers)
-            picks = policy(scores, min(k, len(mind.catalogue.available)) or 1, turn)
-            if type(picks) is not np.ndarray or picks.dtype != NO_ROWS.dtype:
-                picks = np.array(picks, np.int32)
+            before = as_it_is(policy)
+            picks = pick(policy, scores, min(k, len(mind.catalogue.available)) or 1, turn)
             self._decisions += id is None
             ids = mind.catalogue.ids.ids
             items = [ids[row] for row in picks.tolist()]
         return Slate(
-            str(turn.key), items, (policy, scores, picks, turn), mind.posterior.output.link
+            str(turn.key), items, (before, scores, picks, turn), mind.posterior.output.link
         )
 
     def predict(self, users: Any, items: Any, times: Any = None) -> Prediction:
@@ -321,10 +310,10 @@ class Recommender(Door):
                     moments[0, own] += mood(mind, mind.aliases.get(name, name), times[own])
         return mind.posterior.output.predict(moments)
 
-    def similar(self, item: Id, k: int = 10) -> Similar:
+    def similar(self, item: Id, k: int = 10, *, where: Mapping[str, Any] | None = None) -> Similar:
         """The items on offer whose appeal varies most like this one's, from user to user."""
         with self._lock:
-            return similar(self._mind, self._mind.catalogue.row(item), whole(k, "k"))
+            return similar(self._mind, self._mind.catalogue.row(item), whole(k, "k"), where)
 
     def explain(self, user: Id, item: Id, k: int = 3) -> list[Reason]:
         """The answers without which the user's mean for this item would differ most."""
@@ -388,9 +377,14 @@ class Recommender(Door):
         """Erase a user's answers, belief, attributes and aliases."""
         self._apply_now("forget", user)
 
-    def add_items(self, ids: Iterable[Id], features: Any = None) -> None:
-        """Put new items on offer. `features` holds their attributes, in the order of `ids`."""
-        self._apply_now("add_items", value=with_features(ids, features, "item"))
+    def add_items(self, ids: Any, features: Any = None, *, update: bool = False) -> None:
+        """Put new items on offer: a table, or ids with `features` in the same order.
+
+        With `update`, those that are on offer already are updated, and not refused.
+        """
+        is_table = features is None and looks_like_table(ids)
+        records = read_records(ids, "item") if is_table else with_features(ids, features, "item")
+        self._apply_now("put_items" if update else "add_items", value=records)
 
     def update_items(self, table: Any) -> None:
         """Change attributes. A blank leaves the old value, and beliefs stay as they are."""
@@ -467,7 +461,7 @@ class Recommender(Door):
     def restore(
         cls, state: dict[str, Any], model: Model | None = None, policy: str | Policy | None = None
     ) -> Self:
-        model = model or MODELS.from_json(state["model"])
+        model = MODELS.resolve(model) if model else MODELS.from_json(state["model"])
         half_life, item_half_life = (drift["half_life"] for drift in state["mind"]["drifts"])
         rec = cls(
             model=model,

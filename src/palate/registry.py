@@ -9,12 +9,20 @@ from palate.errors import InputError, choose
 class Registry(dict[str, Any]):
     """From a name to a dataclass of settings whose `name` it is."""
 
-    def __init__(self, *recipes: Any) -> None:
+    def __init__(self, methods: tuple[str, ...], *recipes: Any) -> None:
+        self._methods = methods
         super().__init__({recipe.name: recipe for recipe in recipes})
 
     def resolve(self, model: Any) -> Any:
-        is_recipe = hasattr(model, "restore") and not isinstance(model, type)
-        return model if is_recipe else choose(self, model, "model")()
+        if isinstance(model, str):
+            return choose(self, model, "model")()
+        if isinstance(model, type):
+            raise InputError(f"the model {model.__name__} is a class; pass {model.__name__}()")
+        if missing := [name for name in self._methods if not hasattr(model, name)]:
+            raise InputError(
+                f"a model here is a name, or needs {' and '.join(missing)}: {model!r:.60}"
+            )
+        return model
 
     def to_json(self, model: Any) -> dict[str, Any] | None:
         """None for a model that holds someone's own code, which is never stored."""

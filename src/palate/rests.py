@@ -63,6 +63,10 @@ class Rests:
             if not self.find(user, "", decision):
                 self.note(user, Shown(time, decision, json.loads(items)))
 
+    def erase(self, is_erased: Callable[[str], bool]) -> None:
+        for user in list(filter(is_erased, self.shown)):
+            del self.shown[user]
+
     def find(self, user: str, item: str, decision: str | None) -> Shown | None:
         """The page of that decision; or, with none named, the latest if it has the item."""
         pages = self.shown.get(user, [])

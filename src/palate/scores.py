@@ -92,13 +92,6 @@ class Scores:
         return np.array([self.mean[places], self.std[places] ** 2])
 
 
-class FixedScores(Scores):
-    """Scores that are all known already, with independent draws."""
-
-    def __init__(self, items: Array, mean: Array, user_var: Array, item_var: Array) -> None:
-        self.items, self.mean, self.user_var, self.item_var = items, mean, user_var, item_var
-
-
 def top_places(values: Array, k: int) -> Array:
     if k <= 0 or k >= len(values) or len(values) < 200:
         return np.argsort(-values, kind="stable")[:k]

@@ -18,7 +18,7 @@ from palate.cluster import Cluster, current
 from palate.compute import Array, steps
 from palate.data.ids import Id, Vocabulary
 from palate.data.layout import Layout, Options, settled, time_range
-from palate.data.log import Log, group
+from palate.data.log import REPEATS, Log, group
 from palate.data.parquet import Parquet
 from palate.data.read import read
 from palate.data.scale import Scale
@@ -36,38 +36,34 @@ class _Summary(NamedTuple):
     users: list[Id]
     items: list[Id]
     counts: Array  # each user's rows
-    sample: Array
+    sample: tuple[Array, Array]  # some values, and their items
     times: tuple[float, float]
+    way: str  # of reading the times
     dropped: dict[str, int]
 
 
 def read_shards(source: Any, **options: Any) -> "Shards":
     """`palate.read` on a cluster. Only Parquet can be split, so any other source is read here first."""
-    cluster = current()
+    cluster, parquet = current(), Parquet.at(source)
     if cluster is None:
         raise InputError("read_shards needs a cluster; call it inside `with palate.connect(…):`")
-    parquet, log = Parquet.at(source), None
     if parquet is None:
         log = read(source, **options)
-        shard, summary = _summarised(log, len(log))
-        shards, summaries = [cluster.put(shard)], [summary]
-    else:
-        layout = Layout(parquet.table(0, 1000), Options(**options), parquet.has_gaps)
-        edges = np.linspace(0, len(parquet), _blocks(cluster, len(parquet)) + 1).astype(int)
-        started = [
-            cluster.start(_parse, parquet, layout, *rows, num_returns=2, **_SPREAD)
-            for rows in itertools.pairwise(np.unique(edges).tolist())
-        ]
-        shards = [shard for shard, _ in started]
-        summaries = [cluster.get(started[at][1]) for at in steps("Reading shards", len(started))]
-    dropped = sum((Counter(summary.dropped) for summary in summaries), Counter[str]())
-    if log is not None:
-        return Shards(cluster, shards, summaries, log.scale, dropped, None, log.item_table)
-    scale = layout.scale(np.concatenate([summary.sample for summary in summaries]), dropped)
-    times = np.array([summary.times for summary in summaries])
-    return Shards(
-        cluster, shards, summaries, scale, dropped, (times[:, 0].min(), times[:, 1].max())
-    )
+        shard, summary = _summarised(log, "", len(log))
+        return Shards(cluster, [cluster.put(shard)], [summary], log)
+    layout = Layout(parquet.table(0, 1000), Options(**options), parquet.has_gaps)
+    edges = np.linspace(0, len(parquet), _blocks(cluster, len(parquet)) + 1).astype(int)
+    started = [
+        cluster.start(_parse, parquet, layout, *rows, num_returns=2, **_SPREAD)
+        for rows in itertools.pairwise(np.unique(edges).tolist())
+    ]
+    summaries = [cluster.get(started[at][1]) for at in steps("Reading shards", len(started))]
+    if len(ways := {summary.way for summary in summaries} - {""}) > 1:
+        raise InputError(
+            f"{layout.source}: some times read as {' and some as '.join(sorted(ways))}; store them "
+            "as timestamps, or ignore them with time='none'"
+        )
+    return Shards(cluster, [shard for shard, _ in started], summaries, layout)
 
 
 def _blocks(cluster: Cluster, rows: int) -> int:
@@ -76,20 +72,19 @@ def _blocks(cluster: Cluster, rows: int) -> int:
 
 
 def _parse(parquet: Parquet, layout: Layout, start: int, stop: int) -> tuple[Log, _Summary]:
-    columns = [*layout.found.values(), *filter(None, [layout.shown])]
-    return _summarised(layout.parse(parquet.table(start, stop, columns)), len(parquet))
+    return _summarised(*layout.parse(parquet.table(start, stop, layout.used)), len(parquet))
 
 
-def _summarised(log: Log, total: int) -> tuple[Log, _Summary]:
-    sample, levels = (
-        log.ratings[:: 1 + total // _SAMPLE],
-        pl.Series(log.ratings).unique().to_numpy(),
-    )
-    rare = np.setdiff1d(levels if len(levels) < 100 else [levels.min(), levels.max()], sample)
+def _summarised(log: Log, way: str, total: int) -> tuple[Log, _Summary]:
+    rows = np.arange(len(log) * (total <= _SAMPLE))
+    if total > _SAMPLE and len(log):
+        # At random, since logs can be periodic; and with the rarest values, which set a scale's ends.
+        drawn = np.random.default_rng(0).integers(len(log), size=len(log) * _SAMPLE // total)
+        firsts = pl.Series(log.ratings).arg_unique().head(100).to_numpy()
+        rows = np.concatenate([drawn, firsts, [log.ratings.argmin(), log.ratings.argmax()]])
     counts = np.bincount(log.user_rows, minlength=len(log.user_ids))
-    ids = log.user_ids.ids, log.item_ids.ids
-    summary = _Summary(*ids, counts, np.append(sample, rare), time_range(log.times), log.dropped)
-    return _nameless(log), summary
+    ids, sample = (log.user_ids.ids, log.item_ids.ids), (log.ratings[rows], log.item_rows[rows])
+    return _nameless(log), _Summary(*ids, counts, sample, time_range(log.times), way, log.dropped)
 
 
 def _nameless(log: Log) -> Log:
@@ -102,36 +97,39 @@ class Shards:
     """What a fit needs of a log. Users and items are numbered just as `palate.read` numbers them."""
 
     def __init__(
-        self,
-        cluster: Cluster,
-        shards: list[Any],
-        summaries: list[_Summary],
-        scale: Scale,
-        dropped: Counter[str],
-        times: tuple[float, float] | None,  # None if the shards are settled already
-        item_table: Any = None,
+        self, cluster: Cluster, shards: list[Any], summaries: list[_Summary], source: Layout | Log
     ) -> None:
-        self.cluster, self.scale, self.item_table = cluster, scale, item_table
+        """The shards are parsed by a layout, and still to be settled; or they are a whole log."""
+        self.cluster, self.item_table = cluster, getattr(source, "item_table", None)
         self.user_ids = Vocabulary(dict.fromkeys(id for s in summaries for id in s.users))
         self.item_ids = Vocabulary(dict.fromkeys(id for s in summaries for id in s.items))
-        counts, numberings = np.zeros(len(self.user_ids), np.int64), []
+        counts, dropped = np.zeros(len(self.user_ids), np.int64), Counter[str]()
+        numberings, samples = [], []
         for summary in summaries:
-            users = self.user_ids.find(summary.users)
+            users, items = self.user_ids.find(summary.users), self.item_ids.find(summary.items)
             counts[users] += summary.counts
-            numberings.append(cluster.put((users, self.item_ids.find(summary.items))))
+            dropped.update(summary.dropped)
+            numberings.append(cluster.put((users, items)))
+            samples.append((summary.sample[0], items[summary.sample[1]]))
+        if isinstance(source, Log):
+            self.scale, times = source.scale, None
+        else:
+            values, items = map(np.concatenate, zip(*samples, strict=True))
+            self.scale = source.scale(values, items, dropped)
+            times = min(s.times[0] for s in summaries), max(s.times[1] for s in summaries)
         # Ray can remake a lost block only from inputs that are still referred to.
         self._inputs = numberings, shards if times is None else None
         self.edges = balanced_edges(counts, _blocks(cluster, max(int(counts.sum()), 1)))
         self.blocks = _shuffle(
             cluster,
-            functools.partial(_split_by_user, scale, times),
+            functools.partial(_split_by_user, self.scale, times),
             list(zip(shards, numberings, strict=True)),
             functools.partial(_merge_users, len(self.item_ids)),
             self.edges,
         )
         self.histories = self._on_disk()
         if repeats := int(counts.sum()) - len(self):
-            dropped["merged into another row of their pair"] += repeats
+            dropped[REPEATS] += repeats
         self.dropped = dict(dropped)
 
     def __len__(self) -> int:

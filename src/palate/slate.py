@@ -4,7 +4,7 @@ import functools
 from collections.abc import Iterator
 from typing import TypeAlias
 
-from palate import policies
+from palate import picking, policies
 from palate.compute import Array
 from palate.data.ids import Id
 from palate.factor.output import report
@@ -20,8 +20,8 @@ class Decision:
     making: Making
 
     @functools.cached_property
-    def _propensity(self) -> policies.Propensity:
-        return policies.propensity(*self.making)
+    def _propensity(self) -> picking.Propensity:
+        return picking.propensity(*self.making)
 
     @property
     def estimated(self) -> bool:

@@ -7,7 +7,8 @@ import numpy as np
 
 from palate.compute import Array
 from palate.errors import InputError, finite
-from palate.policies import Mixed, Policy, Turn, is_deterministic
+from palate.picking import is_deterministic, pick
+from palate.policies import Mixed, Policy, Turn
 from palate.scores import Scores
 
 
@@ -24,21 +25,19 @@ class Varied:
             raise InputError(f"variety must be from 0 to 1, not {self.variety!r}")
 
     def __call__(self, scores: Scores, k: int, turn: Turn) -> Array:
-        pool = np.asarray(self.policy(scores, max(5 * k, 50), turn))
+        pool = pick(self.policy, scores, max(5 * k, 50), turn)
         if not len(pool):
             return pool
         vectors, young = self.directions(pool)
         # Variety brings in no more new items than the policy would have shown.
-        room = (
-            self.directions(np.asarray(self.policy(scores, k, turn)))[1].sum() if young.any() else 0
-        )
+        room = self.directions(pick(self.policy, scores, k, turn))[1].sum() if young.any() else 0
         merit = (1 - self.variety + 1e-6) * (1 - np.arange(len(pool)) / len(pool))
         likeness, picks = np.zeros(len(pool)), []
         for _ in range(min(k, len(pool))):
-            pick = int(np.argmax(merit - 2 * self.variety * likeness - 10 * young * (room <= 0)))
-            picks.append(pick)
-            merit[pick], room = -np.inf, room - young[pick]
-            likeness = np.maximum(likeness, vectors @ vectors[pick])
+            best = int(np.argmax(merit - 2 * self.variety * likeness - 10 * young * (room <= 0)))
+            picks.append(best)
+            merit[best], room = -np.inf, room - young[best]
+            likeness = np.maximum(likeness, vectors @ vectors[best])
         return pool[picks]
 
     @property

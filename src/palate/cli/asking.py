@@ -13,11 +13,17 @@ if TYPE_CHECKING:
     from palate.recommender import Recommender
 
 app = typer.Typer()
+Where = Annotated[
+    list[str] | None,
+    typer.Option(help="NAME=VALUE, NAME<=N or NAME>=N; may be repeated."),
+]
 Ids = Annotated[list[str] | None, typer.Option(help="Item ids, with commas or repeated.")]
 
 
 def open_recommender(path: Path, policy: str | None = None) -> "Recommender":
-    rec = palate.load(path, policy=policy)
+    from palate.loading import load_for_command
+
+    rec = load_for_command(path, policy)
     if not isinstance(rec, palate.Recommender):
         raise InputError(f"{path}: holds a bandit, and this command needs a recommender")
     return rec
@@ -30,6 +36,20 @@ def _rows(rec: "Recommender", items: list[Any], **columns: list[Any]) -> list[di
         dict(zip(("item", *columns), cells, strict=True))
         for cells in zip(items, *columns.values(), strict=True)
     ]
+
+
+def _conditions(texts: list[str]) -> dict[str, Any]:
+    where: dict[str, Any] = {}
+    for text in texts:
+        ((name, value),) = options.pairs([text], "--where").items()
+        if name.endswith(("<", ">")):
+            name, value = name[:-1].strip(), {"max" if name[-1] == "<" else "min": value}
+        value = value if isinstance(value, dict | list) else [value]
+        earlier: Any = where.get(name, value)
+        if isinstance(earlier, dict) != isinstance(value, dict):
+            raise InputError(f"--where gives {name!r} both a range and a value")
+        where[name] = {**earlier, **value} if isinstance(value, dict) else [*earlier, *value]
+    return where
 
 
 def _print(rows: list[dict[str, Any]], as_json: bool, if_none: str) -> None:
@@ -51,7 +71,7 @@ def recommend(
     k: options.K = 10,
     candidates: Ids = None,
     exclude: Ids = None,
-    where: Annotated[list[str] | None, typer.Option(help='NAME=VALUE, or NAME={"max":5}.')] = None,
+    where: Where = None,
     variety: Annotated[float, typer.Option(help="From 0 to 1.")] = 0.0,
     policy: options.PolicyName = None,
     as_json: options.Json = False,
@@ -67,7 +87,7 @@ def recommend(
         k,
         candidates=options.listed(candidates),
         exclude=options.listed(exclude),
-        where=options.pairs(where, "--where") or None,
+        where=_conditions(where or []) or None,
         variety=variety,
     )
     answers = [
@@ -93,10 +113,16 @@ def recommend(
 
 @app.command()
 def similar(
-    model: options.ModelPath, item: str, k: options.K = 10, as_json: options.Json = False
+    model: options.ModelPath,
+    item: str,
+    k: options.K = 10,
+    where: Where = None,
+    as_json: options.Json = False,
 ) -> None:
     """List the items most like one."""
-    found = (rec := open_recommender(model)).similar(item, k)
+    found = (rec := open_recommender(model)).similar(
+        item, k, where=_conditions(where or []) or None
+    )
     _print(_rows(rec, found.items, similarity=found.similarity.tolist()), as_json, "No other item.")
 
 
@@ -115,5 +141,7 @@ def explain(
 def history(model: options.ModelPath, user: str, as_json: options.Json = False) -> None:
     """List a user's answers, oldest first."""
     answers = (rec := open_recommender(model)).history(user)
-    columns = {name: [getattr(answer, name) for answer in answers] for name in ("value", "kind")}
+    columns = {
+        name: [getattr(answer, name) for answer in answers] for name in ("value", "kind", "time")
+    }
     _print(_rows(rec, [a.item for a in answers], **columns), as_json, f"No answers from {user}.")

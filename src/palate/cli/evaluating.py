@@ -49,7 +49,7 @@ def evaluate(
 
         with printing.progress(), palate.connect(ray):
             report = evaluate_table(
-                log, label, models=models, policies=options.listed(policy), seed=seed, title=title
+                log, label, models=models, policies=options.policies(policy), seed=seed, title=title
             )
         printing.report(report, output, as_json, as_csv)
         return
@@ -58,7 +58,7 @@ def evaluate(
     with printing.progress(), palate.connect(ray):
         report = evaluate_log(
             palate.read(log, **reading),
-            policies=options.listed(policy),
+            policies=options.policies(policy),
             protocols=options.listed(protocol),
             objective=objective,
             model=models[0] if models else None,
@@ -136,7 +136,7 @@ def estimate(
     with printing.progress():
         report = evaluate_decisions(
             log,
-            options.listed(policy),
+            options.policies(policy),
             model,
             options.listed(method),
             options.seconds(rest) or 0,

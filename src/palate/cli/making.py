@@ -7,6 +7,7 @@ import typer
 
 import palate
 from palate.cli import options, printing
+from palate.errors import InputError
 
 app = typer.Typer()
 HalfLife = Annotated[str | None, typer.Option(help="A duration, such as 30d.")]
@@ -35,11 +36,13 @@ def fit(
     **reading: Any,
 ) -> None:
     """Fit a recommender to a log."""
+    from palate.policies import from_command_line
+
     options.check_output(output, log, items, users)
     rec = palate.Recommender(
         objective,
         model=model,
-        policy=policy or "balanced",
+        policy=from_command_line(policy or "balanced"),
         like_at=like_at,
         repeats=repeats,
         half_life=options.seconds(half_life),
@@ -69,7 +72,9 @@ def init(
     model: options.ModelName = None,
     policy: options.PolicyName = None,
     repeats: Repeats = False,
-    wait: Annotated[str, typer.Option(help="How long a bandit waits for a reward.")] = "1h",
+    wait: Annotated[
+        str | None, typer.Option(help="How long a bandit waits for a reward: 1h.")
+    ] = None,
     forgetting: Annotated[float, typer.Option(help="A bandit's forgetting rate.")] = 0.0,
     seed: options.Seed = 0,
 ) -> None:
@@ -77,11 +82,18 @@ def init(
     from palate.catalogue import Catalogue
     from palate.data.attributes import is_title
     from palate.data.records import read_records
+    from palate.policies import from_command_line
 
     options.check_output(output, table)
+    if (objective or repeats) if bandit else (wait or forgetting):
+        raise InputError(
+            "--wait and --forgetting need --bandit; --objective and --repeats forbid it"
+        )
     records = read_records(table, "arm" if bandit else "item")
     settings: dict[str, Any] = {
-        name: value for name, value in (("model", model), ("policy", policy)) if value
+        name: value
+        for name, value in (("model", model), ("policy", policy and from_command_line(policy)))
+        if value
     }
     if bandit:
         rows = map(Catalogue.of(records.ids, records).attributes.row, range(len(records.ids)))
@@ -90,7 +102,11 @@ def init(
         )
         arms = dict(zip(records.ids, features, strict=True))
         palate.Bandit(
-            arms, wait=options.seconds(wait) or 0, forgetting=forgetting, seed=seed, **settings
+            arms,
+            wait=options.seconds(wait or "1h") or 0,
+            forgetting=forgetting,
+            seed=seed,
+            **settings,
         ).save(output)
     else:
         rec = palate.Recommender(objective, repeats=repeats, seed=seed, **settings)

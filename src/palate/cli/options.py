@@ -24,7 +24,9 @@ Output = Annotated[Path, typer.Option("--output", "-o", help="The file to write.
 Column = Annotated[str | None, _reading("This column's header, its number from 1, or 'none'.")]
 Objective = Annotated[str | None, typer.Option(help="like (the default) or rating.")]
 ModelName = Annotated[str | None, typer.Option("--model", help="A model's name.")]
-PolicyName = Annotated[str | None, typer.Option(help="A policy, such as thompson or ucb:0.8.")]
+PolicyName = Annotated[
+    str | None, typer.Option(help="Such as thompson, ucb:0.8, or your own MODULE.NAME.")
+]
 LikeAt = Annotated[float | None, typer.Option(help="The lowest value that is a like.")]
 Items = Annotated[Path | None, typer.Option(help="A table of items and their attributes.")]
 K = Annotated[int, typer.Option("-k", "--k", help="How many.")]
@@ -80,6 +82,12 @@ def listed(texts: list[str] | None) -> list[str] | None:
     return [part.strip() for text in texts for part in text.split(",")] if texts else None
 
 
+def policies(texts: list[str] | None) -> dict[str, Any] | None:
+    from palate.policies import from_command_line
+
+    return {name: from_command_line(name) for name in listed(texts) or ()} or None
+
+
 def seconds(text: str | None) -> float | None:
     if text is None:
         return None
@@ -91,7 +99,8 @@ def seconds(text: str | None) -> float | None:
 
 def check_output(path: Path, *inputs: Path | None) -> None:
     """Fail before the long work, not after it."""
-    if not path.resolve().parent.is_dir() or path.is_dir():
-        raise InputError(f"{path}: is not a file in a folder that exists")
+    from palate.store.files import writable
+
+    writable(path)
     if any(source and source.resolve() == path.resolve() for source in inputs):
         raise InputError(f"{path}: is an input, and would be overwritten; choose another output")

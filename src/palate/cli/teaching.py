@@ -23,9 +23,9 @@ def changing(path: Path) -> Iterator["Recommender"]:
     """Load, change and save under a lock, so that commands run at once lose nothing."""
     import filelock
 
-    if not path.is_file():
-        raise InputError(f"{path}: no such file")
-    with filelock.FileLock(f"{path.resolve()}.lock"):
+    from palate.store.files import existing
+
+    with filelock.FileLock(f"{existing(path).resolve()}.lock"):
         rec = open_recommender(path)
         yield rec
         rec.save(path)
@@ -42,6 +42,8 @@ def observe(
     as_json: options.Json = False,
 ) -> None:
     """Record one answer in the model file."""
+    if unknown := [word for word in (user, item) if word.startswith("--")]:
+        raise InputError(f"No such option: {unknown[0]}")
     if (value is not None) + (event is not None) + skip != 1:
         raise InputError("give one of a VALUE, --event and --skip")
     with changing(model) as rec:
@@ -61,7 +63,7 @@ def refit(model: options.ModelPath) -> None:
     """Fit a model file again, on its log and all feedback since."""
     with printing.progress(), changing(model) as rec:
         rec.refit()
-    printing.say(f"Refitted {model}.")
+    printing.say(f"{rec.summary}\nWrote {model}.")
 
 
 @app.command()
@@ -84,19 +86,24 @@ def merge(model: options.ModelPath, visitor: str, user: str) -> None:
 def forget(model: options.ModelPath, user: str) -> None:
     """Erase a user."""
     with changing(model) as rec:
-        answers = len(rec.history(user))
+        names, answers = rec.names(user), len(rec.history(user))
+        is_known = names[0] in rec.names()
         rec.forget(user)
-    printing.say(f"Erased {user}, with {answers} answers.")
+    if is_known:
+        printing.say(f"Erased {', '.join(names)}. Answers erased: {answers}.")
+    else:
+        printing.say(f"No user {user!r} is known, so nothing was erased.")
 
 
 @app.command()
-def add_items(model: options.ModelPath, table: Table) -> None:
+def add_items(
+    model: options.ModelPath,
+    table: Table,
+    update: Annotated[bool, typer.Option("--update", help="Update those already there.")] = False,
+) -> None:
     """Put new items on offer."""
-    from palate.data.records import read_records
-
-    ids, cells = read_records(table, "item")
     with changing(model) as rec:
-        rec.add_items(ids, cells or None)
+        rec.add_items(table, update=update)
     printing.say(f"Items on offer: {len(rec.items):,}.")
 
 

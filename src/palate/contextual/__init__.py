@@ -4,5 +4,5 @@ from palate.contextual import recipes
 from palate.contextual.filter import Filter, Linear
 from palate.registry import Registry
 
-MODELS = Registry(Filter, Linear, *recipes.ALL)
+MODELS = Registry(("start", "restore", "size"), Filter, Linear, *recipes.ALL)
 __all__ = ["MODELS", "Filter", "Linear", "recipes"]

@@ -16,6 +16,7 @@ from palate.scores import Bonus, Scores
 
 _MOST_REMEMBERED, _FEWEST_REMEMBERED = 20_000, 2_000
 _CROSSED, _NAMED_ARMS = 16, 64
+_STRAY = 5.0  # times the range of the rewards so far
 _OUTLIER = 20.0  # standard deviations, past which a reward's scale is fitted anew
 
 
@@ -112,6 +113,7 @@ class Agent:
         self.remembered = self.next_row = self.rewards = self.at_last_fit = 0
         self.values: list[float] = []  # the first three distinct rewards
         self.ceiling, self.at_ceiling = -LARGEST, 0  # the highest reward, and how often it came
+        self.floor = LARGEST
         self.scaling: Array | None = None
         self.centre, self.unit, self.binary, self.fitted_shared = 0.0, 1.0, False, False
 
@@ -188,6 +190,8 @@ class Agent:
 
     def learn(self, context: Features, arm: int, features: Features | None, reward: float) -> None:
         slots, row = self.slots, context
+        if not self.floor <= reward <= self.ceiling:
+            reward = self._widen(reward)
         if features or slots.length != slots.width:
             self.shared = self.shared or bool(features)
             names = [
@@ -201,8 +205,7 @@ class Agent:
             )
             row = slots.row(context, features or {})
         stale = self._remember(arm, reward, row) or self.shared != self.fitted_shared  # type: ignore[arg-type]
-        if reward >= self.ceiling:
-            self.ceiling, self.at_ceiling = reward, 1 + self.at_ceiling * (reward == self.ceiling)
+        self.at_ceiling += reward == self.ceiling
         if len(self.values) < 3 and reward not in self.values:
             self.values.append(reward)
             stale = True
@@ -226,6 +229,14 @@ class Agent:
             )
         ):
             self._fit()
+
+    def _widen(self, reward: float) -> float:
+        """One stray reward must not set the scale, so the first far beyond all others is held in."""
+        low, high = self.floor, self.ceiling
+        self.floor, self.ceiling = min(low, reward), max(high, reward)
+        self.at_ceiling *= reward <= high
+        reach = _STRAY * (high - low) if self.rewards >= 50 and high > low else np.inf
+        return min(max(reward, low - reach), high + reach)
 
     def _remember(self, arm: int, reward: float, row: Array) -> bool:
         """True if the row is wider than those before."""
@@ -318,6 +329,7 @@ _PLAIN = (
     "unit",
     "binary",
     "fitted_shared",
+    "floor",
     "ceiling",
     "at_ceiling",
 )

@@ -2,6 +2,7 @@
 
 import functools
 import numbers
+import re
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
@@ -11,7 +12,11 @@ from palate.compute import Array
 from palate.data.ids import Id, Vocabulary
 from palate.errors import InputError, finite
 
-TRUTH = {"true": 1.0, "yes": 1.0, "y": 1.0, "t": 1.0, "false": 0.0, "no": 0.0, "n": 0.0, "f": 0.0}
+TRUTH = {
+    **dict.fromkeys(("true", "yes", "y", "t", "wahr", "vrai", "verdadero"), 1.0),
+    **dict.fromkeys(("false", "no", "n", "f", "falsch", "faux", "falso"), 0.0),
+}
+_DECIMAL = re.compile(r"-?\d+(\.\d+)?")
 MAX_TAGS = 100
 MAX_ATTRIBUTES = 5000
 TITLES = ("title", "name", "productname", "producttitle", "itemname")
@@ -46,8 +51,15 @@ class Attributes:
     def __init__(self, columns: dict[str, Column] | None = None) -> None:
         self.columns = columns or {}
 
+    def _own_name(self, name: str) -> str:
+        """ "In Stock" is the attribute "in_stock"."""
+        if name in self.columns:
+            return name
+        return next((own for own in self.columns if _bare(own) == _bare(name)), name)
+
     def setting(self, rows: Array, cells: Mapping[str, Any]) -> Callable[[], None]:
         """Check some cells, and return the function that sets them. A blank leaves the old cell."""
+        cells = {self._own_name(name): given for name, given in cells.items() if len(rows)}
         if len(self.columns.keys() | cells.keys()) > MAX_ATTRIBUTES:
             raise InputError(f"there can be at most {MAX_ATTRIBUTES} attributes")
         olds = {name: _unless_blank(self.columns.get(name)) for name in cells}
@@ -57,11 +69,14 @@ class Attributes:
             size = int(rows.max(initial=-1)) + 1
             for name, new in news.items():
                 column = olds[name] or Column(new.values[:0], new.labels)
+                if column.labels is not None and new.labels and new.labels is not column.labels:
+                    codes = np.array([*map(column.labels.add, new.labels.ids), -1], np.int32)
+                    new = Column(codes[new.values], column.labels)
                 (room, old_width), width = column.values.shape, new.values.shape[1]
                 if size > room or width > old_width:
                     # With room to spare, so that rows added one by one do not each copy the rest.
                     room = max(size, room + room // 8) if size > room else room
-                    column = Column(_padded(column, room, max(width, old_width)), new.labels)
+                    column = Column(_padded(column, room, max(width, old_width)), column.labels)
                 chosen = _filled(new)
                 column.values[rows[chosen]] = _padded(new, len(rows), column.values.shape[1])[
                     chosen
@@ -71,12 +86,13 @@ class Attributes:
         return set_cells
 
     def erase(self, row: int) -> None:
-        """Make a row blank, and leave no trace of labels that only it had."""
+        """Make a row blank, and leave no trace of labels that no row has now."""
         for values, labels in self.columns.values():
-            own = values[row : row + 1].ravel().tolist()
             values[row : row + 1] = np.nan if labels is None else -1
-            for code in own if labels else ():
-                if labels and code >= 0 and not (values == code).any():
+            if labels:
+                used = np.zeros(len(labels) + 1, bool)
+                used[values] = True
+                for code in np.flatnonzero(~used[:-1]).tolist():
                     labels.erase(str(labels.ids[code]))
 
     def copy(self) -> "Attributes":
@@ -113,7 +129,8 @@ class Attributes:
         if not isinstance(where, Mapping):
             raise InputError("where must be a dict from attribute to a value, a list or a range")
         mask = np.ones(size, bool)
-        for name, wanted in where.items():
+        for given, wanted in where.items():
+            name = self._own_name(given)
             if name not in self.columns:
                 known = ", ".join(self.columns) or "none; give some with items= or update_items"
                 raise InputError(f"unknown attribute {name!r} in where; the items have {known}")
@@ -143,9 +160,13 @@ class Attributes:
         return cls(columns)
 
 
-@functools.lru_cache(1024)
+@functools.lru_cache(16_384)
+def _bare(name: str) -> str:
+    return re.sub(r"[\s_]", "", str(name).lower())
+
+
 def is_title(name: str) -> bool:
-    return "".join(filter(str.isalnum, name.lower())) in TITLES
+    return _bare(name).replace("-", "") in TITLES
 
 
 def _any_in_row(cells: Array) -> Array:
@@ -220,7 +241,7 @@ def _parse(name: str, cells: Any, old: Column | None) -> Column:
         return _numbers(name, [cell if len(cell) else blank for cell in lists], old)
     if max(widths, default=0) > MAX_TAGS:
         raise InputError(f"{name!r} has a cell with over {MAX_TAGS} tags")
-    labels = old.labels if old and old.labels is not None else Vocabulary()
+    labels = Vocabulary()
     codes = np.full((len(lists), max(widths, default=1)), -1, np.int32)
     for row, cell in enumerate(lists):
         for place, label in enumerate(cell):
@@ -245,7 +266,11 @@ def _numbers(name: str, rows: Any, old: Column | None) -> Column:
 def _meets(name: str, column: Column, wanted: Any) -> Array:
     values, labels = column
     if isinstance(wanted, Mapping):
-        if labels is not None or not wanted or wanted.keys() - {"min", "max"}:
+        if labels is not None:
+            # A word such as POA makes a column of prices labels. The rest are numbers still.
+            amounts = [float(x) if _DECIMAL.fullmatch(x) else np.nan for x in map(str, labels.ids)]
+            values = np.append(amounts, np.nan)[values]
+        if (labels and np.isnan(values).all()) or not wanted or wanted.keys() - {"min", "max"}:
             raise InputError(f"a range on {name!r} needs a numeric attribute and min, max or both")
         low = finite(wanted["min"], f"min of {name!r}") if "min" in wanted else -np.inf
         high = finite(wanted["max"], f"max of {name!r}") if "max" in wanted else np.inf

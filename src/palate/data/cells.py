@@ -12,6 +12,8 @@ from palate.data.tables import Table
 
 _PLAIN_INTEGER = r"^(0|-?[1-9][0-9]*)$"
 NULLS = ["NA", "N/A", "n/a", "NaN", "nan", "null", "NULL", "None", "\\N", "?"]
+ERRORS = ["#N/A", "#DIV/0!", "#VALUE!", "#REF!", "#NAME?", "#NUM!"]  # a spreadsheet's
+_NO_ID = ["(not set)", "(none)", "<NA>", "\\N", *ERRORS]
 _CLOCKS = ("", " %H:%M", " %H:%M:%S", " %H:%M:%S%.f", " %I:%M %p", " %I:%M:%S %p")
 _ISO = (
     "%Y-%m-%d %H:%M:%S%.f%#z",
@@ -25,6 +27,8 @@ _SPELLED = ("%Y-%m-%d", "%Y/%m/%d", "%d %B %Y", "%B %d, %Y", "%d-%B-%y", "%d-%B-
 
 def present(column: pl.Series) -> pl.Series:
     """Which ids are not blank. "NA" can be a name, but not in a column of numbers."""
+    if column.dtype == pl.String and (unset := column.is_in(_NO_ID)).any():
+        column = column.set(unset, None)
     if column.dtype == pl.String and (marked := column.is_in(NULLS)).any():
         numeric = column.filter(~marked).str.contains(r"^[0-9]+(\.0)?$")
         if len(numeric) and numeric.all():
@@ -46,7 +50,8 @@ def ids(table: Table, name: str) -> tuple[Vocabulary, Array]:
     if not column.dtype.is_integer() and column.dtype != pl.String:
         table.fail(f"column {name!r} holds {column.dtype}, but ids are text or whole numbers")
     distinct = column.unique(maintain_order=True)
-    rows = column.replace_strict(distinct, np.arange(len(distinct), dtype=np.int32)).to_numpy()
+    codes = column.replace_strict(distinct, np.arange(len(distinct), dtype=np.int32))
+    rows = codes.cast(pl.Int32).to_numpy()
     found = distinct.to_list()
     if column.dtype == pl.String:
         if (distinct.str.len_chars() > MAX_ID_LENGTH).any():
@@ -86,6 +91,7 @@ def try_amounts(column: pl.Series) -> pl.Series:
     """Numbers that may be prices: "$1,299" and "1.299,00 €" are both 1299."""
     money = r"^[$€£]\s?|\s?[$€£]$"
     is_money, bare = column.str.contains(money).any(), column.str.replace_all(money, "")
+    bare = bare.str.replace_all(r"(\d)[\x{a0}\x{202f}'’](\d{3})", "$1$2")
     for group, point in ((",", "."), (".", ",")):
         mark, other = re.escape(group), re.escape(point)
         ending = rf"({other}\d+)?" if is_money else rf"({other}\d+|{mark}\d{{3}})"
@@ -102,11 +108,13 @@ def numbers(table: Table, name: str, grouped: bool = False) -> Array:
     return values.to_numpy()
 
 
-def seconds(table: Table, name: str, time_format: str | None = None) -> Array:
-    """Seconds since 1970, with NaN for a blank."""
+def seconds(table: Table, name: str, time_format: str | None = None) -> tuple[Array, str]:
+    """Seconds since 1970, with NaN for a blank; and the way of reading them, if the cells chose it."""
     column = table.frame[name]
+    if column.null_count() == len(column):
+        return np.full(len(column), np.nan), ""
     if column.dtype.is_temporal():
-        moments = column
+        moments, way = column, ""
     elif not time_format and _are_numbers(column.head(1000)) and _are_numbers(column):
         count = try_numbers(column)
         table.refuse(count.is_infinite(), column, "is not a time")
@@ -114,15 +122,16 @@ def seconds(table: Table, name: str, time_format: str | None = None) -> Array:
             count.is_between(19_000_101, 21_001_231).all()
             and _compact(count).null_count() == count.null_count()
         ):
-            return _compact(count).dt.epoch("s").cast(pl.Float64).to_numpy()
+            return _compact(count).dt.epoch("s").cast(pl.Float64).to_numpy(), "YYYYMMDD"
         if count.is_between(25_569, 73_050).all():  # a spreadsheet's days, from 1970 to 2099
-            return (count.to_numpy() - 25_569) * 86_400
+            return (count.to_numpy() - 25_569) * 86_400, "a spreadsheet's days"
         # Milliseconds, microseconds and nanoseconds give themselves away by their size.
         largest = count.fill_nan(None).abs().fill_null(0).to_numpy().max()
-        return count.to_numpy() / 1000 ** int(np.searchsorted([1e11, 1e14, 1e17], largest))
+        unit = int(np.searchsorted([1e11, 1e14, 1e17], largest))
+        return count.to_numpy() / 1000**unit, ("", "milli", "micro", "nano")[unit] + "seconds"
     else:
-        moments = _dates(table, column.cast(pl.String), time_format)
-    return moments.dt.epoch("us").cast(pl.Float64).to_numpy() / 1e6
+        moments, way = _dates(table, column.cast(pl.String), time_format)
+    return moments.dt.epoch("us").cast(pl.Float64).to_numpy() / 1e6, way
 
 
 def _are_numbers(column: pl.Series) -> bool:
@@ -133,7 +142,7 @@ def _compact(numbers: pl.Series) -> pl.Series:
     return numbers.cast(pl.Int64).cast(pl.String).str.to_date("%Y%m%d", strict=False)
 
 
-def _dates(table: Table, column: pl.Series, time_format: str | None) -> pl.Series:
+def _dates(table: Table, column: pl.Series, time_format: str | None) -> tuple[pl.Series, str]:
     def parse(cells: pl.Series, format: str) -> pl.Series:
         return cells.str.to_datetime(format, time_unit="us", time_zone="UTC", strict=False)
 
@@ -165,4 +174,4 @@ def _dates(table: Table, column: pl.Series, time_format: str | None) -> pl.Serie
     table.refuse(best.is_null() & column.is_not_null(), column, f"is not a time; {fix}")
     if others and others[0].null_count() == best.null_count():
         table.refuse(best != others[0], column, f"may be day first or month first; {fix}")
-    return best
+    return best, ("day first" if best is readings[0] else "month first") if others else ""

@@ -13,17 +13,17 @@ _HEADERS = {
     "user": (
         "user customer reviewer visitor client member account person shopper listener reader "
         "player uid cust",
-        "session email",
+        "session email userpseudo anonymous",
     ),
     "item": (
         "item product movie asin isbn sku artist book song track article video game joke "
-        "business anime recipe stockcode content iid pid",
+        "business anime recipe stockcode content iid pid variantsku lineitemsku",
         "title film parentasin",
     ),
     "ratings": ("rating ratings score stars star overall bookrating rate grade starrating vote",),
     "counts": (
         "count counts plays playcount listens listencount weight quantity qty views times "
-        "frequency purchases clicks",
+        "frequency purchases clicks lineitemquantity",
     ),
     "shown": ("impressions impressioncount timesshown exposures",),
     "thumbs": ("like liked likes thumb thumbs thumbsup recommended",),
@@ -37,6 +37,7 @@ _HEADERS = {
 _NEVER_VALUES = re.compile(
     r"^(unnamed|index$|row)|id$|price|cost|total|amount|discount|revenue|tax|^age$|year|zip|position"
 )
+ANONYMOUS = ("userpseudoid", "anonymousid")
 ROLES = ("user", "item", "rating", "event", "time")
 
 

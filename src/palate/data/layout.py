@@ -9,7 +9,7 @@ import polars as pl
 from palate.compute import Array
 from palate.data import cells, columns
 from palate.data.log import Log
-from palate.data.scale import STRENGTHS, VALUES, Scale, event_name, guess_values
+from palate.data.scale import IGNORED, STRENGTHS, VALUES, Scale, event_name, guess_values
 from palate.data.tables import Table
 from palate.errors import InputError, choose, finite
 
@@ -26,7 +26,7 @@ class Options:
     time: Column = None
     event: Column = None
     values: str | None = None
-    strengths: Mapping[str, float] | None = None
+    strengths: Mapping[str, float | None] | None = None
     impressions: bool | None = None
     time_format: str | None = None
 
@@ -76,26 +76,45 @@ class Layout:
             and options.values != "ratings"
         )
         self.shown = shown if has_rates else None
+        given = {event_name(name): value for name, value in (options.strengths or {}).items()}
+        self.ignored = {name for name, value in (IGNORED | given).items() if value is None}
         self.strengths = STRENGTHS | {
-            event_name(name): finite(strength, f"the strength of {name!r}")
-            for name, strength in (options.strengths or {}).items()
+            name: finite(value, f"the strength of {name!r}")
+            for name, value in given.items()
+            if value is not None
         }
+        anonymous = [h for h in table.frame.columns if columns.squeeze(h) in columns.ANONYMOUS]
+        self.anonymous = anonymous[0] if anonymous and options.user is None else None
 
-    def parse(self, table: Table) -> Log:
-        """The rows, still to be `settled`: an event is its number, and a blank time is NaN."""
+    @property
+    def used(self) -> list[str]:
+        return list({*self.found.values(), *filter(None, [self.shown, self.anonymous])})
+
+    def parse(self, table: Table) -> tuple[Log, str]:
+        """The rows, still to be `settled`: an event is its number, and a blank time is NaN.
+
+        Also how the times were read, on which shards must agree.
+        """
         dropped, found = self._drop_blanks(table), self.found
         user_ids, user_rows = cells.ids(table, found["user"])
         item_ids, item_rows = cells.ids(table, found["item"])
         numbers, weights = self._rates(table) if self.shown else (self._numbers(table), None)
-        times = None
-        if "time" in found and table.frame.height:
-            times = cells.seconds(table, found["time"], self.options.time_format)
+        times, way = None, ""
+        if "time" in found:
+            times, way = cells.seconds(table, found["time"], self.options.time_format)
         kinds = np.zeros(len(numbers), np.uint8)
         pairs = user_ids, item_ids, user_rows, item_rows
-        return Log(*pairs, numbers, kinds, Scale(), times, weights, dropped=dropped)
+        return Log(*pairs, numbers, kinds, Scale(), times, weights, dropped=dropped), way
 
     def _drop_blanks(self, table: Table) -> dict[str, int]:
-        dropped = {}
+        dropped, user = {}, table.frame[self.found["user"]]
+        if self.anonymous and not (known := cells.present(user)).all():
+            # Analytics exports name a visitor who has not signed in by a second column.
+            names = (user.cast(pl.Int64, strict=False) if user.dtype.is_float() else user).cast(
+                pl.String
+            )
+            visitors = table.frame[self.anonymous].cast(pl.String)
+            table.frame = table.frame.with_columns(names.zip_with(known, visitors))
         for role in ("user", "item", "rating", "event"):
             if role in self.found:
                 column = table.frame[self.found[role]]
@@ -103,6 +122,14 @@ class Layout:
                 if not keep.all():
                     dropped[f"with no {role}"] = len(keep) - int(keep.sum())
                     table.keep(keep)
+        if "event" in self.found:
+            events = table.frame[self.found["event"]].cast(pl.String)
+            keep = ~events.is_in(
+                [name for name in events.unique() if event_name(name) in self.ignored]
+            )
+            if not keep.all():
+                dropped["with an ignored event"] = len(keep) - int(keep.sum())
+                table.keep(keep)
         return dropped
 
     def _rates(self, table: Table) -> tuple[Array, Array]:
@@ -119,10 +146,16 @@ class Layout:
             column, known = table.frame[self.found["event"]].cast(pl.String), list(self.strengths)
             names = column.unique().to_list()
             unknown = [name for name in names if event_name(name) not in known]
-            problem = f"is not one of {', '.join(known)}; give it a strength with strengths="
+            others = f" (nor are {columns.listing(sorted(unknown))})" * (len(unknown) > 1)
+            problem = (
+                f"is not one of {', '.join(known)}{others}; give each a number, or null to ignore "
+                "it, with strengths="
+            )
             table.refuse(column.is_in(unknown), column, problem)
             codes = [known.index(event_name(name)) for name in names]
-            return column.replace_strict(names, codes, return_dtype=pl.Int32).to_numpy()
+            return (
+                column.replace_strict(names, codes, return_dtype=pl.Int32).cast(pl.Int32).to_numpy()
+            )
         if "rating" not in self.found:
             return np.ones(table.frame.height)
         column, values = table.frame[self.found["rating"]], self.options.values
@@ -131,17 +164,19 @@ class Layout:
             table.refuse(pl.Series(~np.isin(numbers, (-1, 0, 1))), column, "is neither 0 nor 1")
         return numbers
 
-    def scale(self, numbers: Array, dropped: Mapping[str, int]) -> Scale:
-        """From the parsed numbers, or a sample of them that has the rarest too."""
+    def scale(self, numbers: Array, items: Array, dropped: Mapping[str, int]) -> Scale:
+        """From the parsed numbers and their items, or a sample of them that has the rarest too."""
         impressions = self.options.impressions
         if not len(numbers):
-            blank = self.found[max(dropped, key=dropped.__getitem__).removeprefix("with no ")]
-            raise InputError(f"{self.source}: there are no rows: column {blank!r} is blank")
+            why = max(dropped, key=dropped.__getitem__)
+            blank = self.found.get(why.removeprefix("with no "))
+            cause = f"column {blank!r} is blank" if blank else f"all were dropped {why}"
+            raise InputError(f"{self.source}: there are no rows: {cause}")
         if self.shown:
             return Scale("binary", impressions=True)
         if "event" in self.found:
             if impressions is None:
-                impressions = bool((numbers == list(self.strengths).index("impression")).any())
+                impressions = _cover(numbers == list(self.strengths).index("impression"), items)
             top = max(self.strengths.values())
             return Scale("events", 0, top, impressions=impressions, strengths=self.strengths)
         if "rating" not in self.found:
@@ -158,6 +193,12 @@ class Layout:
         elif values == "binary" and impressions is None and self.hint is None:
             impressions = bool(np.mean(numbers <= 0) > 0.5)
         return Scale.of(numbers, values, bool(impressions))
+
+
+def _cover(is_impression: Array, items: Array) -> bool:
+    """Whether impressions can account for most other events, as those of one widget cannot."""
+    shown, taken = (np.bincount(items, rows) for rows in (is_impression, ~is_impression))
+    return bool(shown.any()) and np.minimum(shown, taken).sum() >= 0.7 * taken.sum()
 
 
 def time_range(times: Array | None) -> tuple[float, float]:

@@ -11,6 +11,12 @@ from palate.data.attributes import Records
 from palate.data.ids import Vocabulary
 from palate.data.scale import Kind, Scale
 
+REPEATS = "merged into another row of their pair"
+
+
+def describe_dropped(dropped: dict[str, int]) -> list[str]:
+    return [f"{'' if why == REPEATS else 'dropped '}{n:,} rows {why}" for why, n in dropped.items()]
+
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Log:
@@ -47,7 +53,7 @@ class Log:
 
     def describe(self) -> str:
         size = f"{len(self):,} rows, {len(self.user_ids):,} users, {len(self.item_ids):,} items"
-        dropped = "".join(f"; dropped {count:,} {why}" for why, count in self.dropped.items())
+        dropped = "".join(f"; {note}" for note in describe_dropped(self.dropped))
         return f"{size}; {self.scale.describe()}{dropped}"
 
     def __getitem__(self, rows: Array | slice) -> "Log":
@@ -115,7 +121,7 @@ class Log:
                 weights = np.bincount(first, self.kinds == Kind.MISSED)[first]
                 weights = np.where(self.kinds == Kind.MISSED, weights, 1)
             log = replace(log, weights=weights.astype(np.float32))
-        dropped = {**self.dropped, "merged into another row of their pair": repeats}
+        dropped = {**self.dropped, REPEATS: repeats}
         return replace(log.select(keep), dropped=dropped)
 
 

@@ -28,7 +28,7 @@ def read(
     time: str | int | None = None,
     event: str | int | None = None,
     values: str | None = None,
-    strengths: Mapping[str, float] | None = None,
+    strengths: Mapping[str, float | None] | None = None,
     impressions: bool | None = None,
     time_format: str | None = None,
 ) -> Log:
@@ -36,8 +36,9 @@ def read(
 
     `user`, `item`, `rating`, `time` and `event` name columns, by header or by number from 1;
     "none" says that there is no such column. `values` is "ratings", "counts", "binary" or "none".
-    `strengths` adds to the events' default strengths. `impressions` says whether the zeros are
-    things shown and not taken up. What is left out is read from headers and contents.
+    `strengths` adds to the events' default strengths, and None ignores an event. `impressions`
+    says whether the zeros are things shown and not taken up. What is left out is read from
+    headers and contents.
     """
     if isinstance(source, Log):
         return source
@@ -52,8 +53,10 @@ def read(
     else:
         table = release.ratings if release else read_table(source, options.is_header)
     layout = Layout(table, options)
-    log = layout.parse(table)
-    log = settled(log, layout.scale(log.ratings, log.dropped), *time_range(log.times))
+    log, _ = layout.parse(table)
+    log = settled(
+        log, layout.scale(log.ratings, log.item_rows, log.dropped), *time_range(log.times)
+    )
     if release:
         log = replace(log, item_table=release.items, user_table=release.users)
     return log.merged()

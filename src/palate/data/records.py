@@ -3,7 +3,9 @@
 import ast
 import contextlib
 import json
+import os
 from collections.abc import Mapping
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -41,6 +43,15 @@ def read_records(source: Any, role: str) -> Records:
         return columns.is_header(cell) or columns.squeeze(cell) in ("id", "name", "arm")
 
     return from_table(tables.read_table(source, is_name), role)
+
+
+def looks_like_table(source: Any) -> bool:
+    """And not like a list of ids."""
+    first = source[0] if isinstance(source, list) and source else source
+    is_path = isinstance(source, os.PathLike) or (
+        isinstance(source, str) and Path(source).is_file()
+    )
+    return is_path or isinstance(first, Mapping | Records) or hasattr(source, "columns")
 
 
 def with_features(ids: Any, features: Any, role: str) -> Records:
@@ -112,6 +123,8 @@ def from_table(table: "Table", role: str) -> Records:
     )
     name = _id_column(headers, role) if name in headers else name
     table.keep(cells.present(table.frame[name]))
+    if table.frame.is_empty():
+        table.fail(f"there are no rows: column {name!r} is blank")
     column = table.frame[name]
     table.refuse(
         ~column.is_first_distinct(), column, f"is listed twice; keep one row for each {role}"
@@ -156,7 +169,7 @@ def _cells(table: "Table", header: str) -> Any:
     if not table.from_text:
         own = table.originals.get(header, {})
         return [_listed(own.get(cell, cell) if own else cell) for cell in column.to_list()]
-    text = column.set(column.is_in(cells.NULLS), None)
+    text = column.set(column.is_in([*cells.NULLS, *cells.ERRORS, "-"]), None)
     numbers = cells.try_amounts(text)
     coded = text.str.contains(r"^0\d|^[FfTt]$").any()
     if numbers.null_count() == text.null_count() < len(text) and not coded:
@@ -164,6 +177,8 @@ def _cells(table: "Table", header: str) -> Any:
             None if number is None else Spelled(number, cell)
             for number, cell in zip(numbers, text, strict=True)
         ]
+    if header.lower() == "tags" and not column.str.contains(r"^\[|\|").any():
+        column = column.str.replace_all(",", "|")
     return [_listed(cell) for cell in column.to_list()]
 
 

@@ -12,12 +12,17 @@ from palate.errors import InputError, finite
 VALUES = ("ratings", "counts", "binary", "none")
 STRENGTHS = {"impression": 0.0, "view": 1.0, "click": 1.0, "cart": 2.0, "purchase": 4.0}
 _SYNONYMS = {
-    "impression": "shown show display exposure",
-    "view": "viewed views pageview productview viewitem detail pv",
-    "click": "clicked clicks",
-    "cart": "addtocart addedtocart addcart basket addtobasket",
-    "purchase": "purchased purchases buy bought order transaction",
+    "impression": "shown show display exposure viewitemlist productlistviewed",
+    "view": "viewed views pageview productview viewitem detail pv productviewed",
+    "click": "clicked clicks selectitem productclicked",
+    "cart": "addtocart addedtocart addcart basket addtobasket productadded "
+    "productaddedtocart addtowishlist viewcart begincheckout checkoutstarted addpaymentinfo "
+    "addshippinginfo",
+    "purchase": "purchased purchases buy bought order transaction ordercompleted checkoutcompleted",
+    "removal": "removefromcart productremoved productremovedfromcart",
+    "refund": "refunded orderrefunded",
 }
+IGNORED: dict[str, float | None] = {"removal": None, "refund": None}
 _EVENT_NAMES = {word: name for name, words in _SYNONYMS.items() for word in (name, *words.split())}
 _USUAL_TOPS = (5, 7, 10, 20, 100)
 
@@ -183,7 +188,7 @@ class Scale:
             ends = float(self.low), float(threshold), float(self.high)
             return _graded(values, kinds, *ends, self.like_at is None, unrated)
         if self.values == "events" and self.like_at is None:
-            graded = np.sqrt(values.clip(0) / max(self.strengths.values()))
+            graded = np.sqrt((values / max(self.strengths.values())).clip(0, 1))
         elif self.values == "binary":
             graded = values
         else:

@@ -25,6 +25,7 @@ MAX_EXPANSION = 200
 MAX_COLUMNS = 20_000
 _HEAD_ROWS = 200
 _UNIT = "\x1f"
+_FOOTER = re.compile(r"(?i)(grand )?totals?:?|sum:?|```")
 _NUMBER = re.compile(r"[-+]?(\d[\d.,]*|\.\d+)([eE][-+]?\d+)?")
 
 
@@ -43,7 +44,9 @@ class Table:
         if bad.any():
             row = bad.arg_true()[0]
             place = f"{self.unit} {self.lines[row]}, column {column.name!r}"
-            self.fail(f"{place}: {str(column[row])[:80]!r} {problem}")
+            self.fail(
+                f"{place}: {'a blank' if column[row] is None else repr(str(column[row])[:80])} {problem}"
+            )
 
     def fail(self, problem: str) -> NoReturn:
         raise InputError(f"{self.source}: {problem}")
@@ -241,6 +244,13 @@ def _find_header(table: Table, is_name: Callable[[str], bool]) -> Table:
     names = [cell or "" for cell in top[:width]] if table.has_header else numbered
     table.frame = table.frame[:, :width]
     table.frame.columns = _distinct(names)
+    ending = table.frame[-1:, 0].to_list()
+    if (
+        ending
+        and _FOOTER.fullmatch(ending[0] or "")
+        and (table.frame[:, 0] == ending[0]).sum() == 1
+    ):
+        table.frame, table.lines = table.frame[:-1], table.lines[:-1]
     if table.has_header and width > 1:
         # Files joined end to end repeat their header.
         same = [pl.nth(at).eq_missing(cell) for at, cell in enumerate(top[:width])]

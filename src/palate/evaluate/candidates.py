@@ -2,21 +2,21 @@
 
 import functools
 import json
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from palate import policies
-from palate.bandit import DEFAULT_POLICY, Bandit
+from palate.bandit import Bandit
 from palate.compute import Array, steps
 from palate.errors import InputError, choose
 from palate.evaluate.off_policy import METHODS, Worth, cross_fitted, replay, weigh
 from palate.evaluate.results import Cell, Figure, Plot, Report, Section, Series
-from palate.loading import load
+from palate.loading import load_for_command
 from palate.logged import Logged, is_store, read_decisions
-from palate.policies import Policy
+from palate.picking import is_deterministic, pick
+from palate.policies import Greedy, Policy, Random, by_name
 from palate.recommender import Recommender
 from palate.rests import Rests, Shown
 from palate.slate import Choice
@@ -29,17 +29,20 @@ Found = dict[str, dict[str, Worth]]
 
 def evaluate_decisions(
     source: Any,
-    names: list[str] | None = None,
+    policies: Iterable[Any] | None = None,
     models: list[str] | None = None,
     methods: list[str] | None = None,
     rest: float = 600.0,
     seed: int = 0,
     **columns: Any,
 ) -> Report:
-    """`names` are policies. Each model is a bandit model's name, which is cross-fitted, or a file."""
+    """`policies` are names or objects. Each model is a bandit model's name, which is cross-fitted, or a file."""
     for method in methods or ():
         choose(dict.fromkeys((*METHODS, "replay")), method, "method")
-    loaded = {name: load(name) if Path(name).is_file() else name for name in models or ["filter"]}
+    loaded = {
+        name: load_for_command(name) if Path(name).is_file() else name
+        for name in models or ["filter"]
+    }
     store, found = open_store(source) if is_store(source) else None, Found()
     if store and (first := next(store.decisions(), None)) and first.user is not None:
         if not all(isinstance(model, Recommender) for model in loaded.values()) or {
@@ -49,9 +52,7 @@ def evaluate_decisions(
                 "a recommender's store needs --model with a model file, and takes ips or snips"
             )
         for model, rec in loaded.items():
-            chosen = {
-                name: policies.resolve(name) for name in names or ("balanced", "ucb", "thompson")
-            }
+            chosen = by_name(policies or ("balanced", "ucb", "thompson"))
             rewards, weights = _slates(store, rec, chosen, rest)  # type: ignore[arg-type]
             for name, own in weights.items():
                 found[f"{Path(model).name}, {name}"] = {
@@ -59,10 +60,7 @@ def evaluate_decisions(
                 }
         return _report(store.name, rewards, found, "likes a slate")
     log = read_decisions(source, **columns)
-    chosen = {
-        name: DEFAULT_POLICY if name == "default" else policies.resolve(name)
-        for name in names or ("greedy", "random")
-    }
+    chosen = by_name(policies or ("greedy", "random"))
     for model, given in loaded.items():
         for name, worths in _arms(log, given, chosen, methods or ["dr", "snips"], seed).items():
             found[f"{Path(model).name}, {name}"] = worths
@@ -73,10 +71,10 @@ def _distribution(policy: Policy, choice: Choice) -> Array:
     """The policy's chance for each arm that the choice was among."""
     _, scores, _, turn = choice.making
     size = len(scores.items)
-    if isinstance(policy, policies.Random):
+    if isinstance(policy, Random):
         return np.full(size, 1 / size)
-    draws = 1 if policies.is_deterministic(policy) else _DRAWS
-    picks = np.concatenate([policy(scores, 1, turn) for _ in range(draws)])
+    draws = 1 if is_deterministic(policy) else _DRAWS
+    picks = np.concatenate([pick(policy, scores, 1, turn) for _ in range(draws)])
     return np.bincount(scores.places(picks), minlength=size) / draws
 
 
@@ -97,9 +95,7 @@ def _arms(
         guesses = {
             str(arm): mean for arm, (mean, _) in critic.predict(context, arms=offered).items()
         }
-        choice = actor.propose(
-            context, offered, f"estimate-{row}", policies.Greedy(), warming=False
-        )
+        choice = actor.propose(context, offered, f"estimate-{row}", Greedy(), warming=False)
         labels = np.array(list(map(str, actor.on_offer(offered).ids)))
         means, logged_guess[row] = [guesses[label] for label in labels], guesses[str(log.arms[row])]
         for at, policy in enumerate(chosen.values()):
@@ -173,7 +169,7 @@ def _slates(
         request = json.loads(row.context)
         k, exclude = request.pop("k"), request.pop("exclude", None)
         for name, policy in chosen.items():
-            draws, hits = 1 if policies.is_deterministic(policy) else _DRAWS, np.zeros(len(shown))
+            draws, hits = 1 if is_deterministic(policy) else _DRAWS, np.zeros(len(shown))
             for draw in range(draws):
                 options = {"policy": policy, "id": row.id + "+" * draw, **request}
                 ask = functools.partial(rec.recommend, row.user, k, **options)

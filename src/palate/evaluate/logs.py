@@ -11,9 +11,10 @@ from palate.errors import InputError, choose
 from palate.evaluate import splits
 from palate.evaluate.known_users import rating_accuracy, warm_ranking
 from palate.evaluate.launch import Launch, launch
-from palate.evaluate.new_users import open_catalogue, rated_replay
+from palate.evaluate.new_users import BASELINES, open_catalogue, rated_replay
 from palate.evaluate.results import Report, Section
-from palate.policies import POLICIES, Policy, resolve
+from palate.picking import name_of
+from palate.policies import POLICIES, Policy, by_name
 from palate.recommender import Recommender
 
 PROTOCOLS = {
@@ -23,14 +24,14 @@ PROTOCOLS = {
     "rating-accuracy": "rating",
     "launch": "like",
 }
-_USUAL_POLICIES = [name for name in POLICIES if name not in ("bayes-ucb", "kl-ucb")]
+_USUAL_POLICIES = [name for name in POLICIES if name not in ("bayes-ucb", "kl-ucb", "growing-ucb")]
 _LAUNCH_POLICIES = ("balanced", "greedy")
 
 
 def evaluate_log(
     log: Any,
     *,
-    policies: Iterable[str] | Mapping[str, str | Policy] | None = None,
+    policies: Iterable[str | Policy] | Mapping[str, str | Policy] | None = None,
     protocols: Iterable[str] | None = None,
     objective: str | None = None,
     model: Any = None,
@@ -43,7 +44,7 @@ def evaluate_log(
     """Compare policies and baselines on held-out parts of a log.
 
     `objective` keeps the protocols of that objective. `model` serves the rating protocols, or
-    all of them if the objective is "like". `items` gives the launch protocol attributes.
+    the like protocols if only those are run. `items` gives the launch protocol attributes.
     """
     log = read(log)
     log = dataclasses.replace(log, scale=log.scale.with_like_at(like_at))
@@ -53,8 +54,9 @@ def evaluate_log(
         raise InputError(
             f"evaluation needs at least 3 users and 3 items; this log has {log.describe()}"
         )
-    names = policies or _USUAL_POLICIES
-    chosen = {name: resolve(names[name] if isinstance(names, Mapping) else name) for name in names}
+    chosen = by_name(policies or _USUAL_POLICIES)
+    if taken := chosen.keys() & {*BASELINES}:
+        raise InputError(f"{min(taken)!r} is a baseline's name; call the policy something else")
     objectives = {name: choose(PROTOCOLS, name, "protocol") for name in protocols or PROTOCOLS}
     if objective is not None:
         Recommender(objective, model=model)
@@ -62,9 +64,12 @@ def evaluate_log(
     if log.scale.values != "ratings" and not protocols and objective != "rating":
         objectives = {name: aim for name, aim in objectives.items() if aim == "like"}
 
+    aims = set(objectives.values())
+    served = aims & {Recommender(model=model).objective} or aims
+    models = {aim: Recommender(aim, model=model if aim in served else None).model for aim in aims}
+
     def fitted(train: Log, aim: str) -> Recommender:
-        own = model if aim == (objective or Recommender(model=model).objective) else None
-        return Recommender(aim, model=own, seed=seed).fit(train)
+        return Recommender(aim, model=models[aim], seed=seed).fit(train)
 
     def run(protocol: str, aim: str) -> Section:
         if protocol == "launch":
@@ -94,6 +99,7 @@ def evaluate_log(
             )
     how = "by time" if by_time else f"at random, with seed {seed}"
     about = f"{log.describe()}.\nSplit {how}. Intervals are 95%, over users."
+    about += "".join(f" The {aim} model is {name_of(models[aim])}." for aim in sorted(models))
     if log.scale.impressions:
         about += " An item that the log never showed to a user counts as a miss, which favours what was shown most."
     return Report(title, about, sections)

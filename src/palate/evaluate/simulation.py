@@ -12,6 +12,8 @@ from palate.compute import Array, cores
 from palate.data.tasks import Task, labelled
 from palate.errors import InputError
 from palate.evaluate.results import Figure, Plot, Report, Section, Series, verdict
+from palate.picking import name_of
+from palate.policies import by_name
 
 Settings = Mapping[str, Any]  # a Bandit's keyword arguments
 
@@ -104,7 +106,7 @@ def evaluate_table(
     label: str | int | None = None,
     *,
     models: Iterable[Any] | None = None,
-    policies: Iterable[str] | None = None,
+    policies: Iterable[Any] | None = None,
     length: int = 5000,
     seed: int = 0,
     title: str = "Palate on your table",
@@ -112,8 +114,8 @@ def evaluate_table(
     """Compare contextual models on a labelled table, played as a bandit."""
     task, methods = labelled(table, label), dict[str, Settings]()
     for model in models or ("filter", "linear"):
-        for policy in policies or (None,):
-            name = getattr(model, "name", str(model)) + (f", {policy}" if policy else "")
+        for suffix, policy in (by_name(policies) if policies else {"": None}).items():
+            name = name_of(model) + (f", {suffix}" if suffix else "")
             methods[name] = {"model": model, **({"policy": policy} if policy else {})}
             Bandit(**methods[name])
     methods["random"] = {"model": "linear", "policy": "random"}

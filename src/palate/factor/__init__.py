@@ -6,5 +6,5 @@ from palate.factor.pmf import PMF
 from palate.factor.svi import NNMF, SVINNMF, SVIPMF
 from palate.registry import Registry
 
-MODELS = Registry(Likes, PMF, Gibbs, SVIPMF, SVINNMF, NNMF)
+MODELS = Registry(("fit", "restore"), Likes, PMF, Gibbs, SVIPMF, SVINNMF, NNMF)
 __all__ = ["MODELS", "NNMF", "PMF", "SVINNMF", "SVIPMF", "Gibbs", "Likes"]

@@ -1,7 +1,7 @@
 """The posterior that linear models share: score = offset + vector·w, with w ~ N(0, I) at first."""
 
 import functools
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -92,6 +92,14 @@ class Factors:
     def forget(self, user: int) -> None:
         if self.knows(user):
             self.known[user], self.shift[user] = False, 0
+
+    def with_lines(self, items: Array, lines: Array) -> "Factors":
+        """With some items' intercepts and leading slopes replaced."""
+        vectors, table = self.vectors.copy(), self.table.copy()
+        vectors[items] = np.pad(lines[:, 1:], ((0, 0), (0, vectors.shape[1] + 1 - lines.shape[1])))
+        doubt = table[items, DOUBT]
+        table[items] = item_table(vectors[items], lines[:, 0], doubt, table[items, NOISE] - doubt)
+        return replace(self, vectors=vectors, table=table)
 
     def lines(self) -> Array:
         return np.column_stack([self.table[:, OFFSET], self.vectors])

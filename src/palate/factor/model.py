@@ -11,6 +11,8 @@ from palate.factor.output import Output
 from palate.factor.rows import Rows
 from palate.scores import Scores
 
+NO_ROWS = np.empty(0, np.int32)
+
 
 @dataclass(frozen=True, eq=False)
 class Evidence:

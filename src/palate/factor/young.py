@@ -13,10 +13,9 @@ from palate import gaussian
 from palate.compute import Array, kernel, span
 from palate.data.attributes import Attributes
 from palate.data.features import Regression
-from palate.factor.model import Pool, Posterior
+from palate.factor.model import NO_ROWS, Pool, Posterior
 from palate.scores import Bonus, Scores
 
-_NO_ROWS = np.empty(0, np.int32)
 _PATIENCE = 50  # unanswered showings that halve an item's bonus
 _SIZE = 13  # an intercept and the leading slopes: a few answers can teach no more
 # Fitted items are shrunk estimates from a heavy-tailed population, so their scatter is too narrow.
@@ -46,11 +45,11 @@ class Young:
     def __init__(self, prior: Regression, noise: float) -> None:
         self.prior, self.noise = prior, noise
         size = len(prior.mean)
-        self.rows = _NO_ROWS  # ascending
+        self.rows = NO_ROWS  # ascending
         self.prior_means = np.empty((0, size))
         self.means = np.empty((0, size))
         # Items with no answers share slot 0, the prior's covariance.
-        self.slots = _NO_ROWS
+        self.slots = NO_ROWS
         self.covariances = prior.covariance[None].copy()
         self.used_slots = 1
         self.unanswered = np.empty(0)  # showings since each item's last answer
@@ -97,11 +96,9 @@ class Young:
             if place >= 0:
                 self.unanswered[place] += 1
 
-    def unlearn(self, item: int, user: str) -> Array | None:
-        term = self.terms.get(item, {}).pop(user, None)
-        if term is not None:
+    def unlearn(self, item: int, user: str) -> None:
+        if self.terms.get(item, {}).pop(user, None) is not None:
             self.rebuild(self.place(item))
-        return term
 
     def rebuild(self, place: int) -> None:
         size = self.means.shape[1]
@@ -129,6 +126,12 @@ class Young:
             self.slots[place] = self.used_slots
             self.used_slots += 1
         return int(self.slots[place])
+
+    def sureness(self) -> Array:
+        """About the cosine between each item's expected slopes and its true ones."""
+        known = (self.means[:, 1:] ** 2).sum(axis=1)
+        doubts = np.einsum("sii->s", self.covariances[: self.used_slots, 1:, 1:]) / _WIDENING
+        return np.sqrt(known / (known + doubts[self.slots] + 1e-30))
 
     def scores(self, belief: Array, places: Array) -> "YoungScores":
         return YoungScores(self, belief, places)

@@ -20,6 +20,7 @@ from starlette.staticfiles import StaticFiles
 
 import palate
 from palate.errors import InputError, LateReward
+from palate.picking import name_of
 from palate.recommender import Recommender
 from palate.service import choosing, recommending
 from palate.service.context import Service
@@ -72,13 +73,12 @@ def create_app(settings: Settings) -> FastAPI:
     app.add_middleware(Guard, settings=settings, statistics=statistics)
     for kind in (InputError, Unavailable, RequestValidationError, HTTPException):
         app.add_exception_handler(kind, _problem)
-    (recommending if is_recommender else choosing).add_routes(
-        app, Service(settings, journal, statistics)
-    )
+    routes: Any = recommending if is_recommender else choosing
+    routes.add_routes(app, Service(settings, journal, statistics))
     statistics.version.set_function(lambda: journal.model.version)
     if is_recommender:
         # Load the kernels now, not during someone's request.
-        journal.model.recommend("warming up", id="warming up")
+        journal.model.recommend("warming up", id="warming up", policy=journal.policy).mean.sum()
 
     @app.get("/health")
     async def health() -> Response:
@@ -99,19 +99,16 @@ def create_app(settings: Settings) -> FastAPI:
     async def status() -> Response:
         """The model, and this process's last hour."""
         model = journal.model
-        about = (
-            recommending.describe(model)
-            if is_recommender
-            else {"kind": "bandit", "waiting": model.waiting}
-        )
+        about = {
+            "version": model.version,
+            "events": model.sequence,
+            "policy": name_of(journal.policy),
+        }
         return reply(
-            {
-                **about,
-                "version": model.version,
-                "events": model.sequence,
-                "last_refit": journal.last_refit,
-                **statistics.summary(),
-            }
+            routes.describe(model)
+            | about
+            | {"last_refit": journal.last_refit}
+            | statistics.summary()
         )
 
     for path, page in (
@@ -149,7 +146,7 @@ async def _problem(_: Request, error: Exception) -> Response:
         response.headers.update(error.headers or {})
         return response
     if isinstance(error, Unavailable):
-        response = reply({"error": "the store is unavailable; retry with the same event_id"}, 503)
+        response = reply({"error": "the store is unavailable; retry the same request"}, 503)
         response.headers["retry-after"] = "1"
         return response
     return reply({"error": str(error)}, 410 if isinstance(error, LateReward) else 422)

@@ -10,7 +10,8 @@ from starlette.responses import Response
 
 from palate.data.ids import key
 from palate.errors import InputError
-from palate.policies import Mixed, Policy, is_deterministic
+from palate.picking import is_deterministic
+from palate.policies import Mixed, Policy
 from palate.service.guard import has_key
 from palate.service.journal import Journal
 from palate.service.settings import Settings
@@ -60,11 +61,10 @@ class Service:
     journal: Journal
     statistics: Statistics
 
-    def policy(self, model: Any) -> Policy:
-        share = self.settings.random_share
-        return (
-            Mixed(model.policy, share) if share and is_deterministic(model.policy) else model.policy
-        )
+    @property
+    def policy(self) -> Policy:
+        share, policy = self.settings.random_share, self.journal.policy
+        return Mixed(policy, share) if share and is_deterministic(policy) else policy
 
     def describe(
         self,

@@ -8,11 +8,12 @@ import threading
 import time
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 from typing import Any, NamedTuple
 
 from palate import loading
 from palate.errors import InputError
+from palate.events import Event
+from palate.policies import Policy, absent, from_command_line
 from palate.recommender import Recommender
 from palate.rests import Rests
 from palate.service.settings import Settings
@@ -49,13 +50,17 @@ class Journal:
         self._erased_at = self._refit_at = 0  # sequence numbers
         self._refit_time = self._expiry_time = time.monotonic()
         self.model: Any = None
+        self._policy = from_command_line(settings.policy) if settings.policy else None
+        self._erased: list[str] = []  # digests, until their rests are dropped
         self._start()
+        if self.policy is absent:
+            raise InputError(
+                f"{settings.model}: has a policy of your own; give --policy MODULE.NAME"
+            )
 
     def _start(self) -> None:
         """From the store's snapshot, unless the model file is not the one that it descends from."""
-        path = Path(self.settings.model)
-        if not path.is_file():
-            raise InputError(f"{path}: no such file")
+        path = files.existing(self.settings.model)
         data = path.read_bytes()
         with self.store.upkeep():
             self._origin, saved = files.header_of(data).get("crc32", ""), self.store.snapshot()
@@ -72,20 +77,39 @@ class Journal:
                     f"{self.store.name}: is not a {state['kind']}'s store; choose another"
                 )
             state["progress"].update(sequence=0, version=saved.version + 1 if saved else 1)
+            self._check_contexts(state)
             self._install(state)
             self._snapshot()
+
+    def _check_contexts(self, state: dict[str, Any]) -> None:
+        """Every replica will take this model up, so it must suit the requests that they get."""
+        if state["kind"] == "bandit" and (made := next(self.store.decisions(), None)):
+            try:
+                bandit = loading.restore(state, policy=absent)
+                bandit.check(Event("meet", 0, value=json.loads(made.context)))
+            except InputError as error:
+                raise InputError(
+                    f"{self.settings.model}: does not suit the store's decisions ({error}); "
+                    "give it a store of its own"
+                ) from None
+
+    @property
+    def policy(self) -> Policy:
+        """The one given to this process, which is never stored; or else the model file's."""
+        return self._policy or self.model.policy
 
     def _adopt(self) -> None:
         self._install(files.from_bytes(self.store.snapshot_data(), "the store's snapshot"))
 
     def _install(self, state: dict[str, Any]) -> None:
-        model = loading.restore(state, policy=self.settings.policy)
+        model = loading.restore(state, policy=loading.stand_in(state))
         model.auto_refit = False
         self._refit_at = self._refit_at or model.sequence
         if refused := self._catch_up(model):
-            _log.warning(
-                "%d stored events do not apply to this model, and stay in the store", len(refused)
+            message = (
+                "%d stored events do not apply to this model, and stay in the store. First: %s"
             )
+            _log.warning(message, len(refused), next(iter(refused.values())))
         with self._applying:
             self._catch_up(model)
             self.model = model
@@ -105,6 +129,7 @@ class Journal:
             model.sequence = row.sequence
             if row.kind == "forget":
                 self._erased_at = max(self._erased_at, row.sequence)
+                self._erased += json.loads(row.detail or "{}")["digests"]
         return refused
 
     # On the event loop
@@ -191,6 +216,9 @@ class Journal:
                     job.done.set_exception(Unavailable(str(self.failure)))
             return
         self.failure, outcomes = None, iter(results)
+        if self._erased:
+            erased = {self._erased.pop() for _ in range(len(self._erased))}
+            self.rests.erase(lambda user: digest(user) in erased)
         self.rests.note_others(slates)
         for job in jobs:
             own = [next(outcomes) for _ in job.events]
@@ -260,6 +288,7 @@ class Journal:
             if saved.version > self.model.version:
                 self._origin, self._refit_at, self._refit_time = saved.origin, 0, time.monotonic()
                 self._adopt()
+                _log.info("Took up version %d from another replica", self.model.version)
             if refit or self._refit_is_due():
                 self._refit()
             if is_stale(saved):

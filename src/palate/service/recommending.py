@@ -50,7 +50,7 @@ def add_routes(app: FastAPI, service: Service) -> None:
         options = {
             name: given for name in _OPTIONS if (given := getattr(body, name)) or given == []
         }
-        policy = None if body.preview else service.policy(rec)
+        policy = journal.policy if body.preview else service.policy
         ask = functools.partial(rec.recommend, user, body.k, policy=policy, id=id, **options)
         slate = (
             ask(exclude=body.exclude)
@@ -84,6 +84,8 @@ def add_routes(app: FastAPI, service: Service) -> None:
         )
 
     async def page_of(user: str, item: str, decision: str | None) -> Shown | None:
+        if not decision and rests.find(user, item, None):
+            await journal.current(user)  # another replica may have shown a later one
         page = rests.find(user, item, decision)
         if (
             page is None
@@ -161,7 +163,7 @@ def add_routes(app: FastAPI, service: Service) -> None:
     async def similar(body: shapes.Similar) -> Response:
         """Items like this one."""
         rec = await journal.current()
-        found = await asyncio.to_thread(rec.similar, body.item, body.k)
+        found = await asyncio.to_thread(rec.similar, body.item, body.k, where=body.where)
         pairs = zip(found.items, found.similarity.tolist(), strict=True)
         return reply(
             {"items": [{**_named(rec, item), "similarity": likeness} for item, likeness in pairs]}
@@ -211,8 +213,6 @@ def add_routes(app: FastAPI, service: Service) -> None:
     async def erase_user(user: str) -> Response:
         """Erase a user and their aliases from the model, the events, the decisions and the snapshot."""
         names = (await journal.current()).names(user)
-        for name in names:
-            rests.shown.pop(name, None)
         await journal.erase(names)
         return reply({"erased": len(names)})
 
@@ -226,6 +226,11 @@ def add_routes(app: FastAPI, service: Service) -> None:
     async def add_items(body: shapes.Items) -> Response:
         """Put new items on offer."""
         return await service.record(items_event("add_items", body))
+
+    @app.put("/v1/items", response_model=Receipt, **admin)
+    async def put_items(body: shapes.Items) -> Response:
+        """Add the items that are new, and update the rest."""
+        return await service.record(items_event("put_items", body))
 
     @app.patch("/v1/items", response_model=Receipt, **admin)
     async def update_items(body: shapes.Items) -> Response:

@@ -102,6 +102,7 @@ class Explain(Pair):
 class Similar(Body):
     item: Id
     k: K = 10
+    where: Attributes | None = None
 
 
 class Merge(Body):

@@ -225,7 +225,7 @@ class Store:
         """Each user's latest (user, time, id, items), but for ids that end so. PostgreSQL only."""
         latest = (
             'SELECT "user", time, id, items FROM decisions WHERE "user" = name AND time > ? '
-            "AND id NOT LIKE ? ORDER BY time DESC LIMIT 50"
+            "AND id NOT LIKE ? ORDER BY time DESC LIMIT 100"
         )
         sql = f"SELECT slate.* FROM unnest(?::text[]) name, LATERAL ({latest}) slate"
         with self._connection(reading=True) as connection:

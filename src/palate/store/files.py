@@ -19,12 +19,23 @@ from palate.errors import InputError
 VERSION = 1
 
 
-@contextlib.contextmanager
-def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
-    """A scratch path whose file, once it is whole and on disk, takes `path`'s place."""
+def writable(path: str | os.PathLike[str]) -> Path:
     target = Path(path).expanduser().resolve()
     if not target.parent.is_dir() or target.is_dir():
         raise InputError(f"{path}: is not a file in a folder that exists")
+    return target
+
+
+def existing(path: str | os.PathLike[str]) -> Path:
+    if not (found := Path(path).expanduser()).is_file():
+        raise InputError(f"{found}: no such file")
+    return found
+
+
+@contextlib.contextmanager
+def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
+    """A scratch path whose file, once it is whole and on disk, takes `path`'s place."""
+    target = writable(path)
     scratch = target.with_name(f".{target.name}.{uuid.uuid4().hex}.part")
     try:
         yield scratch
@@ -90,10 +101,7 @@ def to_bytes(state: dict[str, Any]) -> bytes:
 
 
 def read(path: str | os.PathLike[str]) -> dict[str, Any]:
-    path = Path(path).expanduser()
-    if not path.is_file():
-        raise InputError(f"{path}: no such file")
-    return from_bytes(path.read_bytes(), str(path))
+    return from_bytes(existing(path).read_bytes(), str(path))
 
 
 def header_of(data: bytes) -> dict[str, str]:
