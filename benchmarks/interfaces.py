@@ -5,7 +5,8 @@ shops have text ids, times, a product table and a long tail in which most users 
 20,000 rows of 1,000 products, and 3 million of 100,000. The long history has 300 and 20,000 answers.
 Bandits have had 2,000 rewards, with 10 or 1,000 arms, or 20 or 500 features (200 in a dict).
  Commands are whole processes, and routes are one request at a time.
-Where a peer or the bare arithmetic does the same job, it is timed on the large input.
+Where a peer or the bare arithmetic does the same job, it is timed on the large input, and stands
+in place of a target.
 """
 
 import itertools
@@ -151,6 +152,14 @@ def commands(folder):
         "`palate init`": lambda _: command("init", items, "-o", folder / "other"),
         "`palate recommend`": lambda _: command("recommend", model, "c1"),
         "`palate observe`": lambda _: command("observe", model, "c1", "p1", 5),
+        "`palate similar`": lambda _: command("similar", model, "p1"),
+        "`palate explain`": lambda _: command("explain", model, "c1", "p2"),
+        "`palate history`": lambda _: command("history", model, "c1"),
+        "`palate retract`": lambda _: command("retract", model, "c1", "p1"),
+        "`palate merge`": lambda turn: command("merge", model, f"v{turn}", "c1"),
+        "`palate forget`": lambda _: command("forget", model, "c2"),
+        "`palate add-items --update`": lambda _: command("add-items", model, items, "--update"),
+        "`palate remove-items`": lambda _: command("remove-items", model, "p3"),
         "`palate refit`": lambda _: command("refit", model),
         "`palate evaluate`": lambda _: command("evaluate", log, "-o", folder / "report.html"),
         "A new process, to its first slate": lambda _: alone(
@@ -253,6 +262,18 @@ def bandits(folder, arms, width):
     yield "`palate estimate`", lambda _: command("estimate", folder / "bandit.db", "-o", report)
 
 
+def sizes(folder):
+    model = str(folder / "model")
+    opening = f"import palate; rec = palate.load({model!r}); rec.recommend('c1')"
+    answering = "\nfor n in range(500_000): rec.observe(f'v{n // 10}', f'p{n % 1000}', 5)"
+    resident = "\nprint(open('/proc/self/status').read().split('VmRSS:')[1].split()[0])"
+    before, after, _ = alone(opening + resident + answering + resident)
+    fitted = palate.load(model).summary.removeprefix("Fitted ").split(" at rank")[0]
+    yield "A process with the model loaded", f"{before / 1e3:.0f} MB for {fitted}"
+    yield "… more for each new answer, at ten a user", f"{(after - before) / 500:.0f} bytes"
+    yield "The model file", f"{Path(model).stat().st_size / 1e6:.3g} MB"
+
+
 def run(parts=(library, commands, routes, bandits)):
     found, others = defaultdict(list), {}
     for size, arms, width in (("small", 10, 20), ("large", 1000, 500)):
@@ -261,6 +282,8 @@ def run(parts=(library, commands, routes, bandits)):
             for part in parts:
                 for measure, work in part(folder, arms, width) if part is bandits else part(folder):
                     found[measure].append(show(timed(work)))
+            for measure, figure in sizes(folder) if library in parts else ():
+                found[measure].append(figure)
             others = peers(folder) if size == "large" and library in parts else {}
     for measure, times in found.items():
         peer = f"{others[measure][0]} {show(others[measure][1])}" if measure in others else ""

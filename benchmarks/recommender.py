@@ -136,15 +136,19 @@ def step_time():
     )
     users = iter(range(10**6, 10**7))
 
-    def ours():
+    def play(reading):
         for _ in range(100):
             user = f"new-{next(users)}"
             for step in range(40):
-                rec.observe(user, rec.recommend(user, 1).items[0], 1 if step % 3 else 5)
+                slate = rec.recommend(user, 1)
+                if reading:
+                    slate.mean, slate.std  # noqa: B018
+                rec.observe(user, slate.items[0], 1 if step % 3 else 5)
 
-    mine, rows = (
-        seconds(ours, 5) / 4000,
-        [likes[row] for row in np.argsort(np.diff(likes.indptr))[200:400]],
+    mine, with_means = (seconds(lambda: play(reading), 9) / 4000 for reading in (False, True))
+    rows = [likes[row] for row in np.argsort(np.diff(likes.indptr))[200:400]]
+    yield Row(
+        "`recommend` + `observe`, reading `mean` and `std` too", "", f"{with_means * 1e6:.1f} µs"
     )
     for label, settings in (("its defaults", {}), ("32 factors", {"factors": 32})):
         model = als(likes, **settings)

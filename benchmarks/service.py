@@ -96,6 +96,8 @@ def run():
             )
             while (stored := server.client.get("/v1/status").json()["events"]) < 1e6:
                 load(server, "/v1/feedback/batch", BATCH, seconds=5, connections=4)
+            each = Path(folder, "db").stat().st_size / stored
+            yield Row("The store's size, over its events", "", f"{each:.0f} bytes")
             server.kill()
             start = time.perf_counter()
             server.start()
@@ -125,6 +127,8 @@ def run():
                 "; ".join(sizes.values()),
                 late < 1.1 * early,
             )
+        each = Path(folder, "other").stat().st_size / total
+        yield Row("The store's size, over those slates", "", f"{each:.0f} bytes")
         palate.Recommender().fit(palate.synthetic.world().log).save(small)
         acknowledged, lost, doubled = crash_repeatedly(small, Path(folder, "killed"), 50)
         figures = f"of {acknowledged:,} acknowledged, {lost} lost and {doubled} doubled"

@@ -130,7 +130,8 @@ def test_the_row_solver_matches_dense_algebra(rng):
     weights = (rng.random(len(evidence.targets)) + 0.5).astype(np.float32)
     other = Side.at(rng.normal(size=(12, 3)))
     lower, doubt = np.tril_indices(4), np.diag([0, 0.1, 0.2, 0.3])
-    other.second[:] += doubt[lower]
+    other.second[:] = np.rint(other.second + doubt[lower] / other.unit[:, None]) // 2
+    other.unit[:] *= 2
     precision, prior_mean, out = (
         np.eye(3) + 0.3,
         rng.normal(size=(45, 3)),
@@ -147,14 +148,15 @@ def test_the_row_solver_matches_dense_algebra(rng):
         mean = covariance @ (
             precision @ prior_mean[row] + (e[:, :3].T @ (w * y) - gram[:3, 3]) / noise
         )
-        assert_allclose(out.theta[row], mean, atol=1e-4)
+        assert_allclose(out.theta[row], mean, atol=2e-3)
         meets, order = np.append(mean, 1), [3, 1, 2, 0]
         second = np.outer(meets, meets) + np.pad(covariance, (0, 1))
-        assert_allclose(out.second[row], second[np.ix_(order, order)][lower], atol=1e-4)
+        stored = out.unit[row] * out.second[row]
+        assert_allclose(stored, second[np.ix_(order, order)][lower], atol=3e-3)
         misfit += w @ y**2 - 2 * (w * y) @ e @ meets + (gram * second).sum()
         summed += covariance
-    assert_allclose(solved.misfit, misfit, rtol=1e-4)
-    assert_allclose(solved.covariance, summed, atol=1e-4)
+    assert_allclose(solved.misfit, misfit, rtol=1e-3)
+    assert_allclose(solved.covariance, summed, atol=2e-3)
 
 
 def test_the_sparse_svd_matches_a_dense_one(rng):

@@ -257,3 +257,15 @@ def test_serving_a_model_imports_no_extra(likes, tmp_path):
     code = "import sys, json, palate; palate.load(sys.argv[1]).recommend('a'); print(json.dumps(list(sys.modules)))"
     loaded = json.loads(subprocess.check_output([sys.executable, "-c", code, tmp_path / "model"]))
     assert not {"jax", "fastapi", "polars", "matplotlib", "ray"} & set(loaded)
+
+
+@pytest.mark.parametrize("each", [3, 60])
+def test_ratings_with_no_noise_at_all_are_recovered(each, rng):
+    truth = rng.normal(size=(3000, 3)) @ rng.normal(size=(3, 100))
+    counts = np.where(np.arange(3000) % 2, each, 60)
+    users, items = np.nonzero(rng.permuted(np.arange(100) < counts[:, None], axis=1))
+    rec = palate.Recommender("rating").fit(
+        {"user": users, "item": items, "rating": truth[users, items]}
+    )
+    guess = rec.predict(0, range(100))
+    assert np.isfinite(guess.std).all() and np.abs(guess.mean - truth[0]).max() < 0.1

@@ -63,7 +63,8 @@ class Likes:
             analysis = Analysis(evidence, say * (active & ~held), start, 3)
             trials.append((analysis, _answers_of(evidence, held), say[held]))
         # Only the last fit may start from a basis that has seen the held-out users.
-        start, passes = (trials[-1][0].right, 1) if trials else (start, 3)
+        # Under a hundredth of all users would not turn it.
+        start, passes = (trials[-1][0].right, 100 * size > len(shuffled)) if trials else (start, 3)
         everyone = Analysis(evidence, say * active, start, passes)
         real = np.full(width, 0.5)
         if trials:

@@ -73,14 +73,12 @@ class Prior:
         # A little prior scatter keeps a factor from dying before the data have spoken.
         self.anchor = min(1.5, 0.002 * len(used) + 0.1) * np.eye(size)
 
-    def learn(self, theta: Array, summed_covariance: Array) -> None:
+    def learn(self, theta: Array, doubt: Array) -> None:
         theta = theta[self._rows]
         slopes = self.inverse @ (self.used.T @ theta)
         self.mean = self.covariates @ slopes.astype(np.float32)
         residual = theta - self.mean[self._rows]
-        # Rows with no answers only echo the prior.
-        own = summed_covariance - (len(self.mean) - len(theta)) * self.covariance
-        self.covariance = (residual.T @ residual + own + self.anchor) / (len(theta) + 1)
+        self.covariance = (residual.T @ residual + doubt + self.anchor) / (len(theta) + 1)
 
 
 @dataclass(frozen=True)
@@ -124,6 +122,7 @@ class Sweeper:
         self.rows = evidence.by_user, evidence.by_item
         self.count = sum(evidence.by_user.map(_measurements))
         self.noise, self.sweeps = 0.7, 0
+        self.doubts = [np.zeros(0), np.zeros(0)]  # each side's Σ Cov(θ), over rows with answers
         self.understatement = 1.0  # of everyone's noise by `noise`, which leans to the trusted
 
         covariates = self._covariates(int(np.clip(math.sqrt(evidence.n_answers) / 14, rank, 72)))
@@ -178,7 +177,12 @@ class Sweeper:
         """One half sweep."""
         precision, own = np.linalg.inv(self.priors[side].covariance), self.sides[side]
         other = self.sides[1 - side]
-        return solve_side(rows, other, self.noise, precision, prior_mean, own, certain, prepare)
+        solved = solve_side(rows, other, self.noise, precision, prior_mean, own, certain, prepare)
+        if not certain:
+            # Rows with no answers only echo the prior.
+            idle = np.count_nonzero(~self.priors[side].active)
+            self.doubts[side] = solved.covariance - idle * self.priors[side].covariance
+        return solved
 
     def sweep(self) -> None:
         # At first every score is 0, and the noise is all of the targets' variance.
@@ -189,7 +193,7 @@ class Sweeper:
             scored = stars or (weighs_users and not side)
             targets = Targets(self.evidence.standard, means if scored else None, stars, trust)
             solved = self.solve(side, self.rows[side], prior.mean, prepare=targets)
-            prior.learn(self.sides[side].theta, solved.covariance)
+            prior.learn(self.sides[side].theta, self.doubts[side])
             tallies, parts = zip(*solved.notes, strict=True)
             if weighs_users and not side:
                 errors = np.concatenate(parts)
@@ -208,21 +212,18 @@ class Sweeper:
 
     def moments(self) -> Moments:
         users, items = self.sides
-        size = users.mean.shape[1] - 1
-        rows, columns = np.tril_indices(size + 1)
-        total = np.zeros((size + 1, size + 1))
-        active = self.priors[0].active
-        average = users.second.sum(axis=0, dtype=float, where=active[:, None]) / active.sum()
-        total[rows, columns] = total[columns, rows] = average
+        prior, theta = self.priors[0], users.theta
+        active = theta[prior.active].astype(float)
+        average = np.append(active.mean(axis=0), 1)
+        population = np.cov(active.T, bias=True) + self.doubts[0] / len(active)
         # The users' E[e eᵀ] in the order (bias, factors, 1), which is how items meet them.
-        swap = [size, *range(1, size), 0]
-        met = total[np.ix_(swap, swap)]
+        met = np.pad(population, (0, 1)) + np.outer(average, average)
+        rows, columns = np.tril_indices(len(met))
         packed = (met[rows, columns] * np.where(rows == columns, 1, 2)).astype(np.float32)
-        doubt = items.second @ packed - ((items.mean @ met) * items.mean).sum(axis=1)
-        population = met[:-1, :-1] - np.outer(met[-1, :-1], met[-1, :-1])
-        return Moments(
-            users.theta, items.mean, doubt, population, self.priors[0].covariance, self.noise
-        )
+        blocks = np.array_split(items.second, 1 + len(items.second) // 4096)
+        squares = items.unit * np.concatenate([block @ packed for block in blocks])
+        doubt = squares - ((items.mean @ met) * items.mean).sum(axis=1)
+        return Moments(theta, items.mean, doubt, population, prior.covariance, self.noise)
 
     def output(self, usual_doubt: float) -> Output:
         noise = self.unit**2 * self.noise * self.understatement

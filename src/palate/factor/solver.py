@@ -9,34 +9,36 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from palate.compute import Array, kernel, span
+from palate.compute import Array, inline, kernel, span
 from palate.factor.rows import Rows
 from palate.factor.spectral import add_rows, pair_products
 
 _LANES = 32  # rows solved abreast, so that small matrices still fill the vector units
+_STEPS, _MARGIN = 32_700, 3
 
 
 class Side(NamedTuple):
+    """Summing second moments is bound by memory, so each is kept in 16 bits, as steps of `unit`."""
+
     mean: Array  # (rows, rank + 2) float32
-    second: Array  # (rows, triangle) float32
+    second: Array  # (rows, triangle) int16
+    unit: Array  # (rows,) float32
 
     @classmethod
     def at(cls, theta: Array) -> "Side":
         """Rows that are certain of θ."""
-        mean = np.column_stack([np.ones(len(theta)), theta[:, 1:], theta[:, 0]]).astype(np.float32)
-        rows, columns = np.tril_indices(mean.shape[1])
-        second = np.empty((len(mean), len(rows)), np.float32)
-        for start in range(0, len(mean), 4096):
-            block = mean[start : start + 4096]
-            np.multiply(block[:, rows], block[:, columns], out=second[start : start + 4096])
-        return cls(mean, second)
+        side = cls.blank(*theta.shape)
+        side.mean[:, 1:-1], side.mean[:, -1] = theta[:, 1:], theta[:, 0]
+        _store_certain(*side)
+        return side
 
     @classmethod
     def blank(cls, n_rows: int, size: int) -> "Side":
         """Rows with θ = 0 that are to be solved before anything meets them."""
         mean = np.zeros((n_rows, size + 1), np.float32)
         mean[:, 0] = 1
-        return cls(mean, np.empty((n_rows, (size + 1) * (size + 2) // 2), np.float32))
+        second = np.empty((n_rows, (size + 1) * (size + 2) // 2), np.int16)
+        return cls(mean, second, np.empty(n_rows, np.float32))
 
     @property
     def theta(self) -> Array:
@@ -96,6 +98,30 @@ def _solve_block(
     return *_solve(*entries, *other, precision, prior_precision, shift, certain), note
 
 
+@inline
+def _store(cells: Array, size: int, second: Array) -> float:
+    """Returns the unit. The diagonal is rounded up, so that sums stay positive definite."""
+    largest = np.float32(0)
+    for a in range(size + 1):
+        largest = max(largest, cells[a * (a + 3) // 2])
+    steps = np.float32(_STEPS) / largest
+    for cell in span(0, len(cells)):
+        second[cell] = np.rint(cells[cell] * steps)
+    for a in range(1, size + 1):
+        second[a * (a + 3) // 2] += _MARGIN
+    return 1 / steps  # type: ignore[return-value]
+
+
+@kernel
+def _store_certain(mean: Array, second: Array, unit: Array) -> None:
+    cells, size = np.empty(second.shape[1], np.float32), mean.shape[1] - 1
+    for row in range(len(mean)):
+        for a in range(size + 1):
+            for b in range(a + 1):
+                cells[a * (a + 1) // 2 + b] = mean[row, a] * mean[row, b]
+        unit[row] = _store(cells, size, second[row])
+
+
 @kernel
 def _invert(matrices: Array, pivot_column: Array) -> None:
     """Turn packed symmetric matrices, one a lane, into minus their inverses: the sweep operator."""
@@ -134,15 +160,16 @@ def _solve(
     targets: Array,
     other_mean: Array,
     other_second: Array,
+    other_unit: Array,
     precision: float,
     prior_precision: Array,
     prior_shift: Array,
     certain: bool,
-) -> tuple[Array, Array, Array, float]:
+) -> tuple[Array, Array, Array, Array, float]:
     n_rows, size = prior_shift.shape
     cells = size * (size + 1) // 2
     mean = np.empty((n_rows, size + 1), np.float32)
-    second = np.empty((n_rows, cells + size + 1), np.float32)
+    second, unit = np.empty((n_rows, cells + size + 1), np.int16), np.empty(n_rows, np.float32)
     gram, cross = np.empty(cells + size + 1, np.float32), np.empty(size + 1, np.float32)
     matrices, grams = np.empty((cells, _LANES)), np.zeros((cells, _LANES), np.float32)
     pulls, shifts = np.zeros((size, _LANES)), np.zeros((size, _LANES))
@@ -150,7 +177,7 @@ def _solve(
     longest = 0
     for row in range(n_rows):
         longest = max(longest, starts[row + 1] - starts[row])
-    weighted = np.empty(longest, np.float32)
+    weighted, in_units = np.empty(longest, np.float32), np.empty(longest, np.float32)
     covariance, misfit = np.zeros((size, size)), 0.0
 
     for base in range(0, n_rows, _LANES):
@@ -160,9 +187,10 @@ def _solve(
             gram[:], cross[:] = 0, 0
             for entry in span(start, stop):
                 weighted[entry - np.uint64(start)] = weights[entry] * targets[entry]
+                in_units[entry - np.uint64(start)] = weights[entry] * other_unit[columns[entry]]
                 misfit += weights[entry] * targets[entry] ** 2
-            add_rows(columns, weights, start, stop, other_second, gram)
-            add_rows(columns[start:stop], weighted, 0, stop - start, other_mean, cross)
+            add_rows(columns[start:], in_units, 0, stop - start, other_second, gram)
+            add_rows(columns[start:], weighted, 0, stop - start, other_mean, cross)
             misfit += gram[cells + size] - 2 * cross[size]
             for cell in span(0, cells):
                 grams[cell, lane] = gram[cell]
@@ -204,12 +232,13 @@ def _solve(
         for lane in range(used):
             row = base + lane
             for cell in span(0, cells):
-                second[row, cell] = matrices[cell, lane]
+                gram[cell] = matrices[cell, lane]
             for a in range(size):
                 lead = a * (a + 1) // 2
-                second[row, cells + a] = matrices[lead, lane]
-                second[row, lead] = mean[row, a] = thetas[a, lane]
-            second[row, cells + size] = matrices[0, lane]
-            second[row, cells] = mean[row, size] = thetas[0, lane]
-            second[row, 0] = mean[row, 0] = 1
-    return mean, second, covariance, misfit
+                gram[cells + a] = matrices[lead, lane]
+                gram[lead] = mean[row, a] = thetas[a, lane]
+            gram[cells + size] = matrices[0, lane]
+            gram[cells] = mean[row, size] = thetas[0, lane]
+            gram[0] = mean[row, 0] = 1
+            unit[row] = _store(gram, size, second[row])
+    return mean, second, unit, covariance, misfit

@@ -1,10 +1,10 @@
 """Products with a sparse matrix, and its leading singular vectors, centred but never made dense."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from palate.compute import Array, kernel, prefetch, span
+from palate.compute import Array, inline, kernel, prefetch, span
 from palate.factor.model import Evidence
 from palate.factor.rows import Rows
 from palate.factor.search import dot
@@ -27,6 +27,14 @@ def multiply(rows: Rows, dense: Array, power: int = 1) -> Array:
 
 def _block_times(block: Rows, dense: Array, power: int) -> tuple[Array]:
     return (times(block.starts, block.columns, (block.weights * block.targets) ** power, dense),)
+
+
+@inline
+def _fetch(dense: Array, row: int) -> None:
+    """The rows that entries meet lie all over memory, so ask for each early."""
+    width = dense.shape[1]
+    for cell in range(0, width + 15, 64 // dense.itemsize):
+        prefetch(dense, row * width + cell)  # type: ignore[call-arg]
 
 
 @kernel
@@ -55,6 +63,8 @@ def _pair_products(starts: Array, columns: Array, left: Array, right: Array) -> 
     for row in range(len(left)):
         mine = left[row]
         for entry in span(starts[row], starts[row + 1]):
+            ahead: Any = np.int64(entry) + _AHEAD
+            _fetch(right, columns[min(ahead, len(columns) - 1)])
             out[entry] = dot(right, np.uint32(columns[entry]), mine)  # type: ignore[arg-type]
     return out
 
@@ -65,21 +75,19 @@ def add_rows(
 ) -> None:
     """total += Σ values[e]·dense[columns[e]], four entries a pass to spare the stores."""
     whole = stop - (stop - start) % 4
-    width = dense.shape[1]
     for at in range(start, whole, 4):
-        # The rows lie all over memory, so ask for them early.
         for ahead in range(at + _AHEAD, min(at + _AHEAD + 4, len(columns))):
-            for cell in range(0, width, 16):
-                prefetch(dense, columns[ahead] * width + cell)  # type: ignore[call-arg]
+            _fetch(dense, columns[ahead])
         i, j = np.uint32(columns[at]), np.uint32(columns[at + 1])
         k, m = np.uint32(columns[at + 2]), np.uint32(columns[at + 3])
         a, b, c, d = values[at], values[at + 1], values[at + 2], values[at + 3]
         for x in span(0, len(total)):
-            total[x] += a * dense[i, x] + b * dense[j, x] + c * dense[k, x] + d * dense[m, x]
+            near = a * np.float32(dense[i, x]) + b * np.float32(dense[j, x])
+            total[x] += near + c * np.float32(dense[k, x]) + d * np.float32(dense[m, x])
     for at in range(whole, stop):
         i, a = np.uint32(columns[at]), values[at]
         for x in span(0, len(total)):
-            total[x] += a * dense[i, x]
+            total[x] += a * np.float32(dense[i, x])
 
 
 def _orthonormal(basis: Array) -> Array:
