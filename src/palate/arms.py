@@ -26,6 +26,7 @@ class Offer(NamedTuple):
 class Arms:
     def __init__(self) -> None:
         self.ids, self.tries = Vocabulary(), list[int]()
+        self._fewest_tries = 0  # when last counted
         self.standing: dict[int, Features] = {}  # on offer unless a request brings its own
 
     def offer(self, arms: Given | None) -> Offer:
@@ -55,7 +56,16 @@ class Arms:
     def usual(self) -> Offer:
         return self.offer([self.ids.ids[row] for row in self.standing])
 
+    def warming(self, rows: Array, warmup: int) -> Array:
+        """Those of some rows that have had too few tries; or all of them, if none has."""
+        if self._fewest_tries < warmup:
+            self._fewest_tries = min(self.tries)
+            untried = rows[[self.tries[row] < warmup for row in rows.tolist()]]
+            return untried if len(untried) else rows
+        return rows
+
     def meet(self, fresh: list[Id]) -> None:
+        self._fewest_tries = 0
         for arm in fresh:
             self.ids.add(arm)
             self.tries.append(0)

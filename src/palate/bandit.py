@@ -188,10 +188,8 @@ class Bandit(Door):
     def _decide(
         self, context: Features, offer: Offer, id: str | None, policy: Policy, warmup: int
     ) -> tuple[Choice, int]:
-        agent, rows, tries = self._agent, offer.rows, self._arms.tries
-        if not offer.features and min(tries) < warmup:
-            untried = rows[[tries[row] < warmup for row in rows.tolist()]]
-            rows = untried if len(untried) else rows
+        agent, tries = self._agent, self._arms.tries
+        rows = offer.rows if offer.features else self._arms.warming(offer.rows, warmup)
         scores = agent.scores(context, rows, offer.features, tries)
         while id is None and str(self._decisions) in self._ledger:
             self._decisions += 1
@@ -328,8 +326,7 @@ class Bandit(Door):
     def _lapse(self, time: float) -> None:
         if time > self._now:
             self._now = time
-        if self._ledger.waiting or self._ledger.held:
-            self._ledger.lapse(time)
+        self._ledger.lapse(time)
 
     # Keeping
 

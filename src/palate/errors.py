@@ -27,6 +27,8 @@ def choose(options: Mapping[str, T], name: str, what: str) -> T:
 def finite(value: Any, what: str) -> float:
     if type(value) is float and value - value == 0:
         return value
+    if type(value) is bool:
+        return float(value)
     try:
         if not isinstance(value, (str, bytes)) and math.isfinite(value):
             return float(value)

@@ -92,6 +92,7 @@ class Ledger:
         """Learn, oldest first, from all whose wait is over."""
         if time <= self._quiet_until and len(self.waiting) + len(self.held) <= MAX_WAITING:
             return
+        self._quiet_until = np.inf
         while self.waiting or self.held:
             id = next(iter(self.waiting), None)
             oldest = np.inf if id is None else self.waiting[id][0]

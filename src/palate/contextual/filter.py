@@ -58,10 +58,13 @@ class Expert(NamedTuple):
 
 
 class Race:
+    leader: Expert
+
     def __init__(
         self, hidden: int, seed: int, experts: list[Expert] | None = None, binary: bool = False
     ) -> None:
-        self.hidden, self.seed, self.experts, self.binary = hidden, seed, experts or [], binary
+        self.hidden, self.seed, self.binary = hidden, seed, binary
+        self._enter(experts or [])
 
     def due(self, rewards: int, at_last_fit: int, forgot_some: bool) -> bool:
         return not forgot_some and rewards > 1 + at_last_fit * (1.2 if rewards < 300 else 1.8)
@@ -115,7 +118,7 @@ class Race:
             _replay(*expert[:5], self.binary, *batch[:4], rng.permutation(len(batch.heads)))
             self._learn_priors(expert)
             experts.append(expert)
-        self.experts = experts
+        self._enter(experts)
 
     def _learn_priors(self, expert: Expert) -> None:
         """MacKay's fixed point: a variance is Σ weight² over the number of weights that data settled."""
@@ -135,18 +138,12 @@ class Race:
         )
 
     def update(self, inputs: Array, head: int, target: float) -> None:
-        for weights, input_covariance, heads, covariances, sums, _ in self.experts:
-            _update(
-                weights,
-                input_covariance,
-                heads,
-                covariances,
-                sums,
-                self.binary,
-                inputs,
-                head,
-                target,
-            )
+        binary, lowest = self.binary, math.inf
+        for expert in self.experts:
+            weights, shared, heads, covariances, sums, _ = expert
+            loss = _update(weights, shared, heads, covariances, sums, binary, inputs, head, target)
+            if loss < lowest:
+                self.leader, lowest = expert, loss
 
     def add_heads(self, n_heads: int) -> bool:
         for place, expert in enumerate(self.experts):
@@ -157,12 +154,13 @@ class Race:
                     [expert.covariances, np.tile(np.diag(expert.prior), (more, 1, 1))]
                 )
                 self.experts[place] = expert._replace(heads=heads, covariances=covariances)
+        self._enter(self.experts)
         return True
 
-    @property
-    def leader(self) -> Expert:
-        first, last = self.experts[0], self.experts[-1]
-        return last if last.sums.item(_LOSS) < first.sums.item(_LOSS) else first
+    def _enter(self, experts: list[Expert]) -> None:
+        self.experts = experts
+        if experts:
+            self.leader = min(experts, key=lambda expert: expert.sums[_LOSS])
 
     def moments(self, inputs: Array, heads: Array) -> Array:
         weights, _, means, covariances, _, _ = self.leader
@@ -280,7 +278,8 @@ def _update(
     inputs: Array,
     head: int,
     target: float,
-) -> None:
+) -> float:
+    """One step. Returns the expert's recent loss."""
     work = np.empty((4, means.shape[1]))
     error = _step(
         weights,
@@ -297,6 +296,7 @@ def _update(
         work,
     )
     sums[_LOSS] = _LOSS_MEMORY * sums[_LOSS] + min(error, 25.0)
+    return sums[_LOSS]
 
 
 @kernel

@@ -24,20 +24,15 @@ def fit_scaling(rows: Array) -> Array:
     if numeric.sum() > 2 and np.log(sd[numeric]).std() < 0.6:
         # Spreads this alike mean a common unit, in which the wider features matter more.
         linear_sd[numeric] = np.sqrt(np.mean(sd[numeric] ** 2))
-    ordered = np.sort(sample, axis=0)
-    lower, median, upper = (
-        ordered[round(share * (len(sample) - 1))] for share in (0.25, 0.5, 0.75)
-    )
+    quartiles = [round(share * (len(sample) - 1)) for share in (0.25, 0.5, 0.75)]
+    lower, median, upper = np.sort(sample, axis=0)[quartiles]
     squash = 1 / np.where(numeric & (upper - lower > 1e-6 * sd), (upper - lower) / 1.35, sd)
-    squashed = np.arcsinh((sample - median) * squash)
-    squashed_gain = np.where(numeric, 1 / (squashed.std(axis=0) + 1e-3), 1.13)
-    length = math.sqrt(
-        max((((sample - centre) / linear_sd).clip(-_LIMIT, _LIMIT) ** 2).sum(axis=1).mean(), 0.25)
-    )
+    _, _, squashed_centre, squashed_sd = _summary(np.arcsinh((sample - median) * squash))
+    squashed_gain = np.where(numeric, 1 / (squashed_sd + 1e-3), 1.13)
+    standard = ((sample - centre) / linear_sd).clip(-_LIMIT, _LIMIT)
+    length = math.sqrt(max(np.vdot(standard, standard) / len(sample), 0.25))
     share = np.full(len(sd), 1 / length)
-    return np.array(
-        [centre, 1 / linear_sd, median, squash, squashed.mean(axis=0), squashed_gain, share]
-    )
+    return np.array([centre, 1 / linear_sd, median, squash, squashed_centre, squashed_gain, share])
 
 
 @kernel
