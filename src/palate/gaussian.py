@@ -121,12 +121,10 @@ def deviate(belief: Array, normal: Array) -> Array:
 
 
 @inline
-def project(covariance: Array, features: Array, cross: Array, sparse: bool = False) -> float:
-    """cross ← covariance·features, unless `sparse`. Returns the variance of features·w."""
+def project(covariance: Array, features: Array, cross: Array) -> float:
+    """cross ← covariance·features. Returns the variance of features·w."""
     variance = 0.0
     for row in span(0, len(covariance)):
-        if sparse and features[row] == 0:
-            continue
         total = 0.0
         for column in span(0, len(covariance)):
             total += covariance[row, column] * features[column]

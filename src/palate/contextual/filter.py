@@ -208,7 +208,7 @@ def _moments(
         if place < len(inputs):
             _features(weights, inputs, place, features)
         found[0, place] = _dot(means[head], features)
-        found[1, place] = project(covariances[head], features, cross, True)  # half the units are 0
+        found[1, place] = project(covariances[head], features, cross)
     return found
 
 
