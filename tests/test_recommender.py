@@ -269,3 +269,8 @@ def test_ratings_with_no_noise_at_all_are_recovered(each, rng):
     )
     guess = rec.predict(0, range(100))
     assert np.isfinite(guess.std).all() and np.abs(guess.mean - truth[0]).max() < 0.1
+
+
+def test_rounding_adds_no_factors_beyond_those_that_few_users_span(world):
+    rec = palate.Recommender().fit(world.log[world.log.user_rows < 20])
+    assert len(rec.belief("ana").mean) <= 15  # a quarter are held out to judge them

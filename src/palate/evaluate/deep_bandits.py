@@ -147,7 +147,7 @@ def _figures(name: str, task: Task, found: dict[str, list[Run] | str]) -> Sectio
         figures = {method: Figure.of([of(run) for run in runs]) for method, runs in ran.items()}
         for method, figure in figures.items():
             section.rows[method][measure] = figure
-        reach = [min(figure.high - figure.mean, figure.mean) for figure in figures.values()]
+        reach = [min(f.high - f.mean, f.mean) * (f.high < np.inf) for f in figures.values()]
         bars = Series(measure, list(figures), [figure.mean for figure in figures.values()], reach)
         section.plots.insert(
             place, Plot(measure[0].upper() + measure[1:], measure, "", [bars], "bar")

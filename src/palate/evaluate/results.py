@@ -135,6 +135,7 @@ def verdict(samples: Mapping[str, Array], measure: str, higher_is_better: bool =
         return ""
     if not tied:
         return f"{best} won on {measure}, clearly ahead of {beaten[0]} and all others."
-    leaders = f"{', '.join([best, *tied[:-1]])} and {tied[-1]}"
-    rest = f" {best} is clearly ahead of {', '.join(beaten)}." if beaten else ""
+    comma = "; " if "," in "".join(samples) else ", "
+    leaders = f"{comma.join([best, *tied[:-1]])} and {tied[-1]}"
+    rest = f" {best} is clearly ahead of {comma.join(beaten)}." if beaten else ""
     return f"None clearly won on {measure}: {leaders} are within noise of each other.{rest}"

@@ -121,10 +121,12 @@ def leading(
         left *= user_scale
         energy, turn = np.linalg.eigh((left.T @ left).astype(float))
         energy, turn = energy[::-1].clip(0), turn[:, ::-1].astype(np.float32)
+        # Turned before the product, so that rounding makes no directions outside the matrix's own.
+        left = left @ turn
         if not remaining:
             break
         left *= user_scale
         right = multiply(evidence.by_item, left, power)
         right -= np.outer(centre, left.sum(axis=0))
-        right = (right * item_scale) @ turn
-    return Spectrum(left @ turn, energy, right @ turn)
+        right *= item_scale
+    return Spectrum(left, energy, right @ turn)

@@ -67,7 +67,8 @@ def add_routes(app: FastAPI, service: Service) -> None:
                 raise
         # A client that lost the reply must learn which arm it is to be charged for.
         guesses = journal.model.predict(body.context, arms=json.loads(made.context)["arms"])
-        return _reply(made, *guesses[json.loads(made.items)[0]])
+        arm = str(json.loads(made.items)[0])
+        return _reply(made, *next(guess for id, guess in guesses.items() if str(id) == arm))
 
     @app.post("/v1/reward", response_model=Receipt)
     async def reward(body: shapes.Reward) -> Response:
