@@ -3,7 +3,6 @@
 import contextlib
 import logging
 import os
-import pkgutil
 import socket
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextvars import ContextVar
@@ -27,9 +26,6 @@ class Cluster:
         self._ray, self._call = ray, ray.remote(max_retries=_RETRIES)(_call)
         self.cores = max(2, int(ray.cluster_resources().get("CPU", 0)))
         self.put = ray.put
-        # Workers take a second to start, which they can spend while this process gets ready.
-        for _ in range(self.cores):
-            self.start(pkgutil.resolve_name, "palate.shards:Shards", scheduling_strategy="SPREAD")
 
     def start(self, work: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
         """A reference to `work(*arguments)`. An argument that is a reference arrives as its value."""
