@@ -1,9 +1,11 @@
 """A living catalogue
 
-Launches are on ml-100k. With old and new items both on offer, half of the old items' rows are kept
-from the fit, so that there is something old left to like. The million items have rank 64 and
-log-normal norms; implicit scores the same vectors. Generated logs have long-tailed users and items,
-and ratings of rank 8. Memory is the whole process's peak, the log included.
+Launches are on ml-100k, unless another log is named, and items are added in a random order. With
+old and new items both on offer, half of the old items' rows are kept from the fit, so that there is
+something old left to like. Hindsight shows everyone the 20 most liked items. An impression log shows
+up to 6,000 users a random few of up to 500 items, and a like is a click. The million items have rank
+64 and log-normal norms; implicit scores the same vectors. Generated logs have long-tailed users and
+items, and ratings of rank 8. Memory is the whole process's peak, the log included.
 """
 
 import dataclasses
@@ -17,10 +19,12 @@ import palate
 from benchmarks.common import SEEDS, Row, alone, log, rating_split, rmse
 from palate.data.ids import Vocabulary
 from palate.data.read import interpret
+from palate.evaluate.baselines import like_matrix
 from palate.evaluate.launch import Launch
 from palate.factor import Likes
 from palate.factor.factors import Factors, item_table
 from palate.factor.output import Output
+from palate.scores import top_places
 
 PACKAGES = ("implicit",)
 
@@ -28,9 +32,7 @@ PACKAGES = ("implicit",)
 def launches():
     found = {}
     for seed in SEEDS:
-        world, mixed, bare = (
-            Launch(log("ml-100k"), seed, **more) for more in ({}, {"hidden": 0.5}, {"new_share": 1})
-        )
+        world, mixed = (Launch(log("ml-100k"), seed, hidden=share) for share in (0, 0.5))
         genres = {"genres": world.features(world.log.item_table)["genres"]}
         runs = {
             "plain": (world, None, "balanced"),
@@ -38,17 +40,13 @@ def launches():
             "greedy": (world, None, "greedy"),
             "mixed": (mixed, None, "balanced"),
             "never": (mixed, None, palate.policies.Balanced(new_share=0)),
-            "bare": (bare, None, "balanced"),
         }
         for name, (launch, features, policy) in runs.items():
-            rec = palate.Recommender(policy=policy, seed=seed, like_at=4)
-            if launch is not bare:
-                rec.fit(launch.train)
+            rec = palate.Recommender(policy=policy, seed=seed).fit(launch.train)
             rec.add_items(launch.new_ids, features)
             options = {"candidates": launch.new_ids} if launch is world else {}
             found.setdefault(name, []).append(launch.by_recommender(rec, **options).mean())
-        for name, launch in (("beta", world), ("bare beta", bare)):
-            found.setdefault(name, []).append(launch.tuned_beta_thompson().mean())
+        found.setdefault("beta", []).append(world.tuned_beta_thompson().mean())
     m = {name: np.mean(values) for name, values in found.items()}
     yield Row(
         "Launch, likes a visit",
@@ -63,14 +61,56 @@ def launches():
         f"{m['mixed']:.3f} against {m['never']:.3f}",
         m["mixed"] > m["never"],
     )
-    ratio = m["bare"] / m["bare beta"]
-    yield Row(
-        "No log at all",
-        "above tuned Beta-Thompson",
-        f"{m['bare']:.3f} against {m['bare beta']:.3f}",
-        ratio > 1,
+
+
+def with_no_log(name, seed):
+    """Likes a visit: Palate's, tuned Beta-Thompson's, and hindsight's."""
+    launch = Launch(log(name), seed, new_share=1)
+    rec = palate.Recommender(seed=seed, like_at=log(name).scale.like_at)
+    rec.add_items(launch.new_ids)
+    rates = np.bincount(
+        [item for own in launch.likes for item in own], minlength=len(launch.is_new)
     )
-    yield Row("… as a multiple", "aim: 1.3×", f"{ratio:.2f}×", ratio >= 1.3)
+    hindsight = np.sort(rates[launch.new])[-launch.rounds :].mean() / len(launch.likes)
+    return launch.by_recommender(rec).mean(), launch.tuned_beta_thompson().mean(), hindsight
+
+
+def no_log():
+    for name in ("ml-100k", "ml-1m", "ml-latest-small", "lastfm-2k", "jester"):
+        runs = np.array([with_no_log(name, seed) for seed in range(13 if name == "ml-100k" else 3)])
+        mine, beta, hindsight = runs[:3].mean(axis=0)
+        figures = f"{mine:.3f} against {beta:.3f}; hindsight {hindsight:.3f}"
+        yield Row(f"No log at all, {name}", "above tuned Beta-Thompson", figures, mine > beta)
+        if name == "ml-100k":
+            others = np.divide(*runs[3:, :2].mean(axis=0))
+            figures = f"{mine / beta:.2f}×; {others:.2f}× over ten other seeds"
+            yield Row("… as a multiple", "aim: 1.3×", figures, mine >= 1.3 * beta)
+
+
+def from_impressions(name, each, seed):
+    """The share of likes in five unseen items: Palate's, and those with the best rates."""
+    rng, likes = np.random.default_rng(seed), like_matrix(log(name))
+    likes = likes[:6000][:, rng.permutation(likes.shape[1])[:500]].toarray() > 0
+    shown = rng.random(likes.shape) < each / likes.shape[1]
+    users, items = shown.nonzero()
+    rec = palate.Recommender(policy="greedy", seed=seed)
+    rec.fit({"user": users, "item": items, "clicked": likes[shown]})
+    rates = ((likes & shown).sum(axis=0) + 10 * likes[shown].mean()) / (shown.sum(axis=0) + 10)
+    hits = [
+        [
+            own[rec.recommend(user, 5, exclude=seen.nonzero()[0]).items],
+            own[top_places(rates - seen, 5)],
+        ]
+        for user, (own, seen) in enumerate(zip(likes, shown, strict=True))
+    ]
+    return np.mean(hits, axis=(0, 2))
+
+
+def impressions():
+    for name, each in (("ml-1m", 8), ("ml-1m", 40), ("ml-1m", 150), ("jester", 20)):
+        mine, plain = np.mean([from_impressions(name, each, seed) for seed in SEEDS], axis=0)
+        measure = f"Likes in a top 5, from {each} impressions a user, {name}"
+        yield Row(measure, "", f"{mine:.3f}; by click rate {plain:.3f}")
 
 
 def with_features():
@@ -190,7 +230,6 @@ def generated(rows):
 
 def timed_fit(rows, what):
     from benchmarks.recommender import als
-    from palate.evaluate.baselines import like_matrix
 
     logging.disable()
     data = generated(rows)
@@ -233,5 +272,5 @@ def scale():
 
 
 def run():
-    for part in (million, scale, launches, with_features):
+    for part in (million, scale, launches, no_log, impressions, with_features):
         yield from part()

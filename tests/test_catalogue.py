@@ -93,6 +93,28 @@ def test_with_no_log_it_refits_itself(world, tmp_path):
     assert np.mean(hits) > launch.tuned_beta_thompson().mean()
 
 
+def test_with_no_log_a_fair_early_item_does_not_end_the_search(tmp_path):
+    late = []
+    for rng in map(np.random.default_rng, range(4)):
+        rec, rates = palate.Recommender(like_at=4), np.append(0.15, rng.beta(0.4, 10, 299))
+        rates[200::20] = 0.5
+        rec.add_items(range(300))
+        for visit in range(4000):
+            (item,) = rec.recommend(visit % 1500, 1).items
+            rec.observe(visit % 1500, item, 5 if rng.random() < rates[item] else 1)
+            late += [rates[item]] * (visit >= 3000)
+    assert np.mean(late) > 0.35
+    assert "a like is 4 or more" in rec.summary
+    rec.save(tmp_path / "model")
+    loaded = palate.load(tmp_path / "model")
+    assert_allclose(loaded.predict("ana", "unknown").mean, rec.predict("ana", "unknown").mean)
+
+
+def test_the_order_of_launched_items_gives_no_hint(world):
+    launch = Launch(world.log, seed=0, new_share=1)
+    assert abs(np.corrcoef(launch.new, np.arange(len(launch.new)))[0, 1]) < 0.2
+
+
 def test_attributes_set_a_new_items_prior(rec, world):
     rec.add_items(["h", "w", "odd", "blank"], {"genre": ["Horror", "Western", "Opera", None]})
     horror, western, odd, blank = (
@@ -172,6 +194,23 @@ def impressions(rng, rates, shown):
         "item": items,
         "clicked": rng.random(len(items)) < np.array(rates)[items],
     }
+
+
+@pytest.mark.parametrize("taste", [0, 0.9])
+@pytest.mark.parametrize("each", [8, 40])
+def test_rare_clicks_are_not_mistaken_for_taste(taste, each, rng):
+    rates, sides = rng.beta(0.5, 8, 100), (rng.choice([-1, 1], size) for size in (2000, 100))
+    truth = rates * (1 + taste * np.outer(*sides))
+    users, items = np.nonzero(rng.random(truth.shape) < each / 100)
+    clicked = rng.random(len(users)) < truth[users, items]
+    rec = palate.Recommender().fit({"user": users, "item": items, "clicked": clicked})
+    unseen = np.ones(truth.shape, bool)
+    unseen[users, items] = False
+    asked = [rows[::10] for rows in unseen.nonzero()]
+    plain = np.bincount(items, clicked) / np.bincount(items)
+    guesses = rec.predict(*asked).mean, plain[asked[1]]
+    mine, rates_alone = (np.sqrt(np.mean((guess - truth[*asked]) ** 2)) for guess in guesses)
+    assert mine < (0.7 * rates_alone if taste and each > 8 else rates_alone + 0.01)
 
 
 def test_impression_logs_rank_by_rate(rng):

@@ -18,6 +18,7 @@ from palate.factor.factors import Factors, item_table
 from palate.factor.model import Answers, Evidence, Pool
 from palate.factor.ordinal import Stars
 from palate.factor.output import Output
+from palate.factor.rates import Rates, likes_and_misses
 from palate.factor.rows import Rows
 from palate.factor.solver import Side, solve_side
 from palate.scores import Bonus, Scores
@@ -193,3 +194,17 @@ def test_metrics_on_a_worked_example():
     ratings, picks = np.array([5.0, 3, 4, 1]), np.array([1, 0, 3])
     assert metrics.regrets(ratings, picks).tolist() == [2, 0, 3]
     assert metrics.discounted_regret(ratings, picks, 0.5) == 2 - 0.5 + 0.5
+
+
+def test_items_rates_are_recovered_though_a_policy_chose_what_to_show():
+    rng = np.random.default_rng(0)
+    truth = rng.beta(0.8, 7.2, 4000)
+    # Each item is shown until its third miss, so the average rate is far too low.
+    likes = rng.negative_binomial(3, 1 - truth)
+    shown = (likes + 3).astype(np.float32)
+    by_item = Rows(np.arange(4001), np.zeros(4000, np.int32), likes / shown, shown)
+    found = Rates.of(likes_and_misses(by_item))
+    assert np.mean(likes / shown) < 0.085
+    assert found.mean == pytest.approx(0.1, abs=0.01)
+    assert found.strength == pytest.approx(8, rel=0.3)
+    assert found.noise == pytest.approx(np.average(truth * (1 - truth), weights=shown), rel=0.1)

@@ -25,6 +25,7 @@ if TYPE_CHECKING:
 
 GROWN_UP = 200  # answers, after which a fit freezes an item
 _MAX_STILL_YOUNG = 5000
+_HEARING, _LONGEST_HEARING = 30, 50_000  # answers: an item, and in all
 
 
 class Material(NamedTuple):
@@ -138,6 +139,7 @@ def learn(model: Model, material: Material, seed: int) -> Mind:
     evidence = _with_features(
         evidence, catalogue if material.item_features else None, people, person_of
     )
+    was_shown = evidence.is_chance and not reading.self_selected
     with serial_blas():
         posterior = model.fit(evidence, material.previous)
         young = _young_items(evidence, material)
@@ -150,6 +152,7 @@ def learn(model: Model, material: Material, seed: int) -> Mind:
             drift,
             item_drift,
             ~young,
+            rates=evidence.rates[0] if was_shown else None,
             aliases=material.aliases or {},
             item_features=material.item_features,
             fitted_answers=evidence.n_answers,
@@ -236,9 +239,12 @@ def _young_items(evidence: Evidence, material: Material) -> Array:
     eligible = np.full(evidence.n_items, material.reading.scale.impressions)
     if material.was_young is not None:
         eligible[material.was_young] = True
-    few = np.flatnonzero(
-        eligible & (answers > 0) & (answers < GROWN_UP) & material.catalogue.available
-    )
+    eligible &= (answers > 0) & material.catalogue.available
+    # With no log, an early favourite is merely the first fair item found. Frozen, it would hold
+    # all the others to the small share of slots that a policy risks on new items.
+    hearing = min(_HEARING * evidence.n_items, _LONGEST_HEARING)
+    is_early = evidence.n_answers < hearing and not material.histories.packed.logged.any()
+    few = np.flatnonzero(eligible & (is_early | (answers < GROWN_UP)))
     young = answers == 0
     young[few[np.argsort(answers[few], kind="stable")[:_MAX_STILL_YOUNG]]] = True
     return young
@@ -291,5 +297,8 @@ def summarise(mind: Mind, notes: list[str]) -> tuple[str, bool]:
         notes = [*notes, "learned no personal taste from this log: all users get the same order"]
     users = np.count_nonzero(np.diff(histories.starts))
     size = f"{len(items):,} rows, {users:,} users and {len(lines):,} items"
-    said = f"fitted {size} at rank {lines.shape[1] - 1}", f"values: {mind.reading.scale.describe()}"
+    scale = mind.reading.scale
+    is_live = scale.values == "none" and not histories.packed.logged.any()
+    values = scale.describe_like() if is_live else scale.describe()
+    said = f"fitted {size} at rank {lines.shape[1] - 1}", f"values: {values}"
     return "\n".join(f"{line[0].upper()}{line[1:]}." for line in (*said, *notes)), bool(notes)

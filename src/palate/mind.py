@@ -14,7 +14,8 @@ from palate.data.ids import distinct, key
 from palate.data.scale import Kind, Scale
 from palate.factor.directions import Directions
 from palate.factor.model import NO_ROWS, Answers, Model, Pool, Posterior
-from palate.factor.young import MixedScores, Young, item_prior
+from palate.factor.rates import Rates
+from palate.factor.young import MixedScores, Young, item_prior, with_rates
 from palate.history import Answer, Histories, History, combine
 from palate.reading import Drift, Reading
 from palate.scores import Scores
@@ -51,6 +52,7 @@ class Mind:
     item_drift: Drift
     settled: Array  # bool, for each of the posterior's items: fitted, and frozen until the next fit
     young: Young | None = None
+    rates: Rates | None = None  # where the fit was on answers to what was shown
     user_prior: Regression | None = None
     aliases: dict[str, str] = dataclasses.field(default_factory=dict)
     item_features: bool = False  # whether the fit takes the items' attributes as features
@@ -189,7 +191,10 @@ class Mind:
         answered[self.histories.packed.items] = True
         answered = answered[:size] | self.settled
         prior = item_prior(self.posterior, self.catalogue.attributes, np.flatnonzero(answered))
-        young = Young(prior, self.posterior.output.noise)
+        if self.rates:
+            young = Young(with_rates(prior, self.rates), self.rates.noise)
+        else:
+            young = Young(prior, self.posterior.output.noise)
         young.fade = self.item_drift if self.item_drift.half_life else None
         return young
 
@@ -303,6 +308,7 @@ class Mind:
             "aliases": list(self.aliases.items()),
             "reading": dataclasses.asdict(self.reading),
             "drifts": [dataclasses.asdict(drift) for drift in (self.drift, self.item_drift)],
+            "rates": self.rates and self.rates._asdict(),
             "user_prior": self.user_prior and self.user_prior._asdict(),
             **{name: (part := getattr(self, name)) and part.state() for name in _PARTS},
         }
@@ -324,6 +330,7 @@ class Mind:
             Drift(**state["drifts"][0]),
             Drift(**state["drifts"][1]),
             young=state["young"] and Young.restore(state["young"]),
+            rates=state["rates"] and Rates(**state["rates"]),
             user_prior=state["user_prior"] and Regression(**state["user_prior"]),
             aliases=dict(state["aliases"]),
             **{name: state[name] for name in _PLAIN},

@@ -195,18 +195,21 @@ class Scale:
             graded = self.liked(values, kinds)
         return (graded * (kinds & 1)).astype(np.float32)
 
+    def describe_like(self) -> str:
+        return "a like is " + ("above 0" if self.like_at is None else f"{self.like_at:g} or more")
+
     def describe(self) -> str:
-        like = "above 0" if self.like_at is None else f"{self.like_at:g} or more"
+        like = self.describe_like()
         if self.values == "ratings":
             zero = "; 0 means not rated" if self.zero_is_unrated else ""
-            return f"ratings from {self.low:g} to {self.high:g}; a like is {like}{zero}"
+            return f"ratings from {self.low:g} to {self.high:g}; {like}{zero}"
         if self.impressions:
             return "impressions; items rank by the rate at which they are taken up"
         if self.values == "events":
             return "events: " + ", ".join(f"{n} {s:g}" for n, s in self.strengths.items())
         if self.values == "none":
             return "no values; every row is a like"
-        return f"{'0/1 values' if self.values == 'binary' else 'counts'}; a like is {like}"
+        return f"{'0/1 values' if self.values == 'binary' else 'counts'}; {like}"
 
 
 @kernel

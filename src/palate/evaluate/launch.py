@@ -44,6 +44,8 @@ class Launch:
         self.likes = [set(truth.items[truth.liked].tolist()) for truth in self.truths]
         # Old items can be liked only if some of their rows are `hidden` from the fit.
         self.in_train = ~self.is_new[log.item_rows] & (rng.random(len(log)) >= hidden)
+        # A log names popular items first, and ties go to the earlier item. That would be a hint.
+        self.new = rng.permutation(self.new)
         self.new_ids = [log.item_ids.ids[row] for row in self.new.tolist()]
 
     @property

@@ -12,7 +12,7 @@ from palate.errors import InputError, whole
 from palate.factor import search
 from palate.factor.factors import Factors
 from palate.factor.model import Answers, Evidence, Pool, Posterior
-from palate.factor.pmf import PMF, RIDGE, Prior, Sweeper
+from palate.factor.pmf import PMF, RIDGE, Prior, Sweeper, standardised
 from palate.factor.rows import Rows
 from palate.factor.solver import scores
 from palate.factor.whitening import to_factors
@@ -86,7 +86,7 @@ def _draw_targets(fit: Sweeper, expected: Array) -> Rows:
     rows = fit.rows[0]
     if fit.stars:
         return rows.with_targets(fit.stars.draw(rows, expected, fit.noise, fit.rng))
-    return rows.with_targets((rows.targets - fit.centre) / fit.unit)
+    return rows.with_targets(standardised(rows, fit.standard, 0))
 
 
 def _sample(fit: Sweeper, rows: Rows) -> Rows:

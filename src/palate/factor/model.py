@@ -8,6 +8,7 @@ import numpy as np
 
 from palate.compute import Array
 from palate.factor.output import Output
+from palate.factor.rates import Rates, likes_and_misses
 from palate.factor.rows import Rows
 from palate.scores import Scores
 
@@ -71,6 +72,13 @@ class Evidence:
         spread = squares / weight - (total / weight) ** 2
         unit = spread**0.5 if spread > 1e-12 else 0.1 * ((self.high - self.low) or 1)
         return float(self.low + total / weight), float(unit)
+
+    @functools.cached_property
+    def rates(self) -> tuple[Rates, Array]:
+        """Where targets are chances: how items' rates vary, and each item's own."""
+        totals = np.concatenate(self.by_item.map(likes_and_misses))
+        rates = Rates.of(totals)
+        return rates, rates.expected(totals)
 
     def output(self, noise: float) -> Output:
         """The output for scores that are on the targets' own scale."""

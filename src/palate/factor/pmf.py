@@ -19,6 +19,9 @@ from palate.factor.whitening import Moments, to_factors
 
 RIDGE = 10.0
 _STEADYING = 20  # ordinary ratings that each user is credited with before being judged
+# As a share of a click's variance. With no floor, a fit can explain rare clicks away entirely,
+# by giving each item a factor of its own.
+_LEAST_CLICK_NOISE = 0.75
 
 
 @dataclass(frozen=True)
@@ -81,6 +84,15 @@ class Prior:
         self.covariance = (residual.T @ residual + doubt + self.anchor) / (len(theta) + 1)
 
 
+def standardised(block: Rows, standard: tuple[Any, Any], side: int) -> Array:
+    """The targets of a block by user (side 0) or by item. Each item may have its own standard."""
+    centre, unit = standard
+    if np.ndim(centre):
+        items = block.owners + block.first if side else block.columns
+        centre, unit = centre[items], unit[items]
+    return (block.targets - centre) / unit
+
+
 @dataclass(frozen=True)
 class Targets:
     """Makes a block's targets and weights for a half sweep, so that no answer has any state.
@@ -88,13 +100,14 @@ class Targets:
     Its note is the stars' tally, and each row's summed squared error.
     """
 
-    standard: tuple[float, float]
+    standard: tuple[Any, Any]
+    side: int
     means: tuple[Array, Array] | None  # the block's side's and the other's, if scores are needed
     stars: Expectation | None
     trust: Array | None  # in each column
 
     def __call__(self, block: Rows) -> tuple[Rows, tuple[Any, Any]]:
-        targets, tally, errors = (block.targets - self.standard[0]) / self.standard[1], None, None
+        targets, tally, errors = standardised(block, self.standard, self.side), None, None
         if self.means:
             expected = scores(block, *self.means)
             if self.stars:
@@ -110,6 +123,20 @@ def _measurements(block: Rows) -> float:
     return float(np.minimum(block.weights, 1).sum(dtype=float))
 
 
+def _click_standard(evidence: Evidence) -> tuple[Array, Array]:
+    """Each item's rate and its spread: a click on one that is seldom clicked is a greater surprise."""
+    rates, own = evidence.rates
+    return own.astype(np.float32), np.sqrt(own * (1 - own) + rates.noise / 20, dtype=np.float32)
+
+
+def _head_start(factors: Array, guide: Array, previous: Posterior | None) -> None:
+    factors[:, : guide.shape[1]] += 0.3 * guide
+    if previous is not None and previous.n_items:
+        lines = previous.lines()[:, 2 : 2 + factors.shape[1]]
+        warmed = factors[: len(lines), : lines.shape[1]]
+        warmed[:] = 0.3 * (warmed + lines / (lines.std(axis=0) + 1e-9))
+
+
 class Sweeper:
     """A fit in progress, on standardised targets."""
 
@@ -117,37 +144,37 @@ class Sweeper:
         self, evidence: Evidence, rank: int, ordinal: bool, previous: Posterior | None
     ) -> None:
         self.evidence, self.rng = evidence, np.random.default_rng(evidence.seed)
-        self.centre, self.unit = evidence.standard
+        self.standard = _click_standard(evidence) if evidence.is_chance else evidence.standard
+        self.least_noise = _LEAST_CLICK_NOISE * evidence.is_chance
         self.stars = Stars(evidence) if ordinal else None
         self.rows = evidence.by_user, evidence.by_item
         self.count = sum(evidence.by_user.map(_measurements))
-        self.noise, self.sweeps = 0.7, 0
+        self.noise, self.sweeps = max(0.7, self.least_noise), 0
         self.doubts = [np.zeros(0), np.zeros(0)]  # each side's Σ Cov(θ), over rows with answers
         self.understatement = 1.0  # of everyone's noise by `noise`, which leans to the trusted
 
-        covariates = self._covariates(int(np.clip(math.sqrt(evidence.n_answers) / 14, rank, 72)))
+        # What people rate shows their taste. What they were shown does not.
+        count = int(np.clip(math.sqrt(evidence.n_answers) / 14, rank, 72))
+        covariates = self._covariates(0 if evidence.is_chance else count)
         self.priors = [
             Prior(design, rows.counts > 0, rank + 1)
             for design, rows in zip(covariates, self.rows, strict=True)
         ]
         items = 0.03 * self.rng.standard_normal((evidence.n_items, rank + 1))
-        guide = covariates[1][:, 3 : 3 + rank]
-        items[:, 1 : 1 + guide.shape[1]] += 0.3 * guide
-        if previous is not None and previous.n_items:
-            lines = previous.lines()[:, 2 : 2 + rank]
-            warmed = items[: len(lines), 1 : 1 + lines.shape[1]]
-            warmed[:] = 0.3 * (warmed + lines / (lines.std(axis=0) + 1e-9))
+        # On clicks, factors must grow from next to nothing, so that only real ones do.
+        if not evidence.is_chance:
+            _head_start(items[:, 1:], covariates[1][:, 3 : 3 + rank], previous)
         self.sides = [Side.blank(evidence.n_users, rank + 1), Side.at(items)]
 
     def _covariates(self, count: int) -> list[Array]:
         """How much each user and item is rated, by whom or what, and their features."""
         evidence = self.evidence
         counts = [rows.counts + 1.0 for rows in self.rows]
-        width = min(count + 8, evidence.n_users, evidence.n_items)
+        width = min(count + 8, evidence.n_users, evidence.n_items) if count else 1
         start = self.rng.standard_normal((evidence.n_items, width))
         scales = counts[0] ** -0.25, counts[1] ** -0.25
         centre = np.zeros(evidence.n_items)
-        left, energy, right = spectral.leading(evidence, 0, scales, centre, start, 4)
+        left, energy, right = spectral.leading(evidence, 0, scales, centre, start, 4 * bool(count))
         real = np.flatnonzero(energy[:count] > 1e-5 * energy[0])
         designs = []
         features = evidence.user_features, evidence.item_features
@@ -191,7 +218,7 @@ class Sweeper:
         for side, prior in enumerate(self.priors):
             means = self.sides[side].mean, self.sides[1 - side].mean
             scored = stars or (weighs_users and not side)
-            targets = Targets(self.evidence.standard, means if scored else None, stars, trust)
+            targets = Targets(self.standard, side, means if scored else None, stars, trust)
             solved = self.solve(side, self.rows[side], prior.mean, prepare=targets)
             prior.learn(self.sides[side].theta, self.doubts[side])
             tallies, parts = zip(*solved.notes, strict=True)
@@ -200,7 +227,8 @@ class Sweeper:
                 trust = self._trust(errors)
                 self.understatement = (errors.sum() + 1) / (trust @ errors + 1)
         spread = self.stars.update(stars, np.sum(tallies, axis=0)) if self.stars and stars else 0
-        self.noise = (max(solved.misfit, 0) + spread + 1) / (self.count + 2)
+        noise = (max(solved.misfit, 0) + spread + 1) / (self.count + 2)
+        self.noise = max(noise, self.least_noise)
         self.sweeps += 1
 
     def _trust(self, errors: Array) -> Array:
@@ -223,16 +251,18 @@ class Sweeper:
         blocks = np.array_split(items.second, 1 + len(items.second) // 4096)
         squares = items.unit * np.concatenate([block @ packed for block in blocks])
         doubt = squares - ((items.mean @ met) * items.mean).sum(axis=1)
-        return Moments(theta, items.mean, doubt, population, prior.covariance, self.noise)
+        spreads = doubt, population, prior.covariance, self.noise
+        return Moments(theta, items.mean, *spreads, self.standard)
 
     def output(self, usual_doubt: float) -> Output:
-        noise = self.unit**2 * self.noise * self.understatement
+        if self.evidence.is_chance:
+            return self.evidence.output(self.evidence.rates[0].noise)
+        centre, unit = self.standard
+        noise = unit**2 * self.noise * self.understatement
         if not self.stars:
             return self.evidence.output(noise)
-        cuts, typical = (
-            self.centre + self.unit * x for x in (self.stars.edges[1:-1], self.stars.typical)
-        )
-        return Output.ordinal(self.stars.levels, cuts, typical, noise, self.unit**2 * usual_doubt)
+        cuts, typical = (centre + unit * x for x in (self.stars.edges[1:-1], self.stars.typical))
+        return Output.ordinal(self.stars.levels, cuts, typical, noise, unit**2 * usual_doubt)
 
     def usual_doubt(self, moments: Moments) -> float:
         """About a typical answer's score: the item's share, and as much again for the user's."""

@@ -48,9 +48,8 @@ def fit(recipe: SVIPMF, evidence: Evidence) -> Posterior:
             [np.ones(evidence.n_items), items["mean"][:, 1:], items["mean"][:, 0]]
         )
         doubt = np.exp(2 * items["log_sd"]) @ np.append(1, population.diagonal()[1:])
-        return to_factors(
-            evidence, Moments(means, lines, doubt, population, population, noise), output
-        )
+        moments = Moments(means, lines, doubt, population, population, noise, evidence.standard)
+        return to_factors(evidence, moments, output)
     sampled = Sampled.of(recipe, params, data, known, population, noise, evidence.standard, output)
     return sampled if recipe.feedback == "fast" else FineTuned(sampled, params, data, evidence.seed)
 

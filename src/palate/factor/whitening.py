@@ -1,6 +1,6 @@
 """From a bilinear fit on standardised targets to `Factors`, where a new user is N(0, I)."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -16,7 +16,7 @@ _NEGLIGIBLE = 2e-5  # of the targets' variance
 
 
 class Moments(NamedTuple):
-    """score = users[u]·items[i, :-1] + items[i, -1]."""
+    """score = centre + unit·(users[u]·items[i, :-1] + items[i, -1])."""
 
     users: Array
     items: Array
@@ -24,13 +24,14 @@ class Moments(NamedTuple):
     population: Array  # the covariance of all users
     given_covariates: Array  # and of a fitted user, about their own prior mean
     noise: float
+    standard: tuple[Any, Any]  # centre and unit: of all items, or of each
 
 
 def to_factors(
     evidence: Evidence, fit: Moments, output: Output, like: Array | None = None
 ) -> Factors:
     """Factors are turned strongest first and idle ones dropped; or turned to match vectors `like`."""
-    (centre, unit), active = evidence.standard, evidence.by_user.counts > 0
+    (centre, unit), active = fit.standard, evidence.by_user.counts > 0
     average = fit.users[active].mean(axis=0)
     root = np.linalg.cholesky(fit.population + 1e-7 * np.eye(len(fit.population)))
     plain = fit.items[:, :-1] @ root
@@ -46,7 +47,7 @@ def to_factors(
     known_precision = ((basis * np.linalg.solve(fit.given_covariates, basis)).sum(axis=0) - 1).clip(
         0
     )
-    vectors = (unit * plain @ turn).astype(np.float32)
+    vectors = (np.reshape(unit, (-1, 1)) * plain @ turn).astype(np.float32)
     offsets = centre + unit * (fit.items[:, -1] + fit.items[:, :-1] @ average)
     table = item_table(vectors, offsets, unit**2 * fit.doubt.clip(1e-6), unit**2 * fit.noise)
 

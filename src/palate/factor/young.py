@@ -14,12 +14,15 @@ from palate.compute import Array, kernel, span
 from palate.data.attributes import Attributes
 from palate.data.features import Regression
 from palate.factor.model import NO_ROWS, Pool, Posterior
+from palate.factor.rates import Rates
 from palate.scores import Bonus, Scores
 
 _PATIENCE = 50  # unanswered showings that halve an item's bonus
 _SIZE = 13  # an intercept and the leading slopes: a few answers can teach no more
 # Fitted items are shrunk estimates from a heavy-tailed population, so their scatter is too narrow.
 _WIDENING = 4.0
+# Fitted to a few answers a user, slopes are largely noise. Hoping on them starves untried items.
+_SLOPE_SHARE = 0.25
 
 
 def item_prior(posterior: Posterior, attributes: Attributes, settled: Array) -> Regression:
@@ -37,6 +40,14 @@ def item_prior(posterior: Posterior, attributes: Attributes, settled: Array) -> 
     prior = Regression.fit(attributes, rows, lines[rows])
     floor = np.diag([noise / 200] + [noise / 1e5] * (size - 1))
     return prior._replace(covariance=_WIDENING * prior.covariance + floor)
+
+
+def with_rates(prior: Regression, rates: Rates) -> Regression:
+    """A prior in which an item's intercept moves with its answers as a Beta's mean would."""
+    scale = np.full(len(prior.mean), _SLOPE_SHARE)
+    scale[0] = np.sqrt(rates.noise / rates.strength / prior.covariance[0, 0])
+    mean = np.append(rates.mean, prior.mean[1:])
+    return prior._replace(mean=mean, covariance=prior.covariance * np.outer(scale, scale))
 
 
 class Young:
