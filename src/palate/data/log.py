@@ -6,10 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from palate.compute import Array, kernel, spread
+from palate.compute import Array, kernel
 from palate.data.attributes import Records
 from palate.data.ids import Vocabulary
 from palate.data.scale import Kind, Scale
+from palate.sorting import sorted_by
 
 REPEATS = "merged into another row of their pair"
 
@@ -84,9 +85,9 @@ class Log:
 
     def by_user(self) -> tuple[Array, "Log"]:
         """Where each user's rows start, and the rows in that order."""
-        starts, order = group(self.user_rows, len(self.user_ids))
-        sorted_columns = spread(lambda name: getattr(self, name).take(order), self.columns)
-        return starts, replace(self, **dict(zip(self.columns, sorted_columns, strict=True)))
+        given = (getattr(self, name) for name in self.columns)
+        starts, *columns = sorted_by(self.user_rows, len(self.user_ids), *given)
+        return starts, replace(self, **dict(zip(self.columns, columns, strict=True)))
 
     def merged(self) -> "Log":
         """One row a pair: the later rating, the strongest event, the total count or the rate."""
@@ -133,21 +134,7 @@ def _renumber(vocabulary: Vocabulary, rows: Array) -> tuple[Vocabulary, Array]:
 
 def group(keys: Array, size: int) -> tuple[Array, Array]:
     """A stable counting sort: where each key's run starts, and the order that makes the runs."""
-    return _group(np.require(keys, np.int32, ["C", "W"]), size)
-
-
-@kernel
-def _group(keys: Array, size: int) -> tuple[Array, Array]:
-    starts = np.zeros(size + 2, np.int64)
-    for key in keys:
-        starts[key + 2] += 1
-    for key in range(size + 1):
-        starts[key + 1] += starts[key]
-    order = np.empty(len(keys), np.int32)
-    for row in range(len(keys)):
-        order[starts[keys[row] + 1]] = row
-        starts[keys[row] + 1] += 1
-    return starts[:-1], order
+    return sorted_by(keys, size, np.arange(len(keys), dtype=np.int32))
 
 
 @kernel

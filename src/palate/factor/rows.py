@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from palate.compute import Array, kernel, span, spread
+from palate.compute import Array, spread
+from palate.sorting import sorted_by
 
 _ENTRIES_A_BLOCK = 125_000
 _ROW_COST = 30  # in entries
@@ -35,8 +36,9 @@ class Rows:
     def beside(cls, parts: Sequence["Rows"]) -> "Rows":
         """Parts that each hold some of the columns of the same rows."""
         fields = ((part.owners, part.columns, part.targets, part.weights) for part in parts)
-        entries = map(np.concatenate, zip(*fields, strict=True))
-        return cls(*_sorted(len(parts[0].counts), *entries), first=parts[0].first)
+        owners, *entries = map(np.concatenate, zip(*fields, strict=True))
+        rows = cls(*sorted_by(owners, len(parts[0].counts), *entries))
+        return replace(rows, first=parts[0].first)
 
     @functools.cached_property
     def counts(self) -> Array:
@@ -67,7 +69,7 @@ class Rows:
 
     def transposed(self, n_columns: int) -> "Rows":
         owners = self.owners + self.first if self.first else self.owners
-        return Rows(*_sorted(n_columns, self.columns, owners, self.targets, self.weights))
+        return Rows(*sorted_by(self.columns, n_columns, owners, self.targets, self.weights))
 
     def with_targets(self, targets: Array) -> "Rows":
         return replace(self, targets=targets.astype(np.float32, copy=False))
@@ -94,22 +96,3 @@ def deliver(own: slice, result: Any, into: Sequence[Array]) -> Any:
     for whole, lines in zip(into, result if into else (), strict=False):
         whole[own] = lines
     return result[len(into) :] if into else result
-
-
-@kernel
-def _sorted(
-    n_rows: int, rows: Array, columns: Array, targets: Array, weights: Array
-) -> tuple[Array, Array, Array, Array]:
-    """A stable counting sort of entries by row."""
-    starts = np.zeros(n_rows + 2, np.int64)
-    for entry in span(0, len(rows)):
-        starts[np.uint32(rows[entry] + 2)] += 1
-    starts = np.cumsum(starts)
-    size = len(rows)
-    out = np.empty(size, np.int32), np.empty(size, np.float32), np.empty(size, np.float32)
-    for entry in span(0, size):
-        row = np.uint32(rows[entry] + 1)
-        at = np.uint64(starts[row])
-        out[0][at], out[1][at], out[2][at] = columns[entry], targets[entry], weights[entry]
-        starts[row] += 1
-    return starts[:-1], out[0], out[1], out[2]
