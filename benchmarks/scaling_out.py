@@ -73,9 +73,9 @@ def own_memory(name):
     return max(found) / 1e6
 
 
-def fit(folder, objective, *options, after=(np.inf, None)):
+def fit(folder, objective, *options, log="log", after=(np.inf, None)):
     """Seconds, and the own memory of the command and of a worker. `after` is a time and an act."""
-    arguments = ["fit", folder / "log", "-o", folder / "fit", "--objective", objective, *options]
+    arguments = ["fit", folder / log, "-o", folder / "fit", "--objective", objective, *options]
     start, peaks, (when, act) = time.perf_counter(), np.zeros(2), after
     quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
     with subprocess.Popen([sys.executable, "-m", "palate", *arguments], **quiet) as command:
@@ -97,13 +97,15 @@ def on_ray(folder):
     frame = pl.DataFrame({"user": train.users, "item": train.items, "rating": train.ratings})
     for number, part in enumerate(frame.iter_slices(len(frame) // 8 + 1)):
         part.write_parquet(folder / "log" / f"{number}.parquet")
+    frame.head(10_000).write_parquet(folder / "small.parquet")
     del whole, train, frame, part
 
     def error():
         return rmse(palate.load(folder / "fit").predict(test.users, test.items).mean, test)
 
-    def best(objective, *options):
-        return min(fit(folder, objective, *options) for _ in range(3 if objective == "like" else 1))
+    def best(objective, *options, log="log"):
+        tries = range(3 if objective == "like" else 1)
+        return min(fit(folder, objective, *options, log=log) for _ in tries)
 
     def beside(objective, how, spread):
         ratio, measure = spread[0] / local[objective][0], f"{objective.capitalize()} fit"
@@ -120,6 +122,11 @@ def on_ray(folder):
             figures = "command {:.1f} GB, a worker {:.1f}; ".format(*spread[1:])
             yield Row("… own memory", "", f"{figures}local {local[objective][1]:.1f}")
         errors.append(error())
+        small = [
+            best("like", *more, log="small.parquet")[0] for more in (("--ray", nodes.address), ())
+        ]
+        figures = "{:.1f} s against {:.1f}".format(*small)
+        yield Row("The cost of starting workers: a like fit of 10,000 rows", "", figures)
         fit(folder, "rating", "--ray", nodes.address, after=(spread[0] / 2, nodes.lose_a_node))
         errors.append(error())
     figures = "local {:.5f}, Ray {:.5f}, with a node killed halfway {:.5f}".format(*errors)

@@ -274,3 +274,14 @@ def test_ratings_with_no_noise_at_all_are_recovered(each, rng):
 def test_rounding_adds_no_factors_beyond_those_that_few_users_span(world):
     rec = palate.Recommender().fit(world.log[world.log.user_rows < 20])
     assert len(rec.belief("ana").mean) <= 15  # a quarter are held out to judge them
+
+
+def test_a_sparse_log_with_no_taste_ranks_as_popularity_does(rng):
+    fame = 1 / (np.arange(500) + 5)
+    users = np.repeat(np.arange(3000), rng.geometric(1 / 3, 3000))
+    items = rng.choice(500, len(users), p=fame / fame.sum())
+    rec = palate.Recommender().fit({"user": users, "item": items})
+    ranked = np.argsort(-np.bincount(items), kind="stable")
+    mine = [fame[slate.items] for slate in rec.recommend(range(500), 5)]
+    popular = [fame[ranked[~np.isin(ranked, items[users == user])][:5]] for user in range(500)]
+    assert np.mean(mine) > 0.98 * np.mean(popular)

@@ -118,7 +118,8 @@ class Analysis:
         directions = self.right / self.scale[:, None].astype(np.float32)
         projected = spectral.multiply(held.by_user, directions)
         energy = share @ (projected - mean.astype(np.float32) @ directions) ** 2
-        noise = 0.8 * variance.astype(np.float32) @ directions**2
+        # All of it, and a margin for chance: a sparse log's components are single popular items.
+        noise = 1.05 * variance.astype(np.float32) @ directions**2
         return (energy - noise) / (self.energy + 1e-9 * self.energy[0] + 1e-30)
 
     def factors(self, real: Array) -> Factors:
