@@ -285,3 +285,25 @@ def test_a_sparse_log_with_no_taste_ranks_as_popularity_does(rng):
     mine = [fame[slate.items] for slate in rec.recommend(range(500), 5)]
     popular = [fame[ranked[~np.isin(ranked, items[users == user])][:5]] for user in range(500)]
     assert np.mean(mine) > 0.98 * np.mean(popular)
+
+
+@pytest.mark.parametrize("values", ["binary", "ratings"])
+def test_rare_large_values_are_not_mistaken_for_taste(values, rng):
+    users, items = np.nonzero(rng.random((1500, 150)) < 0.1)
+    truth = rng.beta(0.5, 10, 150) if values == "binary" else rng.lognormal(0, 0.5, 150)
+    said = truth[items] * rng.lognormal(-0.5, 1, len(users))
+    if values == "binary":
+        said = 1.0 * (rng.random(len(users)) < truth[items])
+    log = palate.read({"user": users, "item": items, "rating": said}, values=values)
+    asked = rng.integers(1500, size=3000), rng.integers(150, size=3000)
+    guess = palate.Recommender("rating").fit(log).predict(*asked)
+    assert np.std(guess.mean - truth[asked[1]]) < 0.5 * truth.std()
+
+
+def test_sparse_products_of_factors_are_found_for_all_their_heavy_tails(rng):
+    truth = 50 + rng.normal(size=(3000, 2)) @ rng.normal(size=(2, 300))
+    users, items = np.nonzero(rng.random(truth.shape) < 0.03)
+    said = rng.normal(truth[users, items], 0.3)
+    log = palate.read({"user": users, "item": items, "rating": said}, values="ratings")
+    asked = rng.integers(3000, size=3000), rng.integers(300, size=3000)
+    assert np.std(palate.Recommender("rating").fit(log).predict(*asked).mean - truth[asked]) < 0.4

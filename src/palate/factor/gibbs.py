@@ -12,9 +12,10 @@ from palate.errors import InputError, whole
 from palate.factor import search
 from palate.factor.factors import Factors
 from palate.factor.model import Answers, Evidence, Pool, Posterior
-from palate.factor.pmf import PMF, RIDGE, Prior, Sweeper, standardised
+from palate.factor.pmf import PMF, RIDGE, Prior, Sweeper
 from palate.factor.rows import Rows
 from palate.factor.solver import scores
+from palate.factor.standards import standardised
 from palate.factor.whitening import to_factors
 from palate.scores import Scores
 

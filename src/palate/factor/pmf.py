@@ -15,13 +15,12 @@ from palate.factor.ordinal import Expectation, Stars
 from palate.factor.output import Output
 from palate.factor.rows import Rows
 from palate.factor.solver import Prepare, Side, Solved, scores, solve_side
+from palate.factor.standards import Standard, for_gaussian_noise, standardised
 from palate.factor.whitening import Moments, to_factors
 
 RIDGE = 10.0
 _STEADYING = 20  # ordinary ratings that each user is credited with before being judged
-# As a share of a click's variance. With no floor, a fit can explain rare clicks away entirely,
-# by giving each item a factor of its own.
-_LEAST_CLICK_NOISE = 0.75
+_LEAST_NOISE = 0.75  # of a click's variance
 
 
 @dataclass(frozen=True)
@@ -84,15 +83,6 @@ class Prior:
         self.covariance = (residual.T @ residual + doubt + self.anchor) / (len(theta) + 1)
 
 
-def standardised(block: Rows, standard: tuple[Any, Any], side: int) -> Array:
-    """The targets of a block by user (side 0) or by item. Each item may have its own standard."""
-    centre, unit = standard
-    if np.ndim(centre):
-        items = block.owners + block.first if side else block.columns
-        centre, unit = centre[items], unit[items]
-    return (block.targets - centre) / unit
-
-
 @dataclass(frozen=True)
 class Targets:
     """Makes a block's targets and weights for a half sweep, so that no answer has any state.
@@ -100,7 +90,7 @@ class Targets:
     Its note is the stars' tally, and each row's summed squared error.
     """
 
-    standard: tuple[Any, Any]
+    standard: Standard
     side: int
     means: tuple[Array, Array] | None  # the block's side's and the other's, if scores are needed
     stars: Expectation | None
@@ -123,12 +113,6 @@ def _measurements(block: Rows) -> float:
     return float(np.minimum(block.weights, 1).sum(dtype=float))
 
 
-def _click_standard(evidence: Evidence) -> tuple[Array, Array]:
-    """Each item's rate and its spread: a click on one that is seldom clicked is a greater surprise."""
-    rates, own = evidence.rates
-    return own.astype(np.float32), np.sqrt(own * (1 - own) + rates.noise / 20, dtype=np.float32)
-
-
 def _head_start(factors: Array, guide: Array, previous: Posterior | None) -> None:
     factors[:, : guide.shape[1]] += 0.3 * guide
     if previous is not None and previous.n_items:
@@ -144,8 +128,11 @@ class Sweeper:
         self, evidence: Evidence, rank: int, ordinal: bool, previous: Posterior | None
     ) -> None:
         self.evidence, self.rng = evidence, np.random.default_rng(evidence.seed)
-        self.standard = _click_standard(evidence) if evidence.is_chance else evidence.standard
-        self.least_noise = _LEAST_CLICK_NOISE * evidence.is_chance
+        # Clicks are easily overfitted: by covariates that say nothing, by noise that falls to
+        # nothing, and by factors that did not have to grow from nothing.
+        standard, wary = (evidence.standard, False) if ordinal else for_gaussian_noise(evidence)
+        self.standard: Standard = standard
+        self.least_noise = _LEAST_NOISE * wary
         self.stars = Stars(evidence) if ordinal else None
         self.rows = evidence.by_user, evidence.by_item
         self.count = sum(evidence.by_user.map(_measurements))
@@ -153,16 +140,14 @@ class Sweeper:
         self.doubts = [np.zeros(0), np.zeros(0)]  # each side's Σ Cov(θ), over rows with answers
         self.understatement = 1.0  # of everyone's noise by `noise`, which leans to the trusted
 
-        # What people rate shows their taste. What they were shown does not.
         count = int(np.clip(math.sqrt(evidence.n_answers) / 14, rank, 72))
-        covariates = self._covariates(0 if evidence.is_chance else count)
+        covariates = self._covariates(0 if wary else count)
         self.priors = [
             Prior(design, rows.counts > 0, rank + 1)
             for design, rows in zip(covariates, self.rows, strict=True)
         ]
         items = 0.03 * self.rng.standard_normal((evidence.n_items, rank + 1))
-        # On clicks, factors must grow from next to nothing, so that only real ones do.
-        if not evidence.is_chance:
+        if not wary:
             _head_start(items[:, 1:], covariates[1][:, 3 : 3 + rank], previous)
         self.sides = [Side.blank(evidence.n_users, rank + 1), Side.at(items)]
 
@@ -258,11 +243,14 @@ class Sweeper:
         if self.evidence.is_chance:
             return self.evidence.output(self.evidence.rates[0].noise)
         centre, unit = self.standard
-        noise = unit**2 * self.noise * self.understatement
+        typical = np.average(unit**2, weights=self.rows[1].counts) if np.ndim(unit) else unit**2
+        noise = float(typical) * self.noise * self.understatement
         if not self.stars:
             return self.evidence.output(noise)
-        cuts, typical = (centre + unit * x for x in (self.stars.edges[1:-1], self.stars.typical))
-        return Output.ordinal(self.stars.levels, cuts, typical, noise, unit**2 * usual_doubt)
+        cuts, level_scores = (
+            centre + unit * x for x in (self.stars.edges[1:-1], self.stars.typical)
+        )
+        return Output.ordinal(self.stars.levels, cuts, level_scores, noise, unit**2 * usual_doubt)
 
     def usual_doubt(self, moments: Moments) -> float:
         """About a typical answer's score: the item's share, and as much again for the user's."""

@@ -1,6 +1,6 @@
 """From a bilinear fit on standardised targets to `Factors`, where a new user is N(0, I)."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,6 +11,7 @@ from palate.factor.model import Evidence
 from palate.factor.output import Output
 from palate.factor.rows import Rows
 from palate.factor.search import NOISE, OFFSET
+from palate.factor.standards import Standard
 
 _NEGLIGIBLE = 2e-5  # of the targets' variance
 
@@ -24,7 +25,7 @@ class Moments(NamedTuple):
     population: Array  # the covariance of all users
     given_covariates: Array  # and of a fitted user, about their own prior mean
     noise: float
-    standard: tuple[Any, Any]  # centre and unit: of all items, or of each
+    standard: Standard
 
 
 def to_factors(
