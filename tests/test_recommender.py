@@ -307,3 +307,12 @@ def test_sparse_products_of_factors_are_found_for_all_their_heavy_tails(rng):
     log = palate.read({"user": users, "item": items, "rating": said}, values="ratings")
     asked = rng.integers(3000, size=3000), rng.integers(300, size=3000)
     assert np.std(palate.Recommender("rating").fit(log).predict(*asked).mean - truth[asked]) < 0.4
+
+
+def test_stars_that_are_nearly_all_fives_are_predicted_without_bias(rng):
+    users, items = np.nonzero(rng.random((1500, 150)) < 0.1)
+    scores = rng.normal(rng.normal(0, 0.5, 150)[items])
+    stars = 1 + np.quantile(scores, [0.01, 0.015, 0.02, 0.04]).searchsorted(scores)
+    rec = palate.Recommender("rating").fit({"user": users, "item": items, "rating": stars})
+    guess = rec.predict(rng.integers(1500, size=3000), rng.integers(150, size=3000))
+    assert guess.mean.mean() == pytest.approx(stars.mean(), abs=0.03)

@@ -15,7 +15,7 @@ from palate.factor.ordinal import Expectation, Stars
 from palate.factor.output import Output
 from palate.factor.rows import Rows
 from palate.factor.solver import Prepare, Side, Solved, scores, solve_side
-from palate.factor.standards import Standard, for_gaussian_noise, standardised
+from palate.factor.standards import Standard, shape_of, standardised
 from palate.factor.whitening import Moments, to_factors
 
 RIDGE = 10.0
@@ -128,11 +128,10 @@ class Sweeper:
         self, evidence: Evidence, rank: int, ordinal: bool, previous: Posterior | None
     ) -> None:
         self.evidence, self.rng = evidence, np.random.default_rng(evidence.seed)
-        # Clicks are easily overfitted: by covariates that say nothing, by noise that falls to
+        self.standard, self.has_tails, is_clicks = shape_of(evidence, ordinal)
+        # Clicks are easily overfitted: by noise that falls to nothing, by covariates that say
         # nothing, and by factors that did not have to grow from nothing.
-        standard, wary = (evidence.standard, False) if ordinal else for_gaussian_noise(evidence)
-        self.standard: Standard = standard
-        self.least_noise = _LEAST_NOISE * wary
+        self.least_noise = _LEAST_NOISE * is_clicks
         self.stars = Stars(evidence) if ordinal else None
         self.rows = evidence.by_user, evidence.by_item
         self.count = sum(evidence.by_user.map(_measurements))
@@ -141,13 +140,13 @@ class Sweeper:
         self.understatement = 1.0  # of everyone's noise by `noise`, which leans to the trusted
 
         count = int(np.clip(math.sqrt(evidence.n_answers) / 14, rank, 72))
-        covariates = self._covariates(0 if wary else count)
+        covariates = self._covariates(0 if is_clicks else count)
         self.priors = [
             Prior(design, rows.counts > 0, rank + 1)
             for design, rows in zip(covariates, self.rows, strict=True)
         ]
         items = 0.03 * self.rng.standard_normal((evidence.n_items, rank + 1))
-        if not wary:
+        if not is_clicks:
             _head_start(items[:, 1:], covariates[1][:, 3 : 3 + rank], previous)
         self.sides = [Side.blank(evidence.n_users, rank + 1), Side.at(items)]
 
@@ -199,7 +198,8 @@ class Sweeper:
     def sweep(self) -> None:
         # At first every score is 0, and the noise is all of the targets' variance.
         stars = self.stars.expectation(self.noise if self.sweeps else 1.0) if self.stars else None
-        weighs_users, trust = self.sweeps and not self.evidence.is_chance, None
+        # To doubt the users who gave rare ratings would be to lean against those ratings.
+        weighs_users, trust = self.sweeps and not self.has_tails, None
         for side, prior in enumerate(self.priors):
             means = self.sides[side].mean, self.sides[1 - side].mean
             scored = stars or (weighs_users and not side)

@@ -4,11 +4,11 @@ Where large errors are rare or belong to a few items, one scale for all lets a f
 by giving each such item a factor of its own. Then each item gets its own centre and unit.
 """
 
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from palate.compute import Array
+from palate.compute import Array, kernel, span
 from palate.factor.model import Evidence
 from palate.factor.rows import Rows
 
@@ -17,22 +17,29 @@ _HEAVY_TAILS = 4.0  # kurtosis. A Gaussian's is 3
 _CENTRE_PRIOR, _UNIT_PRIOR = 10, 5  # ordinary answers that each item is credited with
 
 
-def for_gaussian_noise(evidence: Evidence) -> tuple[Standard, bool]:
-    """And whether the targets are like clicks: chances, or two values of which one is rare."""
+class Shape(NamedTuple):
+    standard: Standard
+    has_tails: bool
+    is_clicks: bool  # chances, or two values of which one is rare
+
+
+def shape_of(evidence: Evidence, ordinal: bool) -> Shape:
+    """Under an ordinal likelihood, the cuts between levels take the place of items' own standards."""
     if evidence.is_chance:
         rates, own = evidence.rates
-        return _single(own, np.sqrt(own * (1 - own) + rates.noise / 20)), True
+        return Shape(_single(own, np.sqrt(own * (1 - own) + rates.noise / 20)), True, True)
     centre, unit = evidence.standard
     powers = np.concatenate(evidence.by_item.map(_powers, centre, unit)).T
     weights, sums, squares = powers[:3]
     skewness, kurtosis = powers[3:].sum(axis=1) / weights.sum()
-    if kurtosis <= _HEAVY_TAILS:
-        return (centre, unit), False
+    if ordinal or kurtosis <= _HEAVY_TAILS:
+        return Shape((centre, unit), kurtosis > _HEAVY_TAILS, False)
     means = sums / (weights + _CENTRE_PRIOR)
     misfits = squares - 2 * means * sums + means**2 * weights
     variances = (misfits + _UNIT_PRIOR * misfits.sum() / weights.sum()) / (weights + _UNIT_PRIOR)
     # Kurtosis is at least skewness² + 1, and equals that only where there are two values.
-    return _single(centre + unit * means, unit * np.sqrt(variances)), kurtosis < skewness**2 + 1.1
+    two_valued = kurtosis < skewness**2 + 1.1
+    return Shape(_single(centre + unit * means, unit * np.sqrt(variances)), True, two_valued)
 
 
 def standardised(block: Rows, standard: Standard, side: int) -> Array:
@@ -49,6 +56,17 @@ def _single(centre: Array, unit: Array) -> Standard:
 
 
 def _powers(block: Rows, centre: float, unit: float) -> Array:
-    gaps = (block.targets.astype(float) - centre) / unit
-    terms = (block.weights * gaps**power for power in range(5))
-    return np.column_stack([np.bincount(block.owners, term, len(block.counts)) for term in terms])
+    return _power_sums(block.starts, (block.targets - centre) / unit, block.weights)
+
+
+@kernel
+def _power_sums(starts: Array, gaps: Array, weights: Array) -> Array:
+    """Each row's Σ weight·gap ** power, for the powers 0 to 4."""
+    sums = np.zeros((len(starts) - 1, 5))
+    for row in range(len(sums)):
+        for entry in span(starts[row], starts[row + 1]):
+            term = np.float64(weights[entry])
+            for power in range(5):
+                sums[row, power] += term
+                term *= gaps[entry]
+    return sums
