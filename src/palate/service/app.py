@@ -26,6 +26,7 @@ from palate.service import choosing, recommending
 from palate.service.context import Service
 from palate.service.guard import Guard
 from palate.service.journal import Journal
+from palate.service.replica import Replica
 from palate.service.settings import Settings
 from palate.service.shapes import Problem, QuickRoute, reply
 from palate.service.statistics import Statistics
@@ -45,12 +46,13 @@ def create_app(settings: Settings) -> FastAPI:
             raise InputError(
                 f"{store.name}: another service is using it; replicas need PostgreSQL"
             ) from None
-    journal, statistics = Journal(settings, store), Statistics()
-    is_recommender = isinstance(journal.model, Recommender)
+    replica = Replica(settings, store)
+    journal, statistics = Journal(replica), Statistics()
+    is_recommender = isinstance(replica.model, Recommender)
 
     @contextlib.asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
-        tasks = [asyncio.create_task(work) for work in (journal.keep_writing(), journal.keep_up())]
+        tasks = [asyncio.create_task(work) for work in (journal.keep_writing(), replica.keep_up())]
         yield
         with contextlib.suppress(Unavailable):
             await journal.write()
@@ -75,17 +77,17 @@ def create_app(settings: Settings) -> FastAPI:
         app.add_exception_handler(kind, _problem)
     routes: Any = recommending if is_recommender else choosing
     routes.add_routes(app, Service(settings, journal, statistics))
-    statistics.version.set_function(lambda: journal.model.version)
+    statistics.version.set_function(lambda: replica.model.version)
     if is_recommender:
         # Load the kernels now, not during someone's request.
-        journal.model.recommend("warming up", id="warming up", policy=journal.policy).mean.sum()
+        replica.model.recommend("warming up", id="warming up", policy=replica.policy).mean.sum()
 
     @app.get("/health")
     async def health() -> Response:
         """200 while the store takes writes, and 503 while it does not. Needs no key."""
         if journal.failure:
             return reply({"status": "unavailable", "error": "the store is unavailable"}, 503)
-        return reply({"status": "ok", "version": journal.model.version})
+        return reply({"status": "ok", "version": replica.model.version})
 
     @app.get("/metrics", response_class=Response)
     async def metrics() -> Response:
@@ -98,16 +100,16 @@ def create_app(settings: Settings) -> FastAPI:
     @app.get("/v1/status")
     async def status() -> Response:
         """The model, and this process's last hour."""
-        model = journal.model
+        model = replica.model
         about = {
             "version": model.version,
             "events": model.sequence,
-            "policy": name_of(journal.policy),
+            "policy": name_of(replica.policy),
         }
         return reply(
             routes.describe(model)
             | about
-            | {"last_refit": journal.last_refit}
+            | {"last_refit": replica.last_refit}
             | statistics.summary()
         )
 

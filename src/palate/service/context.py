@@ -63,7 +63,7 @@ class Service:
 
     @property
     def policy(self) -> Policy:
-        share, policy = self.settings.random_share, self.journal.policy
+        share, policy = self.settings.random_share, self.journal.replica.policy
         return Mixed(policy, share) if share and is_deterministic(policy) else policy
 
     def describe(

@@ -50,7 +50,7 @@ def add_routes(app: FastAPI, service: Service) -> None:
         options = {
             name: given for name in _OPTIONS if (given := getattr(body, name)) or given == []
         }
-        policy = journal.policy if body.preview else service.policy
+        policy = journal.replica.policy if body.preview else service.policy
         ask = functools.partial(rec.recommend, user, body.k, policy=policy, id=id, **options)
         slate = (
             ask(exclude=body.exclude)
@@ -245,8 +245,8 @@ def add_routes(app: FastAPI, service: Service) -> None:
     @app.post("/v1/refit", **admin)
     async def refit() -> Response:
         """Refit now, while serving. A model that is worse on recent feedback is not swapped in."""
-        await asyncio.to_thread(journal.upkeep, refit=True)
-        return reply(journal.last_refit)
+        await asyncio.to_thread(journal.replica.upkeep, refit=True)
+        return reply(journal.replica.last_refit)
 
 
 def describe(rec: Recommender) -> dict[str, Any]:
