@@ -12,10 +12,10 @@ from palate.errors import InputError, whole
 from palate.factor import search
 from palate.factor.factors import Factors
 from palate.factor.model import Answers, Evidence, Pool, Posterior
+from palate.factor.plans import standardised
 from palate.factor.pmf import PMF, RIDGE, Prior, Sweeper
 from palate.factor.rows import Rows
 from palate.factor.solver import scores
-from palate.factor.standards import standardised
 from palate.factor.whitening import to_factors
 from palate.scores import Scores
 
@@ -97,7 +97,7 @@ def _sample(fit: Sweeper, rows: Rows) -> Rows:
         _draw_prior(prior, fit.sides[side].theta, fit.rng)
     expected = _scores(fit)
     misfit = float(rows.weights @ (rows.targets - expected) ** 2)
-    fit.noise = (misfit + 1) / fit.rng.chisquare(fit.count + 2)
+    fit.noise = max((misfit + 1) / fit.rng.chisquare(fit.count + 2), fit.least_noise)
     return _draw_targets(fit, expected)
 
 

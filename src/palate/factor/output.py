@@ -48,7 +48,11 @@ class Output:
     def clipped(cls, low: float, high: float, noise: float, rate: float | None = None) -> "Output":
         """The score itself, eased into the ends of the scale. For chances, give the usual `rate`."""
         width = (high - low) or 1.0
-        ease = width / 100 if rate is None else min(max(rate / 10, 1e-4), 0.01)
+        if rate is None:
+            # One stray value widens the scale far more than it does the noise.
+            ease = min(max(math.sqrt(noise) / 20, width / 10_000), width / 100)
+        else:
+            ease = min(max(rate / 10, 1e-4), 0.01)
         grid = np.linspace(low - width / 2, high + width / 2, round(4 * width / ease) + 1)
         over, under = (np.logaddexp(0, gap / ease) * ease for gap in (grid - high, low - grid))
         link = np.array([grid, (grid - over + under).clip(low, high)])

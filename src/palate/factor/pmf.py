@@ -13,14 +13,22 @@ from palate.factor.factors import Factors
 from palate.factor.model import Evidence, Posterior
 from palate.factor.ordinal import Expectation, Stars
 from palate.factor.output import Output
+from palate.factor.plans import (
+    HELD_SHARE,
+    Plan,
+    Standard,
+    at_entries,
+    held_out,
+    plans_for,
+    standardised,
+)
 from palate.factor.rows import Rows
 from palate.factor.solver import Prepare, Side, Solved, scores, solve_side
-from palate.factor.standards import Standard, shape_of, standardised
 from palate.factor.whitening import Moments, to_factors
 
 RIDGE = 10.0
 _STEADYING = 20  # ordinary ratings that each user is credited with before being judged
-_LEAST_NOISE = 0.75  # of a click's variance
+_LEAST_NOISE = 0.75  # of the variance, in a wary fit
 
 
 @dataclass(frozen=True)
@@ -42,7 +50,7 @@ class PMF:
 
     def fit(self, evidence: Evidence, previous: Posterior | None = None) -> Factors:
         fit = self.start(evidence, previous)
-        for _ in steps("Fitting ratings", self.sweeps):
+        for _ in steps("Fitting ratings", self.sweeps - fit.sweeps):
             fit.sweep()
         moments = fit.moments()
         return to_factors(evidence, moments, fit.output(fit.usual_doubt(moments)))
@@ -55,7 +63,11 @@ class PMF:
         supported = min(evidence.n_answers**0.25, max(2 * each, 10))
         rank = self.max_rank or int(np.clip(round(supported), 2, 30))
         ordinal = bool(evidence.levels) and self.likelihood != "gaussian"
-        return Sweeper(evidence, rank, ordinal, previous)
+        plans = plans_for(evidence, ordinal)
+        fits = (Sweeper(evidence, rank, ordinal, previous, plan) for plan in plans)
+        if len(plans) == 1:
+            return next(fits)
+        return min(fits, key=lambda fit: fit.trial(3 * self.sweeps // 4))
 
     def restore(self, state: dict[str, Any]) -> Factors:
         return Factors.restore(state)
@@ -95,6 +107,7 @@ class Targets:
     means: tuple[Array, Array] | None  # the block's side's and the other's, if scores are needed
     stars: Expectation | None
     trust: Array | None  # in each column
+    on_trial: bool
 
     def __call__(self, block: Rows) -> tuple[Rows, tuple[Any, Any]]:
         targets, tally, errors = standardised(block, self.standard, self.side), None, None
@@ -105,7 +118,17 @@ class Targets:
             if self.trust is None:
                 errors = np.bincount(block.owners, (targets - expected) ** 2, len(block.counts))
         weights = block.weights if self.trust is None else block.weights * self.trust[block.columns]
+        if self.on_trial:
+            weights = weights * ~held_out(block, self.side)
         return replace(block, targets=targets, weights=weights), (tally, errors)
+
+
+def _held_error(block: Rows, standard: Standard, means: tuple[Array, Array]) -> float:
+    held = block.select(held_out(block, 0))
+    centre, unit = at_entries(held, standard, 0)
+    return float(
+        held.weights @ (centre + unit * scores(held, *means) - held.targets).astype(float) ** 2
+    )
 
 
 def _measurements(block: Rows) -> float:
@@ -125,13 +148,11 @@ class Sweeper:
     """A fit in progress, on standardised targets."""
 
     def __init__(
-        self, evidence: Evidence, rank: int, ordinal: bool, previous: Posterior | None
+        self, evidence: Evidence, rank: int, ordinal: bool, previous: Posterior | None, plan: Plan
     ) -> None:
         self.evidence, self.rng = evidence, np.random.default_rng(evidence.seed)
-        self.standard, self.has_tails, is_clicks = shape_of(evidence, ordinal)
-        # Clicks are easily overfitted: by noise that falls to nothing, by covariates that say
-        # nothing, and by factors that did not have to grow from nothing.
-        self.least_noise = _LEAST_NOISE * is_clicks
+        self.standard, self.has_tails, start = plan
+        self.least_noise = 0.0 if start is None else _LEAST_NOISE
         self.stars = Stars(evidence) if ordinal else None
         self.rows = evidence.by_user, evidence.by_item
         self.count = sum(evidence.by_user.map(_measurements))
@@ -140,13 +161,15 @@ class Sweeper:
         self.understatement = 1.0  # of everyone's noise by `noise`, which leans to the trusted
 
         count = int(np.clip(math.sqrt(evidence.n_answers) / 14, rank, 72))
-        covariates = self._covariates(0 if is_clicks else count)
+        covariates = self._covariates(count if start is None else 0)
         self.priors = [
             Prior(design, rows.counts > 0, rank + 1)
             for design, rows in zip(covariates, self.rows, strict=True)
         ]
-        items = 0.03 * self.rng.standard_normal((evidence.n_items, rank + 1))
-        if not is_clicks:
+        items = (0.03 if start is None else start) * self.rng.standard_normal(
+            (evidence.n_items, rank + 1)
+        )
+        if start is None:
             _head_start(items[:, 1:], covariates[1][:, 3 : 3 + rank], previous)
         self.sides = [Side.blank(evidence.n_users, rank + 1), Side.at(items)]
 
@@ -195,7 +218,14 @@ class Sweeper:
             self.doubts[side] = solved.covariance - idle * self.priors[side].covariance
         return solved
 
-    def sweep(self) -> None:
+    def trial(self, sweeps: int) -> float:
+        """Sweep without the held-out answers, and return the squared error on them."""
+        for _ in steps("Trying a way to fit", sweeps):
+            self.sweep(on_trial=True)
+        means = self.sides[0].mean, self.sides[1].mean
+        return sum(self.rows[0].map(_held_error, self.standard, means))
+
+    def sweep(self, on_trial: bool = False) -> None:
         # At first every score is 0, and the noise is all of the targets' variance.
         stars = self.stars.expectation(self.noise if self.sweeps else 1.0) if self.stars else None
         # To doubt the users who gave rare ratings would be to lean against those ratings.
@@ -203,7 +233,9 @@ class Sweeper:
         for side, prior in enumerate(self.priors):
             means = self.sides[side].mean, self.sides[1 - side].mean
             scored = stars or (weighs_users and not side)
-            targets = Targets(self.standard, side, means if scored else None, stars, trust)
+            targets = Targets(
+                self.standard, side, means if scored else None, stars, trust, on_trial
+            )
             solved = self.solve(side, self.rows[side], prior.mean, prepare=targets)
             prior.learn(self.sides[side].theta, self.doubts[side])
             tallies, parts = zip(*solved.notes, strict=True)
@@ -212,7 +244,9 @@ class Sweeper:
                 trust = self._trust(errors)
                 self.understatement = (errors.sum() + 1) / (trust @ errors + 1)
         spread = self.stars.update(stars, np.sum(tallies, axis=0)) if self.stars and stars else 0
-        noise = (max(solved.misfit, 0) + spread + 1) / (self.count + 2)
+        noise = (max(solved.misfit, 0) + spread + 1) / (
+            self.count * (1 - HELD_SHARE * on_trial) + 2
+        )
         self.noise = max(noise, self.least_noise)
         self.sweeps += 1
 

@@ -8,8 +8,9 @@ from palate.compute import Array
 from palate.factor.rows import Rows
 
 _MOST_ITEMS = 5000
-# With few answers, log-odds of the mean and log-strength lean to these, give or take.
-_USUAL, _LEEWAY = np.array([-2.2, 2.0]), np.array([1.5, 1.0])
+# With few answers, the mean's log-odds and ln(ab / (a + b)) lean to these, give or take. The second
+# sets how much rates vary beside their mean, however rare likes are.
+_USUAL, _LEEWAY = np.array([-2.2, -0.3]), np.array([3.0, 1.0])
 
 
 class Rates(NamedTuple):
@@ -32,7 +33,7 @@ class Rates(NamedTuple):
         likes, misses = totals[:: 1 + len(totals) // _MOST_ITEMS].T
 
         def shapes(point: Array) -> Array:
-            return expit([point[0], -point[0]]) * np.exp(point[1])
+            return np.exp(point[1]) / expit([-point[0], point[0]])
 
         def surprise(point: Array) -> float:
             a, b = shapes(point)

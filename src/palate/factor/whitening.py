@@ -9,9 +9,9 @@ from palate.factor import spectral
 from palate.factor.factors import Factors, item_table
 from palate.factor.model import Evidence
 from palate.factor.output import Output
+from palate.factor.plans import Standard
 from palate.factor.rows import Rows
 from palate.factor.search import NOISE, OFFSET
-from palate.factor.standards import Standard
 
 _NEGLIGIBLE = 2e-5  # of the targets' variance
 
