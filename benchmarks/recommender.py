@@ -118,6 +118,15 @@ def quality():
         ours, ease = mean("Palate", "NDCG@10"), mean("EASE (tuned)", "NDCG@10")
         figures = f"{ours / ease:.3f}×: {ours:.3f} against {ease:.3f}"
         yield Row(f"Warm NDCG@10, {name}", "≥ 0.98× EASE's", figures, ours >= 0.98 * ease)
+    for share in (0.05, 0.2):
+        thin = log("ml-1m")[np.random.default_rng(0).random(len(log("ml-1m"))) < share]
+        held = [splits.by_row(thin, 0.2, seed) for seed in SEEDS]
+        mean = means(
+            known_users.warm_ranking(palate.Recommender().fit(s.train), s, DEFAULT) for s in held
+        )
+        found = (mean(name, "NDCG@10") for name in ("Palate", "EASE (tuned)", "popularity"))
+        figures = "{:.4f}; EASE {:.4f}, popularity {:.4f}".format(*found)
+        yield Row(f"Warm NDCG@10, {share:.0%} of ml-1m's rows", "", figures)
 
 
 def als(likes, **settings):

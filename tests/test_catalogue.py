@@ -433,3 +433,25 @@ def test_a_live_zero_on_an_impression_log_is_a_miss(rng):
     for item, value in ((0, 0), (1, 1), (1, 0)):
         rec.observe("ana", item, value)
     assert (rec.recommend("ana").items, rec.history("ana")[-1].value) == ([0], 0.5)
+
+
+def test_taste_is_found_in_a_few_clicks_a_user(rng):
+    odds = np.exp(rng.normal(-3, 0.5, 200) + rng.normal(size=(2000, 2)) @ rng.normal(size=(2, 200)))
+    truth = odds / (1 + odds)
+    users, items = np.nonzero(rng.random(truth.shape) < 0.1)
+    clicked = rng.random(len(users)) < truth[users, items]
+    rec = palate.Recommender(policy="greedy").fit({"user": users, "item": items, "click": clicked})
+    earned = [truth[user, rec.recommend(user, 5).items] for user in range(500)]
+    assert np.mean(earned) > 1.3 * np.sort(truth.mean(axis=0))[-5:].mean()
+
+
+def test_a_new_item_starts_at_the_usual_rate_however_low(rng):
+    users, items = np.nonzero(np.ones((250, 5)))
+    totals = {"impressions": np.full(1250, 1000), "clicks": rng.binomial(1000, 1e-4, 1250)}
+    rec = palate.Recommender().fit({"user": users, "item": items, **totals})
+    assert rec.predict("ana", "new").mean == pytest.approx(1e-4, rel=1)
+
+
+def test_misses_count_where_the_rating_is_a_click(rng):
+    rec = palate.Recommender("rating").fit(impressions(rng, [0.05, 0.2], [1000, 1000]))
+    assert_allclose(rec.predict("ana", rec.items).mean, [0.05, 0.2], atol=0.03)

@@ -316,3 +316,15 @@ def test_stars_that_are_nearly_all_fives_are_predicted_without_bias(rng):
     rec = palate.Recommender("rating").fit({"user": users, "item": items, "rating": stars})
     guess = rec.predict(rng.integers(1500, size=3000), rng.integers(150, size=3000))
     assert guess.mean.mean() == pytest.approx(stars.mean(), abs=0.03)
+
+
+@pytest.mark.parametrize(("tails", "stray", "within"), [(3, 0, 0.2), (100, 1000, 1.0)])
+def test_odd_users_and_stray_ratings_spoil_little(tails, stray, within, rng):
+    truth = 10 + rng.standard_t(tails, (1000, 1)) + rng.normal(size=1000)
+    users, items = np.nonzero(rng.random(truth.shape) < 0.01)
+    said = rng.normal(truth[users, items], 0.3)
+    said[0] += stray
+    log = palate.read({"user": users, "item": items, "rating": said}, values="ratings")
+    asked = users, rng.permutation(items)
+    errors = palate.Recommender("rating").fit(log).predict(*asked).mean - truth[asked]
+    assert np.quantile(np.abs(errors), 0.7) < within and abs(np.median(errors)) < within / 2

@@ -34,7 +34,7 @@ def plans_for(evidence: Evidence, ordinal: bool) -> list[Plan]:
     if evidence.is_chance:
         rates, means = evidence.rates
         own = _single(means, np.sqrt(means * (1 - means) + rates.noise / 20))
-        return [Plan(own, True, start) for start in (0, 0.03, 0.3)]
+        return [Plan(own, True, 0), Plan(own, True, 0.6), Plan(evidence.standard, True, 0.3)]
     centre, unit = evidence.standard
     weights, sums, squares, _, fourths = np.concatenate(
         evidence.by_item.map(_powers, centre, unit)
