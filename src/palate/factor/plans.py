@@ -15,6 +15,7 @@ from palate.factor.rows import Rows
 
 Standard: TypeAlias = tuple[Any, Any]  # centre and unit: of all items, or of each
 HELD_SHARE = 0.1
+_CLICK_RANK = 16  # a click says far less than a rating does
 _HEAVY_TAILS = 4.0  # kurtosis. A Gaussian's is 3
 _CENTRE_PRIOR, _UNIT_PRIOR = 10, 5  # ordinary answers that each item is credited with
 
@@ -27,6 +28,7 @@ class Plan(NamedTuple):
     # For a wary fit, the size at which factors start. It has a floor on its noise too, and does
     # without the covariates and the head start that who answered what would give.
     wary_start: float | None = None
+    max_rank: int | None = None
 
 
 def plans_for(evidence: Evidence, ordinal: bool) -> list[Plan]:
@@ -34,11 +36,14 @@ def plans_for(evidence: Evidence, ordinal: bool) -> list[Plan]:
     if evidence.is_chance:
         rates, means = evidence.rates
         own = _single(means, np.sqrt(means * (1 - means) + rates.noise / 20))
-        return [Plan(own, True, 0), Plan(own, True, 0.6), Plan(evidence.standard, True, 0.3)]
+        return [
+            Plan(own, True, 0, 1),
+            Plan(own, True, 0.6, _CLICK_RANK),
+            Plan(evidence.standard, True, 0.3, _CLICK_RANK),
+        ]
     centre, unit = evidence.standard
-    weights, sums, squares, _, fourths = np.concatenate(
-        evidence.by_item.map(_powers, centre, unit)
-    ).T
+    powers = np.concatenate(evidence.by_item.map(_powers, centre, unit))
+    weights, sums, squares, _, fourths = powers.T
     plain = Plan((centre, unit), has_tails=fourths.sum() > _HEAVY_TAILS * weights.sum())
     if ordinal or not plain.has_tails:
         return [plain]

@@ -64,7 +64,10 @@ class PMF:
         rank = self.max_rank or int(np.clip(round(supported), 2, 30))
         ordinal = bool(evidence.levels) and self.likelihood != "gaussian"
         plans = plans_for(evidence, ordinal)
-        fits = (Sweeper(evidence, rank, ordinal, previous, plan) for plan in plans)
+        fits = (
+            Sweeper(evidence, min(rank, plan.max_rank or rank), ordinal, previous, plan)
+            for plan in plans
+        )
         if len(plans) == 1:
             return next(fits)
         return min(fits, key=lambda fit: fit.trial(3 * self.sweeps // 4))
@@ -151,7 +154,7 @@ class Sweeper:
         self, evidence: Evidence, rank: int, ordinal: bool, previous: Posterior | None, plan: Plan
     ) -> None:
         self.evidence, self.rng = evidence, np.random.default_rng(evidence.seed)
-        self.standard, self.has_tails, start = plan
+        self.standard, self.has_tails, start, _ = plan
         self.least_noise = 0.0 if start is None else _LEAST_NOISE
         self.stars = Stars(evidence) if ordinal else None
         self.rows = evidence.by_user, evidence.by_item
