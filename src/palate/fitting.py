@@ -139,10 +139,12 @@ def learn(model: Model, material: Material, seed: int) -> Mind:
     evidence = _with_features(
         evidence, catalogue if material.item_features else None, people, person_of
     )
+    young = _young_items(evidence, material)
+    if young.all() and not histories.packed.logged.any():
+        evidence = dataclasses.replace(evidence, is_early=True)
     was_shown = evidence.is_chance and not reading.self_selected
     with serial_blas():
         posterior = model.fit(evidence, material.previous)
-        young = _young_items(evidence, material)
         mind = Mind(
             reading,
             posterior,

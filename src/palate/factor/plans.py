@@ -33,6 +33,9 @@ class Plan(NamedTuple):
 
 def plans_for(evidence: Evidence, ordinal: bool) -> list[Plan]:
     """Those worth trying, plainest first. Ordinal cuts do the work of items' own standards."""
+    if evidence.is_chance and evidence.is_early:
+        # Young items weigh users' factors for themselves, and gain more from bold ones.
+        return [Plan(evidence.standard, True)]
     if evidence.is_chance:
         rates, means = evidence.rates
         own = _single(means, np.sqrt(means * (1 - means) + rates.noise / 20))
