@@ -245,8 +245,8 @@ def _young_items(evidence: Evidence, material: Material) -> Array:
     # With no log, an early favourite is merely the first fair item found. Frozen, it would hold
     # all the others to the small share of slots that a policy risks on new items.
     hearing = min(_HEARING * evidence.n_items, _LONGEST_HEARING)
-    is_early = evidence.n_answers < hearing and not material.histories.packed.logged.any()
-    few = np.flatnonzero(eligible & (is_early | (answers < GROWN_UP)))
+    in_hearing = evidence.n_answers < hearing and not material.histories.packed.logged.any()
+    few = np.flatnonzero(eligible & (in_hearing | (answers < GROWN_UP)))
     young = answers == 0
     young[few[np.argsort(answers[few], kind="stable")[:_MAX_STILL_YOUNG]]] = True
     return young

@@ -6,8 +6,9 @@ import numpy as np
 
 from palate.compute import Array
 from palate.data.ids import Vocabulary
-from palate.data.log import Log, group
+from palate.data.log import Log
 from palate.data.scale import Kind, Scale
+from palate.sorting import group
 
 
 class Answer(NamedTuple):

@@ -49,9 +49,8 @@ class Reading:
         """Each answer's target, and whether it says anything at all."""
         if self.objective == "rating":
             # Where the rating is a click, its absence is a rating too.
-            return values.astype(np.float32), self.scale.answered(
-                values, kinds
-            ) | self.scale.impressions
+            informative = self.scale.answered(values, kinds) | self.scale.impressions
+            return values.astype(np.float32), informative
         graded = self.self_selected or self.scale.values == "binary"
         targets = (self.scale.liking if graded else self.scale.liked)(values, kinds)
         return targets.astype(np.float32, copy=False), np.ones(len(values), bool)

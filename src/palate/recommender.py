@@ -12,7 +12,7 @@ from palate import cluster, fitting, gaussian, policies
 from palate.changes import prepare
 from palate.compute import Array
 from palate.data.ids import Id, as_list, distinct, key
-from palate.data.log import Log, describe_dropped, group
+from palate.data.log import Log, describe_dropped
 from palate.data.records import looks_like_table, read_records, with_features
 from palate.data.scale import Kind, Scale
 from palate.door import Door, Time
@@ -29,6 +29,7 @@ from palate.picking import as_it_is, pick
 from palate.policies import Policy, Turn
 from palate.reading import Reading
 from palate.slate import Slate
+from palate.sorting import group
 from palate.variety import varied
 
 _log = logging.getLogger("palate")

@@ -18,7 +18,7 @@ from palate.cluster import Cluster, current
 from palate.compute import Array, steps
 from palate.data.ids import Id, Vocabulary
 from palate.data.layout import Layout, Options, settled, time_range
-from palate.data.log import REPEATS, Log, group
+from palate.data.log import REPEATS, Log
 from palate.data.parquet import Parquet
 from palate.data.read import read
 from palate.data.scale import Scale
@@ -26,6 +26,7 @@ from palate.errors import InputError
 from palate.factor.rows import Rows, balanced_edges, deliver
 from palate.history import Histories, History
 from palate.reading import Drift, Reading
+from palate.sorting import group
 
 _ROWS_A_SHARD = 8_000_000
 _SAMPLE = 1_000_000  # values, from which the scale is read

@@ -24,6 +24,11 @@ def sorted_by(keys: Array, size: int, *fields: Array) -> tuple[Any, ...]:
     return starts, *(spread(arrange, list(fields)) if many else map(arrange, fields))
 
 
+def group(keys: Array, size: int) -> tuple[Array, Array]:
+    """Where each key's run starts, and the order that makes the runs."""
+    return sorted_by(keys, size, np.arange(len(keys), dtype=np.int32))
+
+
 @kernel
 def _starts(keys: Array, size: int) -> Array:
     counts = np.zeros(size + 1, np.int64)

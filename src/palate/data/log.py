@@ -10,7 +10,7 @@ from palate.compute import Array, kernel
 from palate.data.attributes import Records
 from palate.data.ids import Vocabulary
 from palate.data.scale import Kind, Scale
-from palate.sorting import sorted_by
+from palate.sorting import group, sorted_by
 
 REPEATS = "merged into another row of their pair"
 
@@ -130,11 +130,6 @@ def _renumber(vocabulary: Vocabulary, rows: Array) -> tuple[Vocabulary, Array]:
     used = np.bincount(rows, minlength=len(vocabulary)) > 0
     ids = Vocabulary(vocabulary.ids[row] for row in np.flatnonzero(used).tolist())
     return ids, (np.cumsum(used, dtype=np.int32) - 1)[rows]
-
-
-def group(keys: Array, size: int) -> tuple[Array, Array]:
-    """A stable counting sort: where each key's run starts, and the order that makes the runs."""
-    return sorted_by(keys, size, np.arange(len(keys), dtype=np.int32))
 
 
 @kernel

@@ -5,13 +5,14 @@ import math
 import numpy as np
 
 from palate.compute import Array
-from palate.data.log import Log, group
+from palate.data.log import Log
 from palate.evaluate import baselines, metrics
 from palate.evaluate.new_users import Policies, calibration, hits_of, ranking_cells, under_each
 from palate.evaluate.results import Cell, Figure, Section, half_width, verdict
 from palate.evaluate.splits import Split
 from palate.recommender import Recommender
 from palate.scores import top_places
+from palate.sorting import group
 
 _MOST_USERS = 2000
 

@@ -8,12 +8,13 @@ import numpy as np
 from palate.cluster import each
 from palate.compute import Array
 from palate.data.attributes import Records
-from palate.data.log import Log, group
+from palate.data.log import Log
 from palate.errors import InputError
 from palate.evaluate.new_users import Policies, answerer
 from palate.evaluate.results import Figure, Plot, Section, Series, verdict
 from palate.evaluate.splits import Truth
 from palate.recommender import Recommender
+from palate.sorting import group
 
 _MOST_USERS, _MOST_ITEMS = 1000, 2000
 # Each is the prior's mean and its weight in answers.

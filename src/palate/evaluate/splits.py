@@ -6,8 +6,9 @@ import numpy as np
 
 from palate.compute import Array
 from palate.data.ids import Id
-from palate.data.log import Log, group
+from palate.data.log import Log
 from palate.errors import InputError
+from palate.sorting import group
 
 
 class Truth(NamedTuple):

@@ -29,9 +29,8 @@ class Evidence:
     high: float = 1.0
     levels: tuple[float, ...] = ()  # the stars, where ratings are discrete
     is_chance: bool = False
-    is_early: bool = (
-        False  # there was no log and every item is young, so only users' factors matter
-    )
+    # There was no log and every item is young, so only users' factors matter.
+    is_early: bool = False
     # The answers from a log that records only what people took up, where a gap is weak evidence.
     # A lone True stands for all of them.
     chosen: Array | None = None

@@ -247,10 +247,8 @@ class Sweeper:
                 trust = self._trust(errors)
                 self.understatement = (errors.sum() + 1) / (trust @ errors + 1)
         spread = self.stars.update(stars, np.sum(tallies, axis=0)) if self.stars and stars else 0
-        noise = (max(solved.misfit, 0) + spread + 1) / (
-            self.count * (1 - HELD_SHARE * on_trial) + 2
-        )
-        self.noise = max(noise, self.least_noise)
+        count = self.count * (1 - HELD_SHARE * on_trial)
+        self.noise = max((max(solved.misfit, 0) + spread + 1) / (count + 2), self.least_noise)
         self.sweeps += 1
 
     def _trust(self, errors: Array) -> Array:
