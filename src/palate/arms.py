@@ -1,6 +1,5 @@
 """A bandit's arms: all that it has met, and those on offer."""
 
-import functools
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
@@ -10,6 +9,7 @@ from palate.compute import Array
 from palate.contextual.contexts import OF_ARM, Features, flatten
 from palate.data.ids import Id, Vocabulary, as_list, plain
 from palate.errors import InputError, finite
+from palate.forking import cached_property
 
 Given = Iterable[Id] | Mapping[Id, Any]
 
@@ -52,7 +52,7 @@ class Arms:
             [given[row][0] for row in fresh.values()],
         )
 
-    @functools.cached_property
+    @cached_property
     def usual(self) -> Offer:
         return self.offer([self.ids.ids[row] for row in self.standing])
 

@@ -7,7 +7,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from palate import policies
+from palate import forking, policies
 from palate.arms import Arms, Given, Offer, features_of, pairs
 from palate.compute import steps
 from palate.contextual import MODELS
@@ -63,6 +63,7 @@ class Bandit(Door):
         self._arms = Arms()
         self._ledger = Ledger(self.default_reward, self._agent.learn)
         self._lock = threading.RLock()
+        forking.register(self)
         for arm, features in pairs(arms):
             self._prepare(Event("add_arm", 0.0, item=arm, value=features))()
 

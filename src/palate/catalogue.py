@@ -8,6 +8,7 @@ import numpy as np
 
 from palate.compute import Array
 from palate.data.attributes import Attributes, Records
+from palate.data.column import Column
 from palate.data.ids import Id, Vocabulary, as_list, key
 from palate.errors import InputError
 
@@ -20,23 +21,35 @@ class Catalogue:
     A change is checked first and returns the function that makes it, which cannot fail.
     """
 
-    def __init__(self, ids: Vocabulary, attributes: Attributes, available: Array) -> None:
+    def __init__(
+        self, ids: Vocabulary, attributes: Attributes, available: Array, updated: Column
+    ) -> None:
         self.ids, self.attributes, self.available = ids, attributes, available
+        self._updated = updated  # when each row was last described or withdrawn
         self._filters: dict[str, Array] = {}
         self.title = functools.lru_cache(50_000)(
             lambda item: attributes.title(self.row(item)) or str(item)
         )
 
-    def _drop_caches(self) -> None:
+    def _changed(self, rows: Array, time: float) -> None:
+        self._updated.put(rows, np.full((len(rows), 1), time))
         self._filters.clear()
         self.title.cache_clear()
 
+    def is_newer(self, row: int, time: float) -> bool:
+        """Whether what is known of a row dates from after that time."""
+        return self._updated.cell(row) > [time]
+
     @classmethod
-    def of(cls, ids: list[Id], table: Records | None = None, complete: bool = False) -> "Catalogue":
+    def of(
+        cls, ids: list[Id], table: Records | None = None, complete: bool = False, time: float = 0.0
+    ) -> "Catalogue":
         """If the table is `complete`, its ids are added, and only they are available."""
         vocabulary, attributes = Vocabulary(ids), Attributes()
         if table is None:
-            return cls(vocabulary, attributes, np.ones(len(ids), bool))
+            return cls(
+                vocabulary, attributes, np.ones(len(ids), bool), Column(np.empty((0, 1)), None)
+            )
         rows = vocabulary.find(table.ids)
         if complete:
             rows = np.array([vocabulary.add(id) for id in table.ids], np.int32)
@@ -47,7 +60,9 @@ class Catalogue:
         available = np.full(len(vocabulary), not complete)
         available[rows[inside]] = True
         attributes.setting(rows[inside], cells)()
-        return cls(vocabulary, attributes, available)
+        return cls(
+            vocabulary, attributes, available, Column(np.full((len(available), 1), time), None)
+        )
 
     def row(self, item: Any) -> int:
         row = self.ids.rows.get(item if type(item) is str else key(item, "the item"))
@@ -71,7 +86,7 @@ class Catalogue:
             self._filters[name] = self.attributes.matching(where, len(self.ids))
         return self._filters[name]
 
-    def adding(self, records: Records, again: bool = False) -> Callable[[], Array]:
+    def adding(self, records: Records, time: float, again: bool = False) -> Callable[[], Array]:
         """Adding a removed id brings it back. With `again`, a present one is updated."""
         rows = self.ids.find(records.ids)
         present = [
@@ -93,38 +108,44 @@ class Catalogue:
             self.available = np.append(self.available, np.ones(len(fresh), bool))
             self.available[rows] = True
             set_cells()
-            self._drop_caches()
+            self._changed(rows, time)
             return rows[fresh]
 
         return add
 
-    def updating(self, records: Records) -> Callable[[], None]:
-        set_cells = self.attributes.setting(self.rows(records.ids), records.cells)
+    def updating(self, records: Records, time: float) -> Callable[[], None]:
+        set_cells = self.attributes.setting(rows := self.rows(records.ids), records.cells)
 
         def update() -> None:
             set_cells()
-            self._drop_caches()
+            self._changed(rows, time)
 
         return update
 
-    def removing(self, items: list[Id]) -> Callable[[], None]:
-        available = self.available.copy()
-        available[self.rows(items)] = False
-        return lambda: setattr(self, "available", available)
+    def removing(self, items: list[Id], time: float) -> Callable[[], None]:
+        rows = self.rows(items)
+
+        def remove() -> None:
+            self.available = self.available.copy()
+            self.available[rows] = False
+            self._updated.put(rows, np.full((len(rows), 1), time))
+
+        return remove
 
     def erase(self, id: str) -> None:
         if (row := self.ids.erase(id)) >= 0:
             self.attributes.erase(row)
-            self._drop_caches()
+            self._updated.erase(row)
 
     def frozen(self) -> "Catalogue":
-        return Catalogue(Vocabulary(self.ids.ids), self.attributes.copy(), self.available)
+        updated = Column.restore(self._updated.state())
+        return Catalogue(Vocabulary(self.ids.ids), self.attributes.copy(), self.available, updated)
 
     def state(self) -> dict[str, Any]:
-        return {"ids": self.ids.to_json(), "available": self.available, **self.attributes.state()}
+        rows = {"ids": self.ids.to_json(), "available": self.available}
+        return {**rows, "updated": self._updated.state(), **self.attributes.state()}
 
     @classmethod
     def restore(cls, state: dict[str, Any]) -> "Catalogue":
-        return cls(
-            Vocabulary.from_json(state["ids"]), Attributes.restore(state), state["available"]
-        )
+        ids, updated = Vocabulary.from_json(state["ids"]), Column.restore(state["updated"])
+        return cls(ids, Attributes.restore(state), state["available"], updated)

@@ -14,6 +14,7 @@ from palate.errors import InputError, import_extra
 
 T = TypeVar("T")
 _RETRIES = 8  # of a task whose worker dies, or whose result is lost with its node
+_TOKEN = token_hex()  # of local clusters. Ray reads it once in a process
 _current: ContextVar["Cluster | None"] = ContextVar("cluster", default=None)
 
 
@@ -58,7 +59,7 @@ def connect(address: str | None = "local") -> Iterator[None]:
         return
     with contextlib.ExitStack() as stack:
         if address == "local":
-            stack.enter_context(on_loopback(RAY_AUTH_MODE="token", RAY_AUTH_TOKEN=token_hex()))
+            stack.enter_context(on_loopback(RAY_AUTH_MODE="token", RAY_AUTH_TOKEN=_TOKEN))
         ray = import_extra("ray", "ray", "--ray")
         if not ray.is_initialized():
             if address not in ("local", "auto") and _is_loopback_only(ray, address):

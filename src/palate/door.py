@@ -28,6 +28,9 @@ class Door(abc.ABC):
     def policy(self, policy: str | Policy) -> None:
         self._policy = policies.resolve(policy)
 
+    def _after_fork(self) -> None:  # noqa: B027
+        """In the child: drop the work that other threads had begun."""
+
     @abc.abstractmethod
     def begin_state(self) -> Callable[[], dict[str, Any]]:
         """Quickly fix the moment that `state` describes, and return the slow remainder."""

@@ -1,7 +1,7 @@
 """From histories to a new mind."""
 
 import dataclasses
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -12,6 +12,7 @@ from palate.data.features import Encoder, Regression
 from palate.data.log import Log
 from palate.data.scale import Scale
 from palate.errors import InputError
+from palate.exposures import Exposures
 from palate.factor.factors import Factors
 from palate.factor.model import Evidence, Model, Posterior
 from palate.factor.output import Output
@@ -42,6 +43,7 @@ class Material(NamedTuple):
     previous: Posterior | None = None
     was_young: Array | None = None
     unanswered: Array | None = None  # for each of those
+    exposures: list[Any] | None = None
     rows: Rows | None = None  # the histories' answers, if a cluster has them in blocks already
 
     @classmethod
@@ -58,6 +60,7 @@ class Material(NamedTuple):
             mind.posterior if mind.fitted_answers else None,
             mind.young.rows if mind.young else None,
             mind.young.unanswered.copy() if mind.young else None,
+            mind.exposures.state(),
         )
 
 
@@ -67,6 +70,7 @@ def from_log(
     items: Records | None,
     users: Records | None,
     half_lives: tuple[float | None, float | None],
+    now: float,
 ) -> tuple[Material, list[str]]:
     """The material in a log and its tables, and notes on ids that do not match."""
     if not len(log):
@@ -95,10 +99,11 @@ def from_log(
                 notes.append(
                     f"{extra:,} of the {role} table's ids are not in the log: they start as new"
                 )
-    catalogue = Catalogue.of(log.item_ids.ids, items or log.item_table, complete=items is not None)
+    catalogue = Catalogue.of(log.item_ids.ids, items or log.item_table, items is not None, now)
     histories = Histories.of_log(log) if isinstance(log, Log) else log.histories
+    reading = reading.bounded_for(histories)
     drift, item_drift = (Drift(life, float(histories.packed.times.max())) for life in half_lives)
-    people = Catalogue.of([], users, complete=True)
+    people = Catalogue.of([], users, True, now)
     rows = None if isinstance(log, Log) else log.rows(reading, item_drift)
     parts = reading, catalogue, histories, people, drift, item_drift
     return Material(*parts, item_features=items is not None, rows=rows), notes
@@ -156,6 +161,7 @@ def learn(model: Model, material: Material, seed: int) -> Mind:
             ~young,
             rates=evidence.rates[0] if was_shown else None,
             aliases=material.aliases or {},
+            exposures=Exposures.restore(material.exposures or []),
             item_features=material.item_features,
             fitted_answers=evidence.n_answers,
         )

@@ -16,6 +16,7 @@ class Answer(NamedTuple):
     weight: float  # how many impressions the value is the mean of
     time: float
     kind: int
+    logged: bool = False  # whether it came from the log that was fitted
 
 
 def said(value: float, kind: int) -> float | None:
@@ -31,11 +32,11 @@ class History(NamedTuple):
     weights: Array
     times: Array
     kinds: Array
-    logged: Array  # whether it came from the log that was fitted
+    logged: Array
 
     @classmethod
     def of(cls, answers: list[tuple[int, Answer]]) -> "History":
-        table = np.array([(item, *answer, 0) for item, answer in answers], float).reshape(-1, 6)
+        table = np.array([(item, *answer) for item, answer in answers], float).reshape(-1, 6)
         return cls(*(column.astype(kind) for column, kind in zip(table.T, _TYPES, strict=True)))
 
     @classmethod
@@ -53,29 +54,35 @@ class History(NamedTuple):
         return History(*map(np.concatenate, zip(self, other, strict=True)))
 
     def answer(self, row: int) -> Answer:
-        return Answer(*(column[row].item() for column in self[1:5]))
+        return Answer(*(column[row].item() for column in self[1:]))
 
 
 _TYPES = (np.int32, np.float64, np.float32, np.float64, np.uint8, np.bool_)
 _EMPTY = History.of([])
 
 
-def combine(old: Answer, new: Answer, scale: Scale) -> Answer:
-    """The one answer that stands for two of the same user to the same item."""
+def combine(old: Answer, new: Answer, scale: Scale, counted: float | None = None) -> Answer:
+    """The one answer that stands for two of the same user to the same item.
+
+    If `old` includes the impression that `new` answers, `counted` is the value that it had there.
+    """
+    weight = old.weight + (new.weight if counted is None else 0)
+    clicks = old.value * old.weight + max(new.value * new.weight - (counted or 0), 0)
     if new.time < old.time:
         old, new = new, old
-    passed = new.kind in (Kind.MISSED, Kind.SKIPPED)
     if scale.impressions and scale.values == "binary":
-        weight = old.weight + new.weight
-        rate = (old.value * old.weight + new.value * new.weight) / weight
-        return Answer(rate, weight, new.time, max(old.kind, new.kind))
-    if passed:
+        return Answer(clicks / weight, weight, new.time, max(old.kind, new.kind))
+    was_passed, is_passed = (one.kind in (Kind.MISSED, Kind.SKIPPED) for one in (old, new))
+    if was_passed and is_passed and scale.counts_impressions:
+        return Answer(0.0, weight, new.time, max(old.kind, new.kind))
+    if is_passed:
         # Passing an item over does not unsay a rating or a purchase.
         return new if new.kind >= old.kind else old
-    if old.kind in (Kind.MISSED, Kind.SKIPPED):
+    if was_passed:
         return new
     is_weaker = scale.values == "events" and new.value < old.value
-    return old if is_weaker or new.kind < old.kind or new.value != new.value else new
+    loses_rating = scale.is_unrated(new.value) and not scale.is_unrated(old.value)
+    return old if is_weaker or new.kind < old.kind or loses_rating else new
 
 
 class Histories:
@@ -85,6 +92,7 @@ class Histories:
         self.users, self.starts, self.packed = users, starts, packed
         self.recent: dict[str, dict[int, Answer | None]] = {}  # None takes an answer back
         self.erased: set[int] = set()
+        self._rewrites = 0  # erasures and renamings, which a frozen copy does not have
 
     @classmethod
     def empty(cls) -> "Histories":
@@ -122,15 +130,23 @@ class Histories:
         self.recent.setdefault(user, {})[item] = answer
 
     def erase(self, user: str) -> None:
+        self._rewrites += 1
         self.recent.pop(user, None)
         if (row := self.users.erase(user)) >= 0:
             self.erased.add(row)
+
+    def rename(self, old: str, new: str) -> None:
+        """Give a user's row and answers to a name that has neither."""
+        self._rewrites += 1
+        self.users.rename(old, new)
+        if old in self.recent:
+            self.recent[new] = self.recent.pop(old)
 
     def frozen(self) -> "Histories":
         """A copy that later changes do not reach. Cheap enough to take under a lock."""
         copy = Histories(Vocabulary(self.users.ids), self.starts, self.packed)
         copy.recent = {user: dict(changes) for user, changes in self.recent.items()}
-        copy.erased = set(self.erased)
+        copy.erased, copy._rewrites = set(self.erased), self._rewrites
         return copy
 
     def repacked(self) -> "Histories":
@@ -157,13 +173,10 @@ class Histories:
 
     def adopt(self, frozen: "Histories", packed: "Histories") -> bool:
         """Take over the arrays packed from a frozen copy, keeping only what has changed since."""
-        if (
-            self.packed is not frozen.packed
-            or self.erased != frozen.erased
-            or frozen.recent.keys() - self.recent.keys()
-        ):
+        if self.packed is not frozen.packed or self._rewrites != frozen._rewrites:
             return False
         self.users, self.starts, self.packed = packed.users, packed.starts, packed.packed
+        self.erased = set()
         self.recent = {
             user: now for user, now in self.recent.items() if now != frozen.recent.get(user)
         }

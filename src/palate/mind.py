@@ -1,21 +1,25 @@
 """One fit and all that has been learned since. It trusts its input and takes no lock."""
 
 import dataclasses
-import functools
 from collections import OrderedDict
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from palate.catalogue import Catalogue
 from palate.compute import Array
+from palate.data.attributes import Records
 from palate.data.features import Regression
 from palate.data.ids import distinct, key
 from palate.data.scale import Kind, Scale
+from palate.errors import InputError
+from palate.exposures import Exposures
 from palate.factor.directions import Directions
 from palate.factor.model import NO_ROWS, Answers, Model, Pool, Posterior
 from palate.factor.rates import Rates
 from palate.factor.young import MixedScores, Young, item_prior, with_rates
+from palate.forking import cached_property
 from palate.history import Answer, Histories, History, combine
 from palate.reading import Drift, Reading
 from palate.scores import Scores
@@ -55,6 +59,7 @@ class Mind:
     rates: Rates | None = None  # where the fit was on answers to what was shown
     user_prior: Regression | None = None
     aliases: dict[str, str] = dataclasses.field(default_factory=dict)
+    exposures: Exposures = dataclasses.field(default_factory=Exposures)
     item_features: bool = False  # whether the fit takes the items' attributes as features
     fitted_answers: int = 0
     new_answers: int = 0
@@ -63,6 +68,7 @@ class Mind:
         self._aliases_of: dict[str, list[str]] = {}
         for alias, user in self.aliases.items():
             self._aliases_of.setdefault(user, []).append(alias)
+        self._drop_blank_attributes()
         self.mood_weights: Array | None = None
         self._cache: OrderedDict[str, Taste] = OrderedDict()
         self._stranger = self._build("", History.of([]))
@@ -113,7 +119,7 @@ class Mind:
         """The answers that inform a user's belief, and where they stand in the history."""
         targets, informative = self.reading.targets(history.values, history.kinds)
         (rows,) = (informative & (history.items < len(self.settled))).nonzero()
-        weights = history.weights[rows]
+        weights = self.reading.weights(history.values[rows], history.weights[rows])
         if self.drift.half_life:
             weights *= self.drift(history.times[rows])
         return Answers(history.items[rows], targets[rows], weights), rows
@@ -169,7 +175,7 @@ class Mind:
                 )
         return found
 
-    @functools.cached_property
+    @cached_property
     def directions(self) -> Directions:
         return Directions(self.posterior, shown=not self.reading.self_selected)
 
@@ -198,7 +204,7 @@ class Mind:
         young.fade = self.item_drift if self.item_drift.half_life else None
         return young
 
-    @functools.cached_property
+    @cached_property
     def _unknown_item(self) -> Young:
         young = self.nursery()
         young.prior = young.prior._replace(parts=[])
@@ -217,12 +223,14 @@ class Mind:
             if self.item_drift.advance(time) and self.young:
                 self.young.rebuild_all()
 
-    def answer(self, user: str, item: int, answer: Answer) -> None:
+    def answer(self, user: str, item: int, answer: Answer, decision: str | None = None) -> None:
         """Record an answer, and condition the user's belief, and a young item's, on it."""
-        histories, taste = self.histories, self._cache.get(user)
+        histories, taste, counted = self.histories, self._cache.get(user), None
         old = histories.get(user, taste.row if taste else histories.row(user), item)
+        if decision is not None and self.reading.scale.counts_impressions:
+            counted = self.exposures.note(user, str(decision), item, float(answer.value > 0))
         if old is not None:
-            answer = combine(old, answer, self.reading.scale)
+            answer = combine(old, answer, self.reading.scale, counted)
             if answer is old:
                 return
             taste = None
@@ -233,18 +241,14 @@ class Mind:
             self.teach(place, user, target, answer)
         histories.put(user, item, answer)
         self.new_answers += 1
-        if taste is None:
+        if taste is None or answer.weight != 1:
             self._cache.pop(user, None)
             return
         taste.answers += 1
         if answer.kind >= _SKIPPED:
             taste.close(item)
         if target is not None and item < len(self.settled):
-            weight = (
-                answer.weight * float(self.drift(answer.time))
-                if self.drift.half_life
-                else answer.weight
-            )
+            weight = float(self.drift(answer.time)) if self.drift.half_life else 1.0
             belief = self.posterior.update(
                 taste.belief, taste.row, item, target, weight, taste.kept
             )
@@ -259,38 +263,84 @@ class Mind:
             self.young.unlearn(int(self.young.rows[place]), user)
             return
         score = float(self.posterior.output.scores_of(np.array([target]))[0])
-        term = self.young.term(place, self.gaussian(user), score, answer.weight, answer.time)
+        weight = float(self.reading.weights(answer.value, answer.weight))
+        term = self.young.term(place, self.gaussian(user), score, weight, answer.time)
         self.young.learn(place, user, term)
 
     def retract(self, user: str, item: int) -> None:
         if self.histories.get(user, self.histories.row(user), item):
             self.histories.put(user, item, None)
+            self.exposures.retract(user, item)
             self._cache.pop(user, None)
             if self.young:
                 self.young.unlearn(item, user)
 
-    def merge(self, visitor: str, user: str) -> None:
+    def describing(self, users: Records, time: float) -> Callable[[], None]:
+        """Check users' attributes, and return the change that sets them."""
+        owners = [self.aliases.get(str(id), id) for id in users.ids]
+        if len(set(map(str, owners))) < len(owners):
+            raise InputError("a user is listed twice, under two of their ids")
+        set_cells = self.people.adding(users._replace(ids=owners), time, again=True)
+
+        def describe() -> None:
+            set_cells()
+            self.people.attributes.drop_blank(users.cells)
+            self.refresh(owners)
+
+        return describe
+
+    def merge(self, visitor: str, user: str, time: float) -> None:
         if visitor == user or visitor in self.aliases:
             return
-        history = self.histories.of(visitor)
-        names = self.names(visitor)
+        names, attributes = self.names(visitor), self.attributes_of(visitor)
+        attributes = {n: [cell] for n, cell in (attributes | self.attributes_of(user)).items()}
+        if attributes:
+            self.describing(Records([user], attributes), time)()
+        exposures = self.exposures.erase(user) + self.exposures.erase(visitor)
+        histories, knows = self.histories, self.posterior.knows
+        if knows(histories.row(visitor)) and not knows(histories.row(user)):
+            # What the fit learned of the visitor stays, under the user's name.
+            moved = histories.of(user)
+            self._drop_answers(user)
+            histories.rename(visitor, user)
+            for item in histories.of(user).items.tolist() if self.young else ():
+                self.young.rename(item, visitor, user)  # type: ignore[union-attr]
+        else:
+            moved = histories.of(visitor)
         self.forget(visitor)
         self.aliases.update(dict.fromkeys(names, user))
         self._aliases_of.setdefault(user, []).extend(names)
-        for row, item in enumerate(history.items.tolist()):
-            self.answer(user, item, history.answer(row))
+        for row, item in enumerate(moved.items.tolist()):
+            self.answer(user, item, moved.answer(row))
+        for impression in exposures:
+            self.exposures.note(user, *impression)
 
-    def forget(self, user: str) -> None:
+    def attributes_of(self, user: str) -> dict[str, Any]:
+        row = self.people.ids.rows.get(user)
+        return {} if row is None else self.people.attributes.row(row)
+
+    def _drop_answers(self, user: str) -> None:
         if self.young:
             for item in self.histories.of(user).items.tolist():
                 self.young.unlearn(item, user)
         self.posterior.forget(self.histories.row(user))
         self.histories.erase(user)
-        self.people.erase(user)
+        self.exposures.erase(user)
         self._cache.pop(user, None)
+
+    def forget(self, user: str) -> None:
+        self._drop_answers(user)
+        if described := self.people.ids.rows.keys() & self.names(user):
+            for name in described:
+                self.people.erase(name)
+            self._drop_blank_attributes()
         for alias in self._aliases_of.pop(user, []):
             del self.aliases[alias]
-            self.people.erase(alias)
+
+    def _drop_blank_attributes(self) -> None:
+        """The name of an attribute can say as much about a user as its value."""
+        self.people.attributes.drop_blank(self.people.attributes.columns)
+        self.user_prior = self.user_prior and self.user_prior.within(self.people.attributes)
 
     def adopt(self, frozen: Histories, packed: Histories) -> None:
         if self.histories.adopt(frozen, packed):
@@ -308,6 +358,7 @@ class Mind:
             "aliases": list(self.aliases.items()),
             "reading": dataclasses.asdict(self.reading),
             "drifts": [dataclasses.asdict(drift) for drift in (self.drift, self.item_drift)],
+            "exposures": self.exposures.state(),
             "rates": self.rates and self.rates._asdict(),
             "user_prior": self.user_prior and self.user_prior._asdict(),
             **{name: (part := getattr(self, name)) and part.state() for name in _PARTS},
@@ -333,6 +384,7 @@ class Mind:
             rates=state["rates"] and Rates(**state["rates"]),
             user_prior=state["user_prior"] and Regression(**state["user_prior"]),
             aliases=dict(state["aliases"]),
+            exposures=Exposures.restore(state["exposures"]),
             **{name: state[name] for name in _PLAIN},
         )
 

@@ -1,6 +1,7 @@
 """Asking a policy for its picks and their chances. One that is not Palate's own is checked."""
 
 import copy
+import itertools
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -78,24 +79,47 @@ def pick(policy: "Policy", scores: Scores, k: int, turn: "Turn") -> Array:
 
 def propensity(policy: "Policy", scores: Scores, picks: Array, turn: "Turn") -> Propensity:
     """The chance that each pick had of being shown in its slot."""
-    if not len(picks) or is_deterministic(policy):
+    if not len(picks) or (is_deterministic(policy) and not turn.thresholds):
         return Propensity(np.ones(len(picks)), False)
-    exact = policy.chances(scores, picks, turn) if hasattr(policy, "chances") else None
+    exact = _exact_chances(policy, scores, picks, turn)
     if exact is not None:
-        exact = np.atleast_1d(exact)
-        is_valid = _is_own(policy) or (
-            exact.shape == picks.shape and ((exact > 0) & (exact <= 1 + 1e-9)).all()
-        )
-        if not is_valid:
-            raise InputError(
-                f"the chances of the policy {name_of(policy)} must be one for each pick, above 0 "
-                f"and at most 1; they were {exact!r:.80}"
-            )
         return Propensity(exact, False)
-    again, hits = type(turn)(turn.seed, turn.key, turn.step), np.ones(len(picks))
-    again.rng = np.random.default_rng([turn.seed, turn.number, 1])
-    for _ in range(PROPENSITY_DRAWS):
-        drawn = pick(as_it_is(policy), scores, len(picks), again)
-        hits[: len(drawn)] += drawn == picks[: len(drawn)]
+    rng, hits = np.random.default_rng([turn.seed, turn.number, 1]), np.ones(len(picks))
+    for draw in range(PROPENSITY_DRAWS):
+        again = turn.at_phase(draw / PROPENSITY_DRAWS)
+        vars(again)["rng"] = rng
+        hits += _matches(policy, scores, picks, again)
     # Counting the real decision as a draw keeps the chance above 0, and its inverse unbiased.
     return Propensity(hits / (PROPENSITY_DRAWS + 1), True)
+
+
+def _matches(policy: "Policy", scores: Scores, picks: Array, turn: "Turn") -> Array:
+    drawn, same = pick(as_it_is(policy), scores, len(picks), turn), np.zeros(len(picks))
+    same[: len(drawn)] = drawn == picks[: len(drawn)]
+    return same
+
+
+def _exact_chances(policy: "Policy", scores: Scores, picks: Array, turn: "Turn") -> Array | None:
+    """Summed over the few intervals of the phase in which the policy picks differently."""
+    total = np.zeros(len(picks))
+    for low, high in itertools.pairwise(sorted({0.0, *turn.thresholds, 1.0})):
+        at = turn if not turn.thresholds or low <= turn.phase < high else turn.at_phase(low)
+        if is_deterministic(policy):
+            chances: Any = 1.0 if at is turn else _matches(policy, scores, picks, at)
+        elif (
+            not hasattr(policy, "chances") or (chances := policy.chances(scores, picks, at)) is None
+        ):
+            return None
+        elif not _is_own(policy) and np.atleast_1d(chances).shape != picks.shape:
+            raise _bad_chances(policy, chances)
+        total += (high - low) * np.asarray(chances)
+    if not _is_own(policy) and not ((total > 0) & (total <= 1 + 1e-9)).all():
+        raise _bad_chances(policy, total)
+    return total.round(12) if turn.thresholds else total
+
+
+def _bad_chances(policy: "Policy", chances: Any) -> InputError:
+    return InputError(
+        f"the chances of the policy {name_of(policy)} must be one for each pick, above 0 "
+        f"and at most 1; they were {chances!r:.80}"
+    )

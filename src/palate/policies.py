@@ -1,7 +1,6 @@
 """Policies: from scores to a decision."""
 
 import dataclasses
-import functools
 import hashlib
 import math
 import pkgutil
@@ -15,10 +14,12 @@ import numpy as np
 
 from palate.compute import Array
 from palate.errors import InputError, choose, finite, positive
+from palate.forking import cached_property
 from palate.picking import name_of, pick
 from palate.scores import Bonus, Scores
 
 _NO_BONUS = Bonus()
+_GOLDEN_STEP = 0x9E3779B97F4A7C15  # 2⁶⁴ over the golden ratio
 _QUANTILE = NormalDist().inv_cdf
 
 
@@ -26,6 +27,7 @@ class Turn:
     """What a policy may know beside the scores. All its randomness follows from seed and key."""
 
     options: tuple[Array, Array] | None = None
+    thresholds: tuple[float, ...] = ()  # the phases at which `rounded` would have differed
 
     def __init__(self, seed: int, key: int | str, step: int) -> None:
         self.seed, self.key = seed, key
@@ -43,7 +45,26 @@ class Turn:
         digest = hashlib.blake2b(f"{self.seed} {self.key}".encode(), digest_size=6).digest()
         return int.from_bytes(digest) / 2**48
 
-    @functools.cached_property
+    @cached_property
+    def phase(self) -> float:
+        """Uniform on [0, 1), and evenly spread over any run of numbered decisions."""
+        return (self.number * _GOLDEN_STEP % 2**64) / 2**64
+
+    def at_phase(self, phase: float) -> "Turn":
+        """The same turn, had its phase been another."""
+        other = Turn(self.seed, self.key, self.step)
+        vars(other)["phase"] = phase
+        return other
+
+    def rounded(self, amount: float) -> int:
+        """Down or up, by the phase, so that it is `amount` on average."""
+        whole, fraction = divmod(round(amount, 9), 1)
+        if not fraction:
+            return int(whole)
+        self.thresholds += (round(1 - fraction, 9),)
+        return int(whole) + (self.phase >= self.thresholds[-1])
+
+    @cached_property
     def rng(self) -> np.random.Generator:
         return np.random.default_rng([self.seed, self.number])
 
@@ -97,6 +118,8 @@ class _Checked:
 
 
 class _Deterministic(_Checked):
+    """Nothing but the turn's phase sways it, and `picking.propensity` allows for that."""
+
     deterministic = True
 
     def __init_subclass__(cls) -> None:
@@ -125,8 +148,7 @@ class Balanced(_Deterministic):
     new_share: float = 0.3
 
     def __call__(self, scores: Scores, k: int, turn: Turn) -> Array:
-        slots, number = self.new_share * k, turn.number % 1000
-        limit = int((number + 1) * slots + 1e-6) - int(number * slots + 1e-6)
+        limit = turn.rounded(self.new_share * k) if scores.any_new else None
         return scores.best(k, Bonus(_now(self.user, turn), 0.0, _now(self.new, turn)), limit)
 
 
@@ -296,7 +318,8 @@ class Mixed:
 
     def chances(self, scores: Scores, picks: Array, turn: Turn) -> Array:
         usual, pool = self._options(scores, len(picks), turn)
-        return (1 - self.share) * (picks == usual) + self.share / len(pool)
+        in_pool = np.array(list(map(set(pool.tolist()).__contains__, picks.tolist())))
+        return (1 - self.share) * (picks == usual) + self.share / len(pool) * in_pool
 
 
 POLICIES: dict[str, Callable[..., Policy]] = {

@@ -1,7 +1,7 @@
 """How a recommender reads answers as evidence: its objective, its scale and its drift."""
 
 import functools
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -10,9 +10,12 @@ from palate.compute import Array, spread
 from palate.data.scale import Scale
 from palate.factor.model import Evidence
 from palate.factor.rows import Rows
+from palate.forking import cached_property
 from palate.history import Histories
 
 _EPOCHS_A_HALF_LIFE = 32
+# So that a bot cannot lift or sink an item, one user counts on it for at most so many typical ones.
+_USERS_WORTH_OF_IMPRESSIONS, _USERS_WORTH_OF_CLICKS = 10.0, 3.0
 _IN_CACHE = 1 << 17  # answers
 
 
@@ -44,6 +47,31 @@ class Reading:
     objective: str
     scale: Scale
     self_selected: bool = False  # the log holds what people took up, and little else
+    max_weight: float = _USERS_WORTH_OF_IMPRESSIONS
+    max_clicks: float = _USERS_WORTH_OF_CLICKS
+
+    def bounded_for(self, histories: Histories) -> "Reading":
+        """With the bounds that suit a log, whose rows may each total many impressions."""
+        if not self.scale.impressions:
+            return self
+        sample = histories.packed.select(slice(None, None, 1 + histories.starts[-1] // 1_000_000))
+        clicks = sample.values * sample.weights
+        weight, clicks = (
+            max(1.0, float(np.median(x))) if len(x) else 1.0
+            for x in (sample.weights, clicks[clicks > 0])
+        )
+        return replace(
+            self,
+            max_weight=_USERS_WORTH_OF_IMPRESSIONS * weight,
+            max_clicks=_USERS_WORTH_OF_CLICKS * clicks,
+        )
+
+    def weights(self, values: Array | float, weights: Array | float) -> Array:
+        """What answers count for."""
+        most: Any = self.max_weight
+        if self.scale.impressions and self.scale.values == "binary":
+            most = self.max_clicks / np.maximum(values, self.max_clicks / most)
+        return np.minimum(weights, most, dtype=np.float32)
 
     def targets(self, values: Array, kinds: Array) -> tuple[Array, Array]:
         """Each answer's target, and whether it says anything at all."""
@@ -55,7 +83,7 @@ class Reading:
         targets = (self.scale.liking if graded else self.scale.liked)(values, kinds)
         return targets.astype(np.float32, copy=False), np.ones(len(values), bool)
 
-    @functools.cached_property
+    @cached_property
     def target(self) -> "functools._lru_cache_wrapper[float | None]":
         """`targets` for one answer. Few values recur, so remembering them beats NumPy."""
 
@@ -77,7 +105,9 @@ class Reading:
             liked[at] = self.scale.liked(packed.values[at], packed.kinds[at])
 
         spread(fill, list(range(0, size, _IN_CACHE)))
-        weights = packed.weights * (drift(packed.times) if drift.half_life else np.float32(1))
+        weights = self.weights(packed.values, packed.weights)
+        if drift.half_life:
+            weights *= drift(packed.times)
         rows = Rows(histories.starts, packed.items, targets, weights, liked, first)
         return rows if informative.all() else rows.select(informative)
 

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple, Self, overload
 
 import numpy as np
 
-from palate import cluster, fitting, gaussian, policies
-from palate.changes import prepare
+from palate import cluster, fitting, forking, gaussian, policies
+from palate.changes import ANSWERS, prepare
 from palate.compute import Array
 from palate.data.ids import Id, as_list, distinct, key
 from palate.data.log import Log, describe_dropped
@@ -92,6 +92,10 @@ class Recommender(Door):
         self._mind = fitting.blank(self.objective, self.like_at, self._half_lives)
         self._lock, self._fit_lock = threading.RLock(), threading.Lock()
         self._during_refit: list[Event] | None = None
+        forking.register(self)
+
+    def _after_fork(self) -> None:
+        self._fit_lock, self._during_refit = threading.Lock(), None
 
     @property
     def scale(self) -> Scale:
@@ -155,7 +159,9 @@ class Recommender(Door):
         reading = Reading(
             self.objective, scale, isinstance(self.model, Likes) and not scale.impressions
         )
-        material, notes = fitting.from_log(log, reading, items, users, self._half_lives)
+        material, notes = fitting.from_log(
+            log, reading, items, users, self._half_lives, stamp(None, 0)
+        )
         with self._fit_lock:
             mind = fitting.learn(self.model, material, self.seed)
             notes = [*describe_dropped(log.dropped), *notes]
@@ -400,8 +406,7 @@ class Recommender(Door):
         self._apply_now("add_users", value=read_records(table, "user"))
 
     def _apply_now(self, kind: str, user: Any = None, item: Any = None, value: Any = None) -> None:
-        # Only answers move time on, so that housekeeping does not age a replayed log.
-        self.apply(Event(kind, self._mind.drift.now, user, item, value))
+        self.apply(Event(kind, stamp(None, 0), user, item, value))
 
     def check(self, event: Event) -> None:
         """Raise as `apply` would, and change nothing."""
@@ -431,7 +436,9 @@ class Recommender(Door):
 
     def _change(self, event: Event) -> None:
         change = prepare(self._mind, event)
-        self._mind.advance(event.time)
+        # Only answers move time on, so that housekeeping does not age a replayed log.
+        if event.kind in ANSWERS:
+            self._mind.advance(event.time)
         change()
 
     # Keeping

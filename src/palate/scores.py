@@ -1,11 +1,11 @@
 """Scores: what a belief says about some candidates, computed only as far as a policy asks."""
 
-import functools
 from typing import NamedTuple
 
 import numpy as np
 
 from palate.compute import Array
+from palate.forking import cached_property
 
 
 class Bonus(NamedTuple):
@@ -32,14 +32,14 @@ class Scores:
     user_var: Array  # the share of the variance that this user's answers would remove
     item_var: Array  # the share that only other users' answers would
     patience: Array | float = 1.0  # how much of its bonus a new item still gets
-    any_new = False
+    any_new = False  # whether `best` heeds its `new_limit`
     bounded = False  # whether the mean is a chance
 
-    @functools.cached_property
+    @cached_property
     def std(self) -> Array:
         return np.sqrt(self.user_var + self.item_var)
 
-    @functools.cached_property
+    @cached_property
     def new(self) -> Array:
         """Which candidates learn from the feedback that they get."""
         return np.zeros(len(self.items), bool)

@@ -24,6 +24,7 @@ from palate.data.read import read
 from palate.data.scale import Scale
 from palate.errors import InputError
 from palate.factor.rows import Rows, balanced_edges, deliver
+from palate.forking import cached_property
 from palate.history import Histories, History
 from palate.reading import Drift, Reading
 from palate.sorting import group
@@ -221,7 +222,7 @@ class RemoteRows(Rows):
             )
         raise AttributeError(name)
 
-    @functools.cached_property
+    @cached_property
     def counts(self) -> Array:
         return np.concatenate(self.map(_counts))
 

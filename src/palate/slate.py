@@ -1,6 +1,5 @@
 """What `recommend` and `choose` return."""
 
-import functools
 from collections.abc import Iterator
 from typing import TypeAlias
 
@@ -8,6 +7,7 @@ from palate import picking, policies
 from palate.compute import Array
 from palate.data.ids import Id
 from palate.factor.output import report
+from palate.forking import cached_property
 from palate.scores import Scores
 
 Making: TypeAlias = tuple[policies.Policy, Scores, Array, policies.Turn]
@@ -19,7 +19,7 @@ class Decision:
     id: str
     making: Making
 
-    @functools.cached_property
+    @cached_property
     def _propensity(self) -> picking.Propensity:
         return picking.propensity(*self.making)
 
@@ -35,7 +35,7 @@ class Slate(Decision):
     def __init__(self, id: str, items: list[Id], making: Making, link: Array) -> None:
         self.id, self.items, self.making, self._link = id, items, making, link
 
-    @functools.cached_property
+    @cached_property
     def _reported(self) -> tuple[Array, Array]:
         _, scores, picks, _ = self.making
         return report(self._link, scores.moments(picks))
@@ -72,7 +72,7 @@ class Choice(Decision):
     def __init__(self, id: str, arm: Id, making: Making) -> None:
         self.id, self.arm, self.making = id, arm, making
 
-    @functools.cached_property
+    @cached_property
     def _reported(self) -> tuple[float, float]:
         _, scores, picks, _ = self.making
         return scores.reported(scores.places(picks))[0]  # type: ignore[attr-defined]

@@ -1,8 +1,12 @@
 """The `palate` command. Each command imports what it needs when it runs, so start-up is quick."""
 
+import contextlib
+import io
 import logging
 import re
+import signal
 import sys
+from collections.abc import Iterator
 
 import typer
 
@@ -27,8 +31,11 @@ for commands in (making, trying, asking, teaching, evaluating, serving):
 def main(arguments: list[str] | None = None) -> None:
     # Commands print a fit's summary themselves.
     logging.getLogger("palate").setLevel(logging.ERROR)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        status = app(arguments, prog_name="palate", standalone_mode=False)
+        with _unwinding_when_terminated():
+            status = app(arguments, prog_name="palate", standalone_mode=False)
     except typer.Abort:
         status = 130
     except (InputError, OSError) as error:
@@ -36,6 +43,28 @@ def main(arguments: list[str] | None = None) -> None:
     except typer.TyperException as error:
         status = _fail(error.format_message())
     sys.exit(status or 0)
+
+
+class _Terminated(SystemExit):
+    pass
+
+
+@contextlib.contextmanager
+def _unwinding_when_terminated() -> Iterator[None]:
+    """So that SIGTERM leaves no scratch file behind. The process still ends by that signal."""
+
+    def unwind(*_: object) -> None:
+        raise _Terminated
+
+    before = signal.signal(signal.SIGTERM, unwind)
+    try:
+        yield
+    except _Terminated:
+        signal.signal(signal.SIGTERM, before)
+        signal.raise_signal(signal.SIGTERM)
+        raise
+    finally:
+        signal.signal(signal.SIGTERM, before)
 
 
 def _fail(message: str) -> int:

@@ -112,7 +112,7 @@ def contextual(
 @app.command()
 def estimate(
     log: Annotated[str, typer.Argument(help="A service's store, a table, or a Vowpal Wabbit log.")],
-    output: options.Output = Path("report.html"),
+    output: options.Output = Path("estimate.html"),
     policy: Names = None,
     model: Annotated[
         list[str] | None, typer.Option(help="A bandit model's name, or a model file.")
@@ -132,7 +132,7 @@ def estimate(
     from palate.evaluate.candidates import evaluate_decisions
 
     for suffix in (".html", ".json"):
-        options.check_output(output.with_suffix(suffix), Path(log))
+        options.check_output(output.with_suffix(suffix), *map(Path, [log, *(model or ())]))
     with printing.progress():
         report = evaluate_decisions(
             log,

@@ -1,6 +1,5 @@
 """Between a bandit and its model: remembers rewards, scales them and their features, and refits."""
 
-import functools
 import math
 from collections.abc import Callable
 from typing import Any
@@ -11,6 +10,7 @@ from palate.compute import Array, kernel
 from palate.contextual.contexts import LARGEST, OF_ARM, Features, Slots
 from palate.contextual.model import MAX_BYTES, Batch, Recipe, check_size
 from palate.contextual.scaling import fit_scaling, scaled
+from palate.forking import cached_property
 from palate.gaussian import normal_cdf
 from palate.scores import Bonus, Scores
 
@@ -36,12 +36,12 @@ class ArmScores(Scores):
         """Some scores as an expected reward and the doubt about it."""
         return _reported(self.table, places, *self._scale)
 
-    mean = functools.cached_property(lambda self: self.table[0])
-    item_var = functools.cached_property(lambda self: self.table[1])
-    user_var = functools.cached_property(lambda self: np.zeros(len(self.items)))
-    new = functools.cached_property(lambda self: np.ones(len(self.items), bool))
+    mean = cached_property(lambda self: self.table[0])
+    item_var = cached_property(lambda self: self.table[1])
+    user_var = cached_property(lambda self: np.zeros(len(self.items)))
+    new = cached_property(lambda self: np.ones(len(self.items), bool))
 
-    @functools.cached_property
+    @cached_property
     def _root(self) -> Array | None:
         root = self._find_root and self._find_root()
         return (

@@ -12,6 +12,7 @@ from palate.errors import InputError
 
 Features: TypeAlias = Array | dict[str, float]
 MAX_DEPTH, MAX_FEATURES, MAX_SLOTS, LARGEST = 8, 10_000, 256, 1e100
+_MAX_VALUES, _NAME_LENGTH = 10 * MAX_FEATURES, 200  # the values include blanks and repeats
 OF_ARM = "\x00"  # starts the name of an arm's feature
 
 
@@ -74,36 +75,45 @@ def checked(context: Any) -> Features:
     return vector if len(vector) else Flat()
 
 
-def flatten(
-    value: Any, path: str, what: str, flat: dict[str, float] | None = None, depth: int = 0
-) -> dict[str, float]:
+def flatten(value: Any, path: str, what: str) -> dict[str, float]:
     """Numbers keep their value under their path. Text becomes a flag, and None is left out."""
-    flat = Flat() if flat is None else flat
+    flat = Flat()
+    _flatten(value, path, what, flat, 0, _MAX_VALUES)
+    if len(flat) > MAX_FEATURES:
+        raise InputError(f"{what} has over {MAX_FEATURES} features")
+    return flat
+
+
+def _flatten(value: Any, path: str, what: str, flat: Flat, depth: int, room: int) -> int:
+    """Returns how many more values there is room for."""
     if depth > MAX_DEPTH:
         raise InputError(f"{what} nests more than {MAX_DEPTH} deep")
     if isinstance(value, str):
-        flat[f"{path}={value}"[:200]] = 1.0
+        flat[f"{path}={value}"[:_NAME_LENGTH]] = 1.0
     elif is_number(value):
         if not -LARGEST < value < LARGEST:
             raise InputError(
                 f"{what} holds {value!r:.30} at {path.lstrip(OF_ARM + '.')!r}; it must be finite"
             )
-        flat[path[:200]] = float(value)
-    elif isinstance(value, Mapping):
-        for name, part in value.items():
-            flatten(part, f"{path}.{name}", what, flat, depth + 1)
-    elif isinstance(value, list | tuple | np.ndarray):
-        for place, part in enumerate(value):
-            flatten(
-                part, path if isinstance(part, str) else f"{path}[{place}]", what, flat, depth + 1
+        flat[path] = float(value)
+    elif isinstance(value, Mapping | list | tuple | np.ndarray):
+        if (room := room - len(value)) < 0:
+            raise InputError(f"{what} has over {MAX_FEATURES} features")
+        is_mapping = isinstance(value, Mapping)
+        for name, part in value.items() if is_mapping else enumerate(value):  # type: ignore[union-attr]
+            own = (
+                f"{path}.{name}"
+                if is_mapping
+                else path
+                if isinstance(part, str)
+                else f"{path}[{name}]"
             )
+            room = _flatten(part, own[:_NAME_LENGTH], what, flat, depth + 1, room)
     elif value is not None:
         raise InputError(
             f"{what} holds a {type(value).__name__} at {path.lstrip(OF_ARM + '.')!r}; use numbers and text"
         )
-    if len(flat) > MAX_FEATURES:
-        raise InputError(f"{what} has over {MAX_FEATURES} features")
-    return flat
+    return room
 
 
 class Slots:

@@ -18,7 +18,18 @@ from palate.errors import InputError, choose
 
 MOVIELENS_URL = "https://files.grouplens.org/datasets/movielens"
 JESTER_URL = "https://eigentaste.berkeley.edu/dataset/archive"
-RELEASES = ("100k", "1m", "10m", "20m", "25m", "32m", "latest-small", "latest")
+# Each release's file of ratings, and its rows. The latest two change.
+RELEASES = {
+    "100k": ("u.data", 100_000),
+    "1m": ("ratings.dat", 1_000_209),
+    "10m": ("ratings.dat", 10_000_054),
+    "20m": ("ratings.csv", 20_000_263),
+    "25m": ("ratings.csv", 25_000_095),
+    "32m": ("ratings.csv", 32_000_204),
+    "latest-small": ("ratings.csv", None),
+    "latest": ("ratings.csv", None),
+}
+_FOLDERS = {f"ml-{release}": release for release in RELEASES} | {"ml-10m100k": "10m"}
 _NOT_RATED = 99
 
 Place = str | os.PathLike[str] | None
@@ -29,9 +40,39 @@ def movielens(
 ) -> Log:
     """A MovieLens release with its titles. `path` is its folder or zip, or a folder holding one."""
     release = release.removeprefix("ml-")
-    choose(dict.fromkeys(RELEASES), release, "MovieLens release")
-    name = f"ml-{release}"
-    return read(_local(path, name, f"{name}.zip") if path else _fetch(url, f"{name}.zip", cache))
+    choose(RELEASES, release, "MovieLens release")
+    if not path:
+        return read(_fetch(url, f"ml-{release}.zip", cache))
+    place = Path(path).expanduser()
+    near = sorted(place.glob("*"), key=Path.is_file) if place.is_dir() else []
+    place = next((inside for inside in near if _release_named(inside) == release), place)
+    if (other := _other_release(place, release)) is not None:
+        raise InputError(f"{place}: is not ml-{release}: it holds {other}")
+    log = read(place)
+    for other, (_, rows) in RELEASES.items():
+        if rows == len(log) and other != release:
+            raise InputError(f"{place}: is not ml-{release}: it holds ml-{other}")
+    return log
+
+
+def _release_named(path: Path) -> str | None:
+    return _FOLDERS.get(path.name.lower().removesuffix(".zip"))
+
+
+def _other_release(place: Path, release: str) -> str | None:
+    """What a folder or a zip holds, if its names show that it is not this release."""
+    if zipfile.is_zipfile(place):
+        with zipfile.ZipFile(place) as archive:
+            files = list(map(Path, archive.namelist()))
+    else:
+        files = [*place.glob("*"), *place.glob("*/*")] or [place]
+    named = {_release_named(part) for part in (place, *(file.parent for file in files))} - {None}
+    if named - {release}:
+        return " and ".join(f"ml-{name}" for name in sorted(map(str, named - {release})))
+    names = {file.name for file in files}
+    if place.exists() and RELEASES[release][0] not in names:
+        return f"no {RELEASES[release][0]}"
+    return "ml-1m" if "users.dat" in names and release != "1m" else None
 
 
 def jester(path: Place = None, *, cache: Place = None, url: str = JESTER_URL) -> Log:

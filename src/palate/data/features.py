@@ -1,5 +1,6 @@
 """Attributes as a matrix of features, and regression on them."""
 
+import itertools
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,6 +10,7 @@ from palate.data.attributes import Attributes, is_title
 
 _MAX_CELLS = 40_000_000
 _MAX_FEATURES = 512
+_RAREST = 1e-3  # share of rows, below which an attribute is no feature
 
 
 class Encoder(NamedTuple):
@@ -19,19 +21,20 @@ class Encoder(NamedTuple):
     @classmethod
     def fit(cls, attributes: Attributes, rows: Array) -> "Encoder":
         parts: list[dict[str, Any]] = []
-        room = int(
-            np.clip(
-                _MAX_CELLS / max(len(rows), 1) / max(len(attributes.columns), 1), 8, _MAX_FEATURES
-            )
-        )
-        for name, column in attributes.columns.items():
-            values = attributes.take(name, rows[:: 1 + len(rows) // 100_000])
-            if column.labels is not None:
-                counts = np.bincount(values[values >= 0], minlength=1)
-                common = np.argsort(-counts, kind="stable")[:room]
-                common = common[(counts[common] >= 3) & (counts[common] < len(values))]
-                if len(common) and not is_title(name):
-                    parts.append({"name": name, "codes": np.sort(common)})
+        sample = rows[:: 1 + len(rows) // 100_000]
+        common = [
+            (name, column.labels, values)
+            for name, column in attributes.columns.items()
+            if len(values := column.entries(sample)[1]) >= _RAREST * len(sample)
+        ]
+        room = int(np.clip(_MAX_CELLS / max(len(rows), 1) / max(len(common), 1), 8, _MAX_FEATURES))
+        for name, labels, values in common:
+            if labels is not None:
+                counts = np.bincount(values, minlength=1)
+                codes = np.argsort(-counts, kind="stable")[:room]
+                codes = codes[(counts[codes] >= 3) & (counts[codes] < len(sample))]
+                if len(codes) and not is_title(name):
+                    parts.append({"name": name, "codes": np.sort(codes)})
             elif (
                 len(values := values[~np.isnan(values).any(axis=1)]) > 1
                 and values.std(axis=0).any()
@@ -48,15 +51,20 @@ class Encoder(NamedTuple):
     def encode(self, attributes: Attributes, rows: Array) -> Array:
         blocks = [np.empty((len(rows), 0), np.float32)]
         for part in self.parts:
-            values = attributes.take(part["name"], rows)
+            places, values = attributes.columns[part["name"]].entries(rows)
+            blocks.append(block := np.zeros((len(rows), _width(part)), np.float32))
             if "codes" in part:
-                block = np.zeros((len(rows), len(part["codes"])), np.float32)
-                found, slots = np.nonzero(np.isin(values, part["codes"]))
-                block[found, np.searchsorted(part["codes"], values[found, slots])] = 1
+                known = np.isin(values, part["codes"])
+                block[places[known], np.searchsorted(part["codes"], values[known])] = 1
             else:
-                block = (np.nan_to_num(values - part["centre"]) @ part["turn"]).clip(-4, 4) / 2
-            blocks.append(block.astype(np.float32))
+                block[places] = (np.nan_to_num(values - part["centre"]) @ part["turn"]).clip(
+                    -4, 4
+                ) / 2
         return np.hstack(blocks)
+
+
+def _width(part: dict[str, Any]) -> int:
+    return len(part["codes"]) if "codes" in part else int(part["turn"].shape[1])
 
 
 class Regression(NamedTuple):
@@ -88,14 +96,22 @@ class Regression(NamedTuple):
         residual = targets - features @ slopes
         return cls(encoder.parts, centre, slopes, mean, residual.T @ residual / len(rows))
 
+    def within(self, attributes: Attributes) -> "Regression":
+        """Without the attributes that no row has any more."""
+        kept = [part["name"] in attributes.columns for part in self.parts]
+        features = np.repeat(np.array(kept, bool), list(map(_width, self.parts)))
+        parts = list(itertools.compress(self.parts, kept))
+        return self._replace(
+            parts=parts, centre=self.centre[features], slopes=self.slopes[features]
+        )
+
     def predict(self, attributes: Attributes, rows: Array) -> Array:
         means = np.tile(self.mean, (len(rows), 1))
         for start in range(0, len(rows) if self.parts else 0, 65_536):
             block = slice(start, start + 65_536)
             features, first = Encoder(self.parts).encode(attributes, rows[block]), 0
             for part in self.parts:
-                width = len(part["codes"]) if "codes" in part else part["turn"].shape[1]
-                own = slice(first, first := first + width)
+                own = slice(first, first := first + _width(part))
                 # With no known label an item is ordinary, not one that lacks every label.
                 known = features[:, own].any(axis=1, keepdims=True)
                 means[block] += known * (features[:, own] - self.centre[own]) @ self.slopes[own]

@@ -1,6 +1,5 @@
 """Ids at the edge, row numbers inside."""
 
-import functools
 import numbers
 import uuid
 from collections.abc import Iterable
@@ -10,9 +9,11 @@ import numpy as np
 
 from palate.compute import Array
 from palate.errors import InputError
+from palate.forking import cached_property
 
 Id: TypeAlias = str | int | uuid.UUID
 MAX_ID_LENGTH = 1000
+_LONGEST_NUMBER = 10**MAX_ID_LENGTH
 
 
 def key(id: Any, what: str = "id") -> str:
@@ -24,6 +25,8 @@ def key(id: Any, what: str = "id") -> str:
         if text:
             return text
     elif type(id) is int or isinstance(id, (np.integer, uuid.UUID)):
+        if type(id) is int and not -_LONGEST_NUMBER < id < _LONGEST_NUMBER:
+            raise InputError(f"{what} is over {MAX_ID_LENGTH} digits long")
         return str(id)
     elif isinstance(id, numbers.Real) and not isinstance(id, bool) and float(id).is_integer():
         return str(int(float(id)))
@@ -57,7 +60,7 @@ class Vocabulary:
     def __init__(self, ids: Iterable[Id] = ()) -> None:
         self.ids = list(ids)
 
-    @functools.cached_property
+    @cached_property
     def rows(self) -> dict[str, int]:
         return dict(zip(map(str, self.ids), range(len(self.ids)), strict=True))
 
@@ -67,7 +70,7 @@ class Vocabulary:
     def __contains__(self, id: Any) -> bool:
         return key(id) in self.rows
 
-    @functools.cached_property
+    @cached_property
     def _rows_as_given(self) -> dict[Id, int]:
         if self.ids and isinstance(self.ids[0], str):
             return self.rows  # type: ignore[return-value]
@@ -101,6 +104,11 @@ class Vocabulary:
             # No id starts with a space, so none can match this.
             self.ids[row] = f" {row}"
         return row
+
+    def rename(self, old: str, new: str) -> None:
+        """Give one id's row to an id that has none."""
+        self.rows[new] = row = self.erase(old)
+        self.ids[row] = new
 
     def take(self, rows: Array) -> Array:
         small = all(type(id) is int and abs(id) < 2**63 for id in self.ids)

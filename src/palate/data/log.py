@@ -99,8 +99,10 @@ class Log:
             return self
         involved = np.flatnonzero(shown[first] > 1)
         keys = [involved if self.times is None else self.times[involved]]
-        if self.scale.values == "events" or self.scale.impressions:
+        if self.scale.values == "events":
             keys.append(self.ratings[involved])
+        elif self.scale.impressions:
+            keys.append(self.kinds[involved])
         elif self.scale.zero_is_unrated:
             keys.append(self.ratings[involved] != 0)
         ranked = involved[np.lexsort([*keys, first[involved]])]
@@ -122,6 +124,10 @@ class Log:
                 weights = np.bincount(first, self.kinds == Kind.MISSED)[first]
                 weights = np.where(self.kinds == Kind.MISSED, weights, 1)
             log = replace(log, weights=weights.astype(np.float32))
+            if self.scale.values == "binary" and self.times is not None:
+                latest = self.times.copy()
+                np.maximum.at(latest, first[involved], self.times[involved])
+                log = replace(log, times=latest[first])
         dropped = {**self.dropped, REPEATS: repeats}
         return replace(log.select(keep), dropped=dropped)
 

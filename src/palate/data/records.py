@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from palate.data.attributes import Records, Spelled
+from palate.data.attributes import Records, Spelled, check_count
 from palate.data.ids import Id, as_list, key, plain
 from palate.errors import InputError
 
@@ -208,6 +208,7 @@ def _is_counter(index: Any) -> bool:
 
 def _by_column(rows: list[Any]) -> dict[str, Any]:
     names = dict.fromkeys(name for row in rows for name in row)
+    check_count(len(names) - 1)  # one may be the ids
     return {str(name): [row.get(name) for row in rows] for name in names}
 
 

@@ -133,6 +133,20 @@ class Scale:
             taken[numbers <= 0] = _MISSED
         return numbers, taken
 
+    @property
+    def counts_impressions(self) -> bool:
+        """Whether a pair's impressions add up to its weight."""
+        return self.impressions and self.values != "counts"
+
+    @property
+    def _takes_truth(self) -> bool:
+        """Whether 1 and 0 mean yes and no."""
+        is_stars = self.values == "ratings" and self.high > 1
+        return not is_stars and (self.like_at is None or 0 < self.like_at <= 1)
+
+    def is_unrated(self, value: float) -> bool:
+        return value != value or (value == 0 and self.zero_is_unrated)
+
     def is_like(self, said: float | str) -> bool:
         """Of one value, or one named event."""
         value, kind = self.event(said) if isinstance(said, str) else (said, _TAKEN)
@@ -141,6 +155,9 @@ class Scale:
     def answer(self, value: object) -> tuple[float, int]:
         """The value and kind of answer that a number stands for, if this scale allows it."""
         number = finite(value, "the value")
+        if isinstance(value, bool | np.bool_) and not self._takes_truth:
+            said, scale = str(value).lower(), self.describe_like()
+            raise InputError(f"the value must be a number, not {said}: on this scale {scale}")
         if self.values == "ratings":
             # Stars end where they end. A continuous scale is known only by its sample.
             slack = 0.0 if self.levels and self.high >= 5 else max(self.high - self.low, 4)

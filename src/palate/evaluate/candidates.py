@@ -39,9 +39,13 @@ def evaluate_decisions(
     """`policies` are names or objects. Each model is a bandit model's name, which is cross-fitted, or a file."""
     for method in methods or ():
         choose(dict.fromkeys((*METHODS, "replay")), method, "method")
+    given = list(dict.fromkeys(map(str, models or ["filter"])))
+    names = [Path(model).name for model in given]
     loaded = {
-        name: load_for_command(name) if Path(name).is_file() else name
-        for name in models or ["filter"]
+        name if names.count(name) == 1 else model: load_for_command(model)
+        if Path(model).is_file()
+        else model
+        for name, model in zip(names, given, strict=True)
     }
     store, found = open_store(source) if is_store(source) else None, Found()
     if store and (first := next(store.decisions(), None)) and first.user is not None:
@@ -55,15 +59,15 @@ def evaluate_decisions(
             chosen = by_name(policies or ("balanced", "ucb", "thompson"))
             rewards, weights = _slates(store, rec, chosen, rest)  # type: ignore[arg-type]
             for name, own in weights.items():
-                found[f"{Path(model).name}, {name}"] = {
+                found[f"{model}, {name}"] = {
                     m: weigh(rewards, own, m) for m in methods or ["snips"]
                 }
         return _report(store.name, rewards, found, "likes a slate")
     log = read_decisions(source, **columns)
     chosen = by_name(policies or ("greedy", "random"))
-    for model, given in loaded.items():
-        for name, worths in _arms(log, given, chosen, methods or ["dr", "snips"], seed).items():
-            found[f"{Path(model).name}, {name}"] = worths
+    for model, candidate in loaded.items():
+        for name, worths in _arms(log, candidate, chosen, methods or ["dr", "snips"], seed).items():
+            found[f"{model}, {name}"] = worths
     return _report(log.source, log.rewards, found, "reward a decision")
 
 
@@ -169,16 +173,19 @@ def _slates(
         request = json.loads(row.context)
         k, exclude = request.pop("k"), request.pop("exclude", None)
         for name, policy in chosen.items():
-            draws, hits = 1 if is_deterministic(policy) else _DRAWS, np.zeros(len(shown))
-            for draw in range(draws):
-                options = {"policy": policy, "id": row.id + "+" * draw, **request}
+            draws, hits = 0, np.zeros(len(shown))
+            while draws < _DRAWS:
+                # Not the logged id, or the policy would share the logged one's luck.
+                options = {"policy": policy, "id": f"{row.id}+{draws}", **request}
                 ask = functools.partial(rec.recommend, row.user, k, **options)
-                slate = rests.slate(row.user, row.time, k, exclude, ask)
+                slate, draws = rests.slate(row.user, row.time, k, exclude, ask), draws + 1
                 same = [
                     str(ours) == str(theirs)
                     for ours, theirs in zip(slate.items, shown, strict=False)
                 ]
                 hits[: len(same)] += same
+                if is_deterministic(policy) and (slate.propensity == 1).all():
+                    break
             weights[name][at, : len(shown)] = hits / draws / json.loads(row.propensities)
         rests.note(row.user, Shown(row.time, row.id, shown))
     catch_up(np.inf)

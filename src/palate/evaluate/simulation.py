@@ -116,6 +116,10 @@ def evaluate_table(
     for model in models or ("filter", "linear"):
         for suffix, policy in (by_name(policies) if policies else {"": None}).items():
             name = name_of(model) + (f", {suffix}" if suffix else "")
+            if name in methods and methods[name]["model"] != model:
+                raise InputError(
+                    f"two models are called {name_of(model)}; evaluate them one at a time"
+                )
             methods[name] = {"model": model, **({"policy": policy} if policy else {})}
             Bandit(**methods[name])
     methods["random"] = {"model": "linear", "policy": "random"}

@@ -1,11 +1,10 @@
 """Items as directions in the space of tastes."""
 
-import functools
-
 import numpy as np
 
 from palate.compute import Array
 from palate.factor.model import Posterior
+from palate.forking import cached_property
 
 
 class Directions:
@@ -27,7 +26,7 @@ class Directions:
     def unit(self, slopes: Array) -> Array:
         return (slopes - self._shared) / self._lengths(slopes)[:, None]
 
-    @functools.cached_property
+    @cached_property
     def _fitted_lengths(self) -> Array:
         blocks = np.array_split(self.slopes, 1 + len(self.slopes) // 8192)
         return np.concatenate([self._lengths(block) for block in blocks])

@@ -12,6 +12,7 @@ from palate.factor import search
 from palate.factor.model import Answers, Pool
 from palate.factor.output import Output
 from palate.factor.search import DOUBT, NOISE, OFFSET, SILENCE
+from palate.forking import cached_property
 from palate.scores import Bonus, Scores
 
 _LONG_LIST = 1000  # past this, sorting every score beats inserting each into the list
@@ -47,7 +48,7 @@ class Factors:
     def n_items(self) -> int:
         return len(self.vectors)
 
-    @functools.cached_property
+    @cached_property
     def index(self) -> tuple[Array, Array, Array]:
         """What `search.best` needs besides the vectors and their table."""
         return search.make_sketch(self.vectors, self.table), *search.make_tiers(self.table)
@@ -75,7 +76,7 @@ class Factors:
             target = self._score_of(target)
         return _step(self.vectors, self.table, belief, known, item, target, weight)
 
-    @functools.cached_property
+    @cached_property
     def _score_of(self) -> Any:
         output = self.output
         return functools.lru_cache(256)(lambda x: float(output.scores_of(np.array([x]))[0]))
@@ -119,16 +120,16 @@ class FactorScores(Scores):
         self.factors, self.belief, self.pool = factors, belief, pool
         self.bounded = factors.output.is_chance
 
-    @functools.cached_property
+    @cached_property
     def items(self) -> Array:  # type: ignore[override]
         return self.pool.items()
 
-    @functools.cached_property
+    @cached_property
     def mean(self) -> Array:  # type: ignore[override]
         fit = self.factors
         return search.means(fit.vectors, fit.table, self.items, self.belief[-1], 0)
 
-    @functools.cached_property
+    @cached_property
     def user_var(self) -> Array:  # type: ignore[override]
         if len(self.items) < 200:
             return (self.moments(self.items)[1] - self.item_var).clip(0)
@@ -136,7 +137,7 @@ class FactorScores(Scores):
         blocks = np.array_split(self.items, 1 + len(self.items) // 8192)
         return np.concatenate([((self.factors.vectors[b] @ root) ** 2).sum(axis=1) for b in blocks])
 
-    @functools.cached_property
+    @cached_property
     def item_var(self) -> Array:  # type: ignore[override]
         return self.factors.table[self.items, DOUBT].astype(float)
 

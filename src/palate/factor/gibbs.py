@@ -1,6 +1,5 @@
 """Bayesian PMF by Gibbs sampling, on the closed-form model's solver. See docs/models/pmf.md."""
 
-import functools
 from dataclasses import dataclass
 from typing import Any
 
@@ -17,6 +16,7 @@ from palate.factor.pmf import PMF, RIDGE, Prior, Sweeper
 from palate.factor.rows import Rows
 from palate.factor.solver import scores
 from palate.factor.whitening import to_factors
+from palate.forking import cached_property
 from palate.scores import Scores
 
 _MAX_BYTES = 8 << 30
@@ -151,7 +151,7 @@ class EnsembleScores(Scores):
             [search.moments(m.vectors, m.table, items, one)[1] for m, one in self.pairs], axis=0
         )
 
-    @functools.cached_property
+    @cached_property
     def user_var(self) -> Array:  # type: ignore[override]
         return self._user_var(self.items)
 

@@ -15,7 +15,7 @@ from palate.factor.factors import Factors, item_table
 from palate.factor.impressions import with_impressions
 from palate.factor.model import Evidence, Posterior
 from palate.factor.output import Output
-from palate.factor.pmf import PMF
+from palate.factor.pmf import PMF, supported_rank
 from palate.factor.rows import Rows
 from palate.factor.search import NOISE, OFFSET
 
@@ -37,7 +37,7 @@ class Likes:
         chosen = evidence.chosen
         logged = None if chosen is None else evidence.select(chosen)
         if chosen is None or logged is None or not any(logged.by_user.map(_has_like)):
-            return PMF().fit(evidence, previous)
+            return PMF(min(self.max_rank, supported_rank(evidence))).fit(evidence, previous)
         factors = self._fit_chosen(logged)
         return factors if chosen.all() else with_impressions(factors, evidence, chosen)
 

@@ -1,6 +1,5 @@
 """What a model is given, and what it gives back."""
 
-import functools
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Protocol
 
@@ -10,6 +9,7 @@ from palate.compute import Array
 from palate.factor.output import Output
 from palate.factor.rates import Rates, likes_and_misses
 from palate.factor.rows import Rows
+from palate.forking import cached_property
 from palate.scores import Scores
 
 NO_ROWS = np.empty(0, np.int32)
@@ -63,11 +63,11 @@ class Evidence:
     def weights(self) -> Array:
         return self.by_user.weights
 
-    @functools.cached_property
+    @cached_property
     def by_item(self) -> Rows:
         return self.by_user.transposed(self.n_items)
 
-    @functools.cached_property
+    @cached_property
     def standard(self) -> tuple[float, float]:
         """The targets' mean and standard deviation, which is never 0."""
         weight, total, squares = np.sum(self.by_user.map(_sums, self.low), axis=0)
@@ -75,7 +75,7 @@ class Evidence:
         unit = spread**0.5 if spread > 1e-12 else 0.1 * ((self.high - self.low) or 1)
         return float(self.low + total / weight), float(unit)
 
-    @functools.cached_property
+    @cached_property
     def rates(self) -> tuple[Rates, Array]:
         """Where targets are chances: how items' rates vary, and each item's own."""
         totals = np.concatenate(self.by_item.map(likes_and_misses))

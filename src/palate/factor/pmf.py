@@ -36,6 +36,7 @@ class PMF:
     """The default for `objective="rating"`. The learned prior switches off unneeded factors.
 
     `likelihood` is "ordinal", "gaussian", or "auto" for ordinal where ratings are stars.
+    `max_rank` counts the user's bias as one.
     """
 
     name = "pmf"
@@ -58,10 +59,7 @@ class PMF:
     def start(self, evidence: Evidence, previous: Posterior | None = None) -> "Sweeper":
         if self.likelihood == "ordinal" and not evidence.levels:
             raise InputError("the ordinal likelihood needs ratings with 3 to 21 distinct levels")
-        # More answers can support more factors, if users and items each have enough of them.
-        each = evidence.n_answers / (evidence.n_users + evidence.n_items)
-        supported = min(evidence.n_answers**0.25, max(2 * each, 10))
-        rank = self.max_rank or int(np.clip(round(supported), 2, 30))
+        rank = (self.max_rank or supported_rank(evidence)) - 1  # one is the user's bias
         ordinal = bool(evidence.levels) and self.likelihood != "gaussian"
         plans = plans_for(evidence, ordinal)
         fits = (
@@ -74,6 +72,12 @@ class PMF:
 
     def restore(self, state: dict[str, Any]) -> Factors:
         return Factors.restore(state)
+
+
+def supported_rank(evidence: Evidence) -> int:
+    """More answers can support more factors, if users and items each have enough of them."""
+    each = evidence.n_answers / (evidence.n_users + evidence.n_items)
+    return 1 + int(np.clip(round(min(evidence.n_answers**0.25, max(2 * each, 10))), 2, 30))
 
 
 class Prior:

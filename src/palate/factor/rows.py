@@ -1,6 +1,5 @@
 """Sparse rows of answers, and the map over their blocks that every fit is made of."""
 
-import functools
 import itertools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -9,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from palate.compute import Array, spread
+from palate.forking import cached_property
 from palate.sorting import sorted_by
 
 _ENTRIES_A_BLOCK = 125_000
@@ -40,7 +40,7 @@ class Rows:
         rows = cls(*sorted_by(owners, len(parts[0].counts), *entries))
         return replace(rows, first=parts[0].first)
 
-    @functools.cached_property
+    @cached_property
     def counts(self) -> Array:
         return np.diff(self.starts)
 
@@ -74,7 +74,7 @@ class Rows:
     def with_targets(self, targets: Array) -> "Rows":
         return replace(self, targets=targets.astype(np.float32, copy=False))
 
-    @functools.cached_property
+    @cached_property
     def blocks(self) -> list["Rows"]:
         """They depend on the data alone, so the number of cores changes no result."""
         cost = len(self.columns) + _ROW_COST * len(self.counts)

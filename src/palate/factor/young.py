@@ -4,7 +4,6 @@ A young item's score is θ·(1, leading weights of the user), with a Gaussian be
 each answer updates. Until the next fit, what a user says about it teaches the item, not them.
 """
 
-import functools
 from typing import Any
 
 import numpy as np
@@ -15,6 +14,7 @@ from palate.data.attributes import Attributes
 from palate.data.features import Regression
 from palate.factor.model import NO_ROWS, Pool, Posterior
 from palate.factor.rates import Rates
+from palate.forking import cached_property
 from palate.scores import Bonus, Scores
 
 _PATIENCE = 50  # unanswered showings that halve an item's bonus
@@ -111,6 +111,10 @@ class Young:
         if self.terms.get(item, {}).pop(user, None) is not None:
             self.rebuild(self.place(item))
 
+    def rename(self, item: int, old: str, new: str) -> None:
+        if old in (terms := self.terms.get(item, {})):
+            terms[new] = terms.pop(old)
+
     def rebuild(self, place: int) -> None:
         size = self.means.shape[1]
         terms = np.reshape(list(self.terms.get(int(self.rows[place]), {}).values()), (-1, size + 3))
@@ -125,7 +129,7 @@ class Young:
         for item in self.terms:
             self.rebuild(self.place(item))
 
-    @functools.cached_property
+    @cached_property
     def _prior_precision(self) -> Array:
         return np.linalg.inv(self.prior.covariance)
 
@@ -189,7 +193,7 @@ class YoungScores(Scores):
         self.new = np.ones(len(places), bool)
         self.patience = np.exp2(-young.unanswered[places] / _PATIENCE)
 
-    @functools.cached_property
+    @cached_property
     def user_var(self) -> Array:  # type: ignore[override]
         root = gaussian.covariance_root(self.belief)[: self.thetas.shape[1] - 1]
         return (self.thetas[:, 1:] @ (root @ root.T) * self.thetas[:, 1:]).sum(axis=1)
@@ -220,20 +224,20 @@ class MixedScores(Scores):
         self.settled = posterior.scores(belief, pool)
         self.bounded = young.bounded = self.settled.bounded
 
-    @functools.cached_property
+    @cached_property
     def _order(self) -> Array:
         return np.argsort(np.concatenate([self.settled.items, self.young.items]), kind="stable")
 
     def _both(self, name: str) -> Array:
         return np.concatenate([getattr(self.settled, name), getattr(self.young, name)])[self._order]
 
-    items = functools.cached_property(lambda self: self._both("items"))
-    mean = functools.cached_property(lambda self: self._both("mean"))
-    user_var = functools.cached_property(lambda self: self._both("user_var"))
-    item_var = functools.cached_property(lambda self: self._both("item_var"))
-    new = functools.cached_property(lambda self: self._both("new"))
+    items = cached_property(lambda self: self._both("items"))
+    mean = cached_property(lambda self: self._both("mean"))
+    user_var = cached_property(lambda self: self._both("user_var"))
+    item_var = cached_property(lambda self: self._both("item_var"))
+    new = cached_property(lambda self: self._both("new"))
 
-    @functools.cached_property
+    @cached_property
     def patience(self) -> Array:  # type: ignore[override]
         return np.append(np.ones(len(self.settled.items)), self.young.patience)[self._order]
 

@@ -3,7 +3,7 @@
 import contextlib
 import json
 import os
-import shutil
+import stat
 import uuid
 import zlib
 from collections.abc import Iterator
@@ -15,8 +15,9 @@ import safetensors.numpy
 
 from palate.compute import Array
 from palate.errors import InputError
+from palate.store.upgrades import UPGRADES
 
-VERSION = 1
+VERSION = 2
 
 
 def writable(path: str | os.PathLike[str]) -> Path:
@@ -38,11 +39,16 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
     target = writable(path)
     scratch = target.with_name(f".{target.name}.{uuid.uuid4().hex}.part")
     try:
+        # A new file's mode follows the umask, whatever its writer would give it.
+        scratch.touch(0o600 if target.exists() else 0o666)
+        wanted = (target if target.exists() else scratch).stat()
         yield scratch
         with scratch.open("r+b") as file:
             os.fsync(file.fileno())
-        if target.exists():
-            shutil.copymode(target, scratch)
+        if os.name == "posix":
+            with contextlib.suppress(OSError):  # only root may give a file away
+                os.chown(scratch, wanted.st_uid, wanted.st_gid)
+        scratch.chmod(stat.S_IMODE(wanted.st_mode))
         scratch.replace(target)
     finally:
         scratch.unlink(missing_ok=True)
@@ -130,7 +136,10 @@ def from_bytes(data: bytes, name: str) -> dict[str, Any]:
         raise InputError(f"{name}: is truncated; restore it from a backup") from None
     if header.get("crc32") != _checksum(arrays):
         raise InputError(f"{name}: is damaged (its checksum is wrong); restore it from a backup")
-    return _unpack(arrays)
+    state = _unpack(arrays)
+    for version in range(max(int(header["version"]), 1), VERSION):
+        UPGRADES[version](state)
+    return state
 
 
 def _unpack(arrays: dict[str, Array]) -> dict[str, Any]:
