@@ -5,6 +5,7 @@ import hypothesis
 import numpy as np
 import pytest
 from postgres import INITDB, running
+from serving import in_process
 
 import palate
 from palate.cli import main
@@ -84,3 +85,25 @@ def store(request, tmp_path):
         if request.param == "sqlite"
         else request.getfixturevalue("postgres").database()
     )
+
+
+@pytest.fixture
+def model(likes, tmp_path):
+    likes.save(tmp_path / "model.palate")
+    return tmp_path / "model.palate"
+
+
+@pytest.fixture
+def bandit_model(tmp_path):
+    palate.Bandit(["a", "b"]).save(tmp_path / "bandit.palate")
+    return tmp_path / "bandit.palate"
+
+
+@pytest.fixture
+def serve(model, store):
+    """The application in this process, as a context manager."""
+
+    def serve(model=model, **settings):
+        return in_process(model, store, **settings)
+
+    return serve

@@ -1,12 +1,41 @@
-"""Real `palate serve` processes on loopback, for tests and benchmarks."""
+"""The service in this process, or real `palate serve` processes on loopback, for tests and benchmarks."""
 
 import os
 import subprocess
 import sys
+import urllib.parse
 
 import httpx
+from starlette.testclient import TestClient
+
+from palate.service.app import create_app
+from palate.service.settings import Settings
 
 ADMIN = {"authorization": "Bearer admin-secret"}
+
+
+def in_process(model, store, **settings):
+    settings = {"admin_key": "admin-secret", "refit_every": 0, **settings}
+    app = create_app(Settings(str(model), str(store), **settings))
+    return TestClient(app, base_url="http://127.0.0.1")
+
+
+def post(client, route, headers=None, **body):
+    reply = client.post(f"/v1/{route}", json=body, headers=headers)
+    assert reply.status_code == 200, reply.text
+    return reply.json()
+
+
+def items(slate):
+    return [entry["item"] for entry in slate["items"]]
+
+
+def user_url(user):
+    return "/v1/users/" + urllib.parse.quote(user, safe="")
+
+
+def answers(client, user):
+    return {a["item"]: a["value"] for a in client.get(user_url(user)).json()["feedback"]}
 
 
 class Server:

@@ -47,16 +47,42 @@ def test_kl_ucb_solves_the_bernoulli_bound(rng):
 
 
 @pytest.mark.parametrize("k", [1, 3])
-@pytest.mark.parametrize("name", [*policies.POLICIES, "epsilon-greedy:0.6"])
+@pytest.mark.parametrize("name", [*policies.POLICIES, "epsilon-greedy:0.6", "mixed"])
 def test_propensities_match_frequencies(name, k, scores):
-    policy, draws = policies.resolve(name), 3000
-    slates = np.array([policy(scores, k, Turn(1, key, 0)) for key in range(draws)])
+    scores.new, scores.any_new = np.array([False, False, False, True, True]), True
+    scores.item_var = np.where(scores.new, 0.09, 1e-4)
+    mixed = policies.Mixed(policies.Balanced(), 0.2, spare=1)
+    policy, turns = (
+        mixed if name == "mixed" else policies.resolve(name),
+        [Turn(1, key, 0) for key in range(3000)],
+    )
+    slates = np.array([policy(scores, k, turn) for turn in turns])
     assert all(len(set(slate)) == k for slate in slates)
-    for key in range(8):
-        chances, estimated = picking.propensity(policy, scores, slates[key], Turn(1, key, 0))
-        seen = (slates == slates[key]).mean(axis=0)
-        error = np.sqrt(seen * (1 - seen) * (1 / draws + estimated / picking.PROPENSITY_DRAWS))
+    for slate, turn in zip(slates[:8], turns, strict=False):
+        chances, estimated = picking.propensity(policy, scores, slate, turn)
+        seen = (slates == slate).mean(axis=0)
+        error = np.sqrt(seen * (1 - seen) * (1 / len(turns) + estimated / picking.PROPENSITY_DRAWS))
         assert (np.abs(chances - seen) <= 4.5 * error + 2e-3).all()
+
+
+@pytest.mark.parametrize("named", [False, True])
+@pytest.mark.parametrize(
+    ("k", "variety", "share"), [(1, 0, 0), (5, 0, 0), (4, 0.5, 0), (5, 0, 0.3), (2, 0.5, 0.3)]
+)
+def test_propensities_are_true_with_cold_items_on_offer(likes, named, k, variety, share):
+    likes.add_items([f"new-{n}" for n in range(20)])
+    policy = policies.Balanced(new=5)
+    options = {"variety": variety, "policy": policies.Mixed(policy, share) if share else policy}
+    slates = [
+        likes.recommend("ana", k, id=f"d{n}" if named else None, **options) for n in range(1000)
+    ]
+    shown = np.array([list(map(str, slate)) for slate in slates])
+    assert min(slate.propensity.min() for slate in slates[:20]) < 0.9
+    for slate, own in zip(slates[:20], shown, strict=False):
+        chances = slate.propensity
+        error = np.sqrt(chances * (1 - chances) / len(slates))
+        assert (np.abs((shown == own).mean(axis=0) - chances) <= 4.5 * error + 1e-9).all()
+        assert not slate.estimated
 
 
 def test_epsilon_applies_to_each_slot():

@@ -16,7 +16,7 @@ import numpy as np
 import polars as pl
 import pytest
 from crashes import crash_repeatedly, lose_a_replica_and_the_database
-from serving import ADMIN, Server
+from serving import ADMIN, Server, items, post, user_url
 from starlette.testclient import TestClient
 
 import palate
@@ -27,50 +27,11 @@ from palate.store.database import Store
 AWKWARD = "=<b>\"a\"/'b'?#% é</b>"
 
 
-@pytest.fixture
-def model(likes, tmp_path):
-    likes.save(tmp_path / "model.palate")
-    return tmp_path / "model.palate"
-
-
-@pytest.fixture
-def bandit_model(tmp_path):
-    palate.Bandit(["a", "b"]).save(tmp_path / "bandit.palate")
-    return tmp_path / "bandit.palate"
-
-
-@pytest.fixture
-def serve(model, store):
-    """The application in this process, as a context manager."""
-
-    def serve(model=model, **settings):
-        settings = {"admin_key": "admin-secret", "refit_every": 0, **settings}
-        return TestClient(
-            create_app(Settings(str(model), store, **settings)), base_url="http://127.0.0.1"
-        )
-
-    return serve
-
-
-def post(client, route, headers=None, **body):
-    reply = client.post(f"/v1/{route}", json=body, headers=headers)
-    assert reply.status_code == 200, reply.text
-    return reply.json()
-
-
-def items(slate):
-    return [entry["item"] for entry in slate["items"]]
-
-
-def user_url(user):
-    return "/v1/users/" + urllib.parse.quote(user, safe="")
-
-
 def test_feedback_shows_at_once_counts_once_and_survives_a_restart(serve, likes, store):
     with serve() as client:
         said = {"user": AWKWARD, "item": 1, "value": 5, "event_id": "e1"}
         assert [post(client, "feedback", **said)["accepted"] for _ in range(2)] == [1, 0]
-        batch = [{**said, "value": 1}, {"user": AWKWARD, "item": "2", "skipped": True}]
+        batch = [said, {"user": AWKWARD, "item": "2", "skipped": True}]
         assert post(client, "feedback/batch", events=batch) == {"accepted": 1, "duplicates": 1}
         likes.observe(AWKWARD, 1, 5)
         likes.skip(AWKWARD, 2)

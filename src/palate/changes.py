@@ -19,14 +19,8 @@ def prepare(mind: Mind, event: Event) -> Callable[[], object]:
     """Check an event, and return the change that it makes."""
     kind = event.kind
     if kind in ANSWERS:
-        user, item = mind.owner(event.user), mind.catalogue.row(event.item)
-        if kind == "rate":
-            value, how = mind.reading.scale.answer(event.value)
-        elif kind == "event":
-            value, how = mind.reading.scale.event(event.value)
-        else:
-            value, how = 0.0, _PASSES[kind]
-        return lambda: mind.answer(user, item, Answer(value, 1.0, event.time, how), event.decision)
+        user, item, answer = answer_of(mind, event)
+        return lambda: mind.answer(user, item, answer, event.decision)
     if kind == "retract":
         user, item = mind.owner(event.user), mind.catalogue.row(event.item)
         return lambda: mind.retract(user, item)
@@ -56,6 +50,17 @@ def prepare(mind: Mind, event: Event) -> Callable[[], object]:
         return mind.describing(records, event.time)
     add_items = mind.catalogue.adding(records, event.time, again=kind == "put_items")
     return lambda: mind.welcome(add_items())
+
+
+def answer_of(mind: Mind, event: Event) -> tuple[str, int, Answer]:
+    user, item = mind.owner(event.user), mind.catalogue.row(event.item)
+    if event.kind == "rate":
+        value, how = mind.reading.scale.answer(event.value)
+    elif event.kind == "event":
+        value, how = mind.reading.scale.event(event.value)
+    else:
+        value, how = 0.0, _PASSES[event.kind]
+    return user, item, Answer(value, 1.0, event.time, how)
 
 
 def _check_share(mind: Mind, users: Records) -> None:

@@ -27,6 +27,9 @@ class Exposures:
             self.erase(next(iter(self._users)))
         return counted
 
+    def has(self, user: str, decision: str, item: int) -> bool:
+        return (decision, item) in self._users.get(user, ())
+
     def erase(self, user: str) -> list[tuple[str, int, float]]:
         """Returns what was noted of the user."""
         own = self._users.pop(user, {})

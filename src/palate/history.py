@@ -7,7 +7,7 @@ import numpy as np
 from palate.compute import Array
 from palate.data.ids import Vocabulary
 from palate.data.log import Log
-from palate.data.scale import Kind, Scale
+from palate.data.scale import Scale
 from palate.sorting import group
 
 
@@ -17,6 +17,10 @@ class Answer(NamedTuple):
     time: float
     kind: int
     logged: bool = False  # whether it came from the log that was fitted
+
+    @property
+    def is_taken_up(self) -> bool:
+        return bool(self.kind & 1)
 
 
 def said(value: float, kind: int) -> float | None:
@@ -72,7 +76,7 @@ def combine(old: Answer, new: Answer, scale: Scale, counted: float | None = None
         old, new = new, old
     if scale.impressions and scale.values == "binary":
         return Answer(clicks / weight, weight, new.time, max(old.kind, new.kind))
-    was_passed, is_passed = (one.kind in (Kind.MISSED, Kind.SKIPPED) for one in (old, new))
+    was_passed, is_passed = not old.is_taken_up, not new.is_taken_up
     if was_passed and is_passed and scale.counts_impressions:
         return Answer(0.0, weight, new.time, max(old.kind, new.kind))
     if is_passed:

@@ -56,14 +56,10 @@ class Reading:
             return self
         sample = histories.packed.select(slice(None, None, 1 + histories.starts[-1] // 1_000_000))
         clicks = sample.values * sample.weights
-        weight, clicks = (
-            max(1.0, float(np.median(x))) if len(x) else 1.0
-            for x in (sample.weights, clicks[clicks > 0])
-        )
         return replace(
             self,
-            max_weight=_USERS_WORTH_OF_IMPRESSIONS * weight,
-            max_clicks=_USERS_WORTH_OF_CLICKS * clicks,
+            max_weight=_USERS_WORTH_OF_IMPRESSIONS * _typical(sample.weights),
+            max_clicks=_USERS_WORTH_OF_CLICKS * _typical(clicks[clicks > 0]),
         )
 
     def weights(self, values: Array | float, weights: Array | float) -> Array:
@@ -121,6 +117,10 @@ class Reading:
             **(_self_selection(histories) if self.self_selected else {}),
             seed=seed,
         )
+
+
+def _typical(counts: Array) -> float:
+    return max(1.0, float(np.median(counts))) if len(counts) else 1.0
 
 
 def _self_selection(histories: Histories) -> dict[str, Any]:

@@ -28,6 +28,7 @@ from palate.mind import Mind
 from palate.picking import as_it_is, pick
 from palate.policies import Policy, Turn
 from palate.reading import Reading
+from palate.rebase import Rebase
 from palate.slate import Slate
 from palate.sorting import group
 from palate.variety import varied
@@ -428,6 +429,10 @@ class Recommender(Door):
                 _log.warning("Did not refit: %s", error)
             finally:
                 self._fit_lock.release()
+
+    def rebasing(self) -> Callable[[Event], None]:
+        """An `apply` for events that this one may postdate. It is for one thread, and no refits."""
+        return Rebase(self._mind, self.apply)
 
     @property
     def refit_due(self) -> bool:

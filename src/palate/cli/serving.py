@@ -1,5 +1,6 @@
 """Commands for the service and its store."""
 
+import contextlib
 import dataclasses
 import json
 import logging
@@ -26,7 +27,7 @@ StoreName = Annotated[
 def serve(
     model: Annotated[Path | None, typer.Argument(help="A model file.")] = None,
     store: Annotated[
-        str | None, typer.Option(envvar="PALATE_STORE", help="Default: palate.db.")
+        str | None, typer.Option(help="Default: PALATE_STORE, or else palate.db.")
     ] = None,
     port: Annotated[int, typer.Option(min=0, max=65535)] = 8000,
     host: Annotated[str, typer.Option(help="Any but loopback needs an API key.")] = "127.0.0.1",
@@ -44,6 +45,13 @@ def serve(
     refit_every: Annotated[str, typer.Option(help="0 for only on request.")] = "1h",
     retention: Annotated[str, typer.Option(help="Of logged decisions.")] = "30d",
     snapshot_every: Annotated[int, typer.Option(min=1, help="Events.")] = 100_000,
+    force: Annotated[
+        bool,
+        typer.Option(
+            "--force",
+            help="Serve this file, though the store has moved on from it or has other items.",
+        ),
+    ] = False,
 ) -> None:
     """Serve a recommender or a bandit over HTTP."""
     application = import_extra("palate.service.app", "server", "palate serve")
@@ -52,20 +60,23 @@ def serve(
 
     if demo == (model is not None):
         raise InputError("name a MODEL, or pass --demo")
+    if demo and store:
+        raise InputError("--demo keeps nothing, so it takes no --store")
     with tempfile.TemporaryDirectory() as scratch:
         if demo:
-            model, store = Path(scratch, "demo.palate"), store or str(Path(scratch, "demo.db"))
+            model, store = Path(scratch, "demo.palate"), str(Path(scratch, "demo.db"))
             palate.Recommender().fit(palate.synthetic.world().log).save(model)
         durations: Any = {"rest": rest, "refit_every": refit_every, "retention": retention}
         settings = Settings(
             str(model),
-            store or "palate.db",
+            store or os.environ.get("PALATE_STORE") or "palate.db",
             host,
             policy,
             api_key or None,
             admin_key or None,
             random_share=random_share,
             snapshot_every=snapshot_every,
+            force=force,
             **{name: options.seconds(text) or 0.0 for name, text in durations.items()},
         )
         if workers > 1 and not settings.store.startswith("postgres"):
@@ -78,7 +89,9 @@ def serve(
         )
         target: Any = application.tuned(application.create_app(settings))
         if workers > 1:
-            os.environ["PALATE_WORKER_SETTINGS"] = json.dumps(dataclasses.asdict(settings))
+            # A worker that starts again next week must not force the store back.
+            own = dataclasses.asdict(settings) | {"force": False}
+            os.environ["PALATE_WORKER_SETTINGS"] = json.dumps(own)
             target = "palate.service.app:worker_app"
         address = f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}"
         print(f"Serving {'synthetic films' if demo else model} at {address}", flush=True)
@@ -116,4 +129,7 @@ def move_store(
     source: StoreName, target: Annotated[str, typer.Argument(help="An empty store.")]
 ) -> None:
     """Copy a store whole, such as from SQLite to PostgreSQL. Stop its service first."""
-    printing.say(f"Copied {open_store(source).copy_to(open_store(target, create=True)):,} events.")
+    with contextlib.closing(open_store(source)) as old:
+        old.check_unused()
+        with contextlib.closing(open_store(target, create=True)) as new:
+            printing.say(f"Copied {old.copy_to(new):,} events.")

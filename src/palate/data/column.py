@@ -108,7 +108,7 @@ class Column:
         places, found = [], []
         for at, values in blocks:
             filled = self._filled(values)
-            chosen = filled.any(axis=1).nonzero() if self.labels is None else filled.nonzero()
+            chosen = np.nonzero(filled.any(axis=1) if self.labels is None else filled)
             places.append(at[chosen[0]])
             found.append(values[chosen])
         return np.concatenate(places), np.concatenate(found)

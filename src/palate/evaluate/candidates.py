@@ -149,14 +149,14 @@ def _slates(
         {row.id: at for at, row in enumerate(decisions)},
     )
     events: Iterator[Any] = store.events()
-    event = next(events, None)
+    event, apply = next(events, None), rec.rebasing()
 
     def catch_up(time: float) -> None:
         nonlocal event
         while event and event.time < time:
             try:
                 for change in events_of(event, rec):
-                    rec.apply(change)
+                    apply(change)
                     if (
                         change.kind in ("rate", "event")
                         and (at := places.get(change.decision or "")) is not None

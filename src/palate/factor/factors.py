@@ -121,16 +121,16 @@ class FactorScores(Scores):
         self.bounded = factors.output.is_chance
 
     @cached_property
-    def items(self) -> Array:  # type: ignore[override]
+    def items(self) -> Array:
         return self.pool.items()
 
     @cached_property
-    def mean(self) -> Array:  # type: ignore[override]
+    def mean(self) -> Array:
         fit = self.factors
         return search.means(fit.vectors, fit.table, self.items, self.belief[-1], 0)
 
     @cached_property
-    def user_var(self) -> Array:  # type: ignore[override]
+    def user_var(self) -> Array:
         if len(self.items) < 200:
             return (self.moments(self.items)[1] - self.item_var).clip(0)
         root = gaussian.covariance_root(self.belief)
@@ -138,7 +138,7 @@ class FactorScores(Scores):
         return np.concatenate([((self.factors.vectors[b] @ root) ** 2).sum(axis=1) for b in blocks])
 
     @cached_property
-    def item_var(self) -> Array:  # type: ignore[override]
+    def item_var(self) -> Array:
         return self.factors.table[self.items, DOUBT].astype(float)
 
     def _taste(self, rng: np.random.Generator) -> tuple[Array, int]:

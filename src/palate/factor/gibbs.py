@@ -152,7 +152,7 @@ class EnsembleScores(Scores):
         )
 
     @cached_property
-    def user_var(self) -> Array:  # type: ignore[override]
+    def user_var(self) -> Array:
         return self._user_var(self.items)
 
     def draw(self, rng: np.random.Generator) -> Array:

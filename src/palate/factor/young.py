@@ -194,7 +194,7 @@ class YoungScores(Scores):
         self.patience = np.exp2(-young.unanswered[places] / _PATIENCE)
 
     @cached_property
-    def user_var(self) -> Array:  # type: ignore[override]
+    def user_var(self) -> Array:
         root = gaussian.covariance_root(self.belief)[: self.thetas.shape[1] - 1]
         return (self.thetas[:, 1:] @ (root @ root.T) * self.thetas[:, 1:]).sum(axis=1)
 
@@ -238,7 +238,7 @@ class MixedScores(Scores):
     new = cached_property(lambda self: self._both("new"))
 
     @cached_property
-    def patience(self) -> Array:  # type: ignore[override]
+    def patience(self) -> Array:
         return np.append(np.ones(len(self.settled.items)), self.young.patience)[self._order]
 
     def _narrowed(self, settled: Array) -> "MixedScores":

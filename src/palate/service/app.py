@@ -10,10 +10,8 @@ from collections.abc import AsyncIterator
 from pathlib import Path
 from typing import Any
 
-import filelock
 import prometheus_client
 from fastapi import FastAPI, Request
-from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
 from starlette.responses import FileResponse, Response
 from starlette.staticfiles import StaticFiles
@@ -30,23 +28,20 @@ from palate.service.replica import Replica
 from palate.service.settings import Settings
 from palate.service.shapes import Problem, QuickRoute, reply
 from palate.service.statistics import Statistics
-from palate.store.database import Store, Unavailable
+from palate.store.backends import Unavailable
+from palate.store.database import Store
 
 _PAGES = Path(__file__).parent / "pages"
 _PAGE_POLICY = {"content-security-policy": "default-src 'self'; frame-ancestors 'none'"}
 
 
 def create_app(settings: Settings) -> FastAPI:
-    store, sole_writer = Store(settings.store), None
-    if not store.shared:
-        sole_writer = filelock.FileLock(f"{Path(store.name).resolve()}-lock", thread_local=False)
-        try:
-            sole_writer.acquire(timeout=1)
-        except filelock.Timeout:
-            raise InputError(
-                f"{store.name}: another service is using it; replicas need PostgreSQL"
-            ) from None
-    replica = Replica(settings, store)
+    store = Store(settings.store, claimed=True)
+    try:
+        replica = Replica(settings, store)
+    except BaseException:
+        store.close()
+        raise
     journal, statistics = Journal(replica), Statistics()
     is_recommender = isinstance(replica.model, Recommender)
 
@@ -59,8 +54,6 @@ def create_app(settings: Settings) -> FastAPI:
         for task in tasks:
             task.cancel()
         store.close()
-        if sole_writer:
-            sole_writer.release()
 
     problems: Any = {status: {"model": Problem} for status in (400, 401, 403, 410, 413, 422, 503)}
     app = FastAPI(
@@ -73,7 +66,7 @@ def create_app(settings: Settings) -> FastAPI:
     )
     app.router.route_class = QuickRoute
     app.add_middleware(Guard, settings=settings, statistics=statistics)
-    for kind in (InputError, Unavailable, RequestValidationError, HTTPException):
+    for kind in (InputError, Unavailable, HTTPException):
         app.add_exception_handler(kind, _problem)
     routes: Any = recommending if is_recommender else choosing
     routes.add_routes(app, Service(settings, journal, statistics))
@@ -129,20 +122,6 @@ def _page(name: str) -> Any:
 
 
 async def _problem(_: Request, error: Exception) -> Response:
-    if isinstance(error, RequestValidationError):
-        first = error.errors()[0]
-        # A union's branches appear in the location, and are no fields.
-        place = [
-            str(part)
-            for part in first["loc"][1:]
-            if not str(part).startswith(("constrained", "list[", "dict["))
-        ]
-        field = (
-            "body"
-            if first["type"] == "json_invalid"
-            else ".".join(p for p in place if p not in ("float", "int", "bool"))
-        )
-        return reply({"error": f"{field or 'body'}: {first['msg']}"}, 422)
     if isinstance(error, HTTPException):
         response = reply({"error": error.detail}, error.status_code)
         response.headers.update(error.headers or {})

@@ -1,6 +1,5 @@
 """A bandit's routes."""
 
-import asyncio
 import json
 import time
 from typing import Any
@@ -14,7 +13,7 @@ from palate.errors import InputError
 from palate.service import shapes
 from palate.service.context import Service, receipt, row, to_json
 from palate.service.shapes import Receipt, reply
-from palate.store.database import DecisionRow
+from palate.store.schema import DecisionRow
 
 
 def _reply(made: DecisionRow, mean: float, std: float) -> Response:
@@ -60,9 +59,7 @@ def add_routes(app: FastAPI, service: Service) -> None:
         try:
             return await decide(body)
         except InputError:
-            made = (
-                await asyncio.to_thread(journal.store.decision, key(body.id)) if body.id else None
-            )
+            made = await journal.ask(journal.store.decision, key(body.id)) if body.id else None
             if not made or json.loads(made.context)["context"] != body.context:
                 raise
         # A client that lost the reply must learn which arm it is to be charged for.
@@ -91,7 +88,7 @@ def add_routes(app: FastAPI, service: Service) -> None:
         detail = to_json({"item": body.arm, "value": body.features})
         return await service.record(row("add_arm", item=body.arm)._replace(detail=detail))
 
-    @app.delete("/v1/arms/{arm:path}", response_model=Receipt, **admin)
+    @app.delete("/v1/arms/{arm:id}", response_model=Receipt, **admin)
     async def remove_arm(arm: str) -> Response:
         """Stop offering an arm."""
         return await service.record(row("remove_arm", item=arm))

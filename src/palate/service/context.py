@@ -14,14 +14,21 @@ from palate.picking import is_deterministic
 from palate.policies import Mixed, Policy
 from palate.service.guard import has_key
 from palate.service.journal import Journal
-from palate.service.settings import Settings
+from palate.service.settings import MAX_ID_LENGTH, Settings
 from palate.service.shapes import reply
 from palate.service.statistics import Statistics
 from palate.slate import Decision
-from palate.store.database import DecisionRow, EventRow
 from palate.store.replay import events_of
+from palate.store.schema import DecisionRow, EventRow
 
 to_json = json.JSONEncoder(separators=(",", ":"), default=str).encode
+
+
+def stored_key(id: Any, what: str) -> str:
+    """An id as the store will hold it."""
+    if len(text := key(id, what)) > MAX_ID_LENGTH:
+        raise InputError(f"{what}: is over {MAX_ID_LENGTH} characters long")
+    return text
 
 
 def row(
@@ -34,9 +41,8 @@ def row(
     **detail: Any,
 ) -> EventRow:
     """`detail` may hold `said`, for a value that is no number, and `above`."""
-    user, item = (
-        None if id is None else key(id, what) for id, what in ((user, "user"), (item, "item"))
-    )
+    user = None if user is None else stored_key(user, "user")
+    item = None if item is None else key(item, "item")
     detail = {
         "value" if name == "said" else name: part
         for name, part in detail.items()
@@ -98,7 +104,7 @@ class Service:
     async def record(self, event: EventRow) -> Response:
         """Check one event, and answer once it is durable. A retry is answered as it first was."""
         await self.journal.current()
-        if not (event.event_id and await self.journal.has(event.event_id)):
+        if event.event_id is None or not await self.journal.ask(self.journal.store.has, event):
             self.check(event)
         return receipt(await self.journal.commit([event]))
 

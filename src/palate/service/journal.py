@@ -5,25 +5,30 @@ import json
 import logging
 import os
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from palate.errors import InputError
 from palate.rests import Rests
 from palate.service.replica import Replica
-from palate.store.database import DecisionRow, EventRow, Unavailable
+from palate.store.backends import Unavailable
+from palate.store.database import HEARTBEAT
 from palate.store.replay import digest
+from palate.store.schema import DecisionRow, EventRow
 
 _log = logging.getLogger("palate.service")
 _TICK = 0.05  # seconds that a decision may wait to be written
 _MAX_BACKLOG = 100_000
+_DEADLINE = 3.0  # seconds without an answer from the store, after which requests get 503
+T = TypeVar("T")
 
 
 class _Job(NamedTuple):
     events: list[EventRow]
     erase: list[str]
     decisions: Sequence[DecisionRow]
+    since: float
     done: asyncio.Future[list[bool]]
 
 
@@ -37,6 +42,7 @@ class Journal:
         self._tag = os.urandom(3).hex()  # ends the id of each decision that this process makes
         self._visitors: set[str] = set()  # whose slates from other replicas are wanted
         self._jobs: list[_Job] = []
+        self._last_beat = -HEARTBEAT
         self._wake, self._writer = asyncio.Event(), ThreadPoolExecutor(1, "journal")
 
     @property
@@ -50,7 +56,8 @@ class Journal:
         decisions: Sequence[DecisionRow] = (),
     ) -> list[bool]:
         """Returns once the events are durable and applied. False marks a retry."""
-        job = _Job(events, erase or [], decisions, asyncio.get_running_loop().create_future())
+        loop = asyncio.get_running_loop()
+        job = _Job(events, erase or [], decisions, time.monotonic(), loop.create_future())
         self._jobs.append(job)
         self._wake.set()
         return await job.done
@@ -69,18 +76,35 @@ class Journal:
             raise Unavailable("the store is not keeping up")
         return self.model
 
-    async def has(self, event_id: str) -> bool:
-        return await asyncio.to_thread(self.store.has, event_id)
+    async def ask(self, question: Callable[..., T], *arguments: Any) -> T:
+        """A quick read of the store, off the event loop."""
+        try:
+            return await asyncio.wait_for(asyncio.to_thread(question, *arguments), _DEADLINE)
+        except TimeoutError:
+            raise self._silence from None
+
+    @property
+    def _silence(self) -> Unavailable:
+        return Unavailable(f"the store {self.store.name} does not answer")
 
     async def erase(self, names: list[str]) -> None:
         self.replica.erasing[digest(names[0])] = names[0]
         try:
             detail = json.dumps({"digests": list(map(digest, names))})
             await self.commit([EventRow(0, time.time(), "forget", detail=detail)], names)
-            await asyncio.to_thread(self.replica.upkeep)
+            await self.upkeep()
             await asyncio.to_thread(self.store.scrub)
         finally:
             self.replica.erasing.pop(digest(names[0]), None)
+
+    async def upkeep(self, refit: bool = False) -> None:
+        """It takes as long as it takes, unless the store fails meanwhile."""
+        work = asyncio.ensure_future(asyncio.to_thread(self.replica.upkeep, refit))
+        work.add_done_callback(lambda _: work.cancelled() or work.exception())
+        while not (await asyncio.wait([work], timeout=_TICK))[0]:
+            if self.store.shared and self.failure:
+                raise Unavailable(str(self.failure))
+        work.result()
 
     async def keep_writing(self) -> None:
         loop, flushed = asyncio.get_running_loop(), 0.0
@@ -89,10 +113,14 @@ class Journal:
             await self._wake.wait()
             timer.cancel()
             self._wake.clear()
-            if self._jobs or self.decisions or self.store.shared or self.failure:
+            if self._jobs or self.decisions or self.store.shared or self._must_beat:
                 flush = loop.time() - flushed >= _TICK or any(job.events for job in self._jobs)
                 flushed = loop.time() if flush else flushed
                 await self.write(flush)
+
+    @property
+    def _must_beat(self) -> bool:
+        return bool(self.failure) or time.monotonic() - self._last_beat >= HEARTBEAT
 
     async def write(self, flush: bool = True) -> None:
         """One group: everything that is waiting. Without `flush`, decisions may wait for the next."""
@@ -108,34 +136,70 @@ class Journal:
         rows = [*decisions, *(row for job in jobs for row in job.decisions)]
         visitors, self._visitors = list(self._visitors), set()
 
-        def work() -> tuple[list[bool | InputError], Sequence[Any]]:
-            outcomes = self.replica.commit(events, rows, erase, recovering=bool(self.failure))
-            return outcomes, self._slates(visitors)
+        if beat := self._must_beat:
+            self._last_beat = time.monotonic()
+
+        def work() -> tuple[list[bool | InputError], Sequence[Any], set[str]]:
+            outcomes = self.replica.commit(events, rows, erase, beat)
+            erased = self.replica.newly_erased()
+            # Another replica has just erased the user, and could not know of these.
+            if late := [
+                row.id for row in rows if erased and row.user and digest(row.user) in erased
+            ]:
+                self.store.drop_decisions(late)
+            return outcomes, self._slates(visitors), erased
 
         try:
-            results, slates = await asyncio.get_running_loop().run_in_executor(self._writer, work)
+            results, slates, erased = await self._in_writer(work, jobs)
         except Exception as error:
-            if not isinstance(error, Unavailable):
+            if isinstance(error, Unavailable):
+                self.decisions[:0] = [row for row in decisions if row.user not in erase]
+            else:
                 _log.exception("A commit failed")
-            elif not self.failure:
-                _log.error("%s", error)
-            self.failure = (
-                error if isinstance(error, Unavailable) else Unavailable("a commit failed")
+            self._fail(
+                error if isinstance(error, Unavailable) else Unavailable("a commit failed"), jobs
             )
-            self.decisions[:0] = decisions if isinstance(error, Unavailable) else []
-            for job in jobs:
-                if not job.done.cancelled():
-                    job.done.set_exception(Unavailable(str(self.failure)))
             return
         self.failure, outcomes = None, iter(results)
-        if erased := self.replica.newly_erased():
+        if erased:
             self.rests.erase(lambda user: digest(user) in erased)
+            self.decisions[:] = [
+                row for row in self.decisions if digest(row.user or "") not in erased
+            ]
         self.rests.note_others(slates)
         for job in jobs:
             own = [next(outcomes) for _ in job.events]
             errors = [outcome for outcome in own if isinstance(outcome, InputError)]
-            if not job.done.cancelled():
+            if not job.done.done():
                 job.done.set_exception(errors[0]) if errors else job.done.set_result(own)  # type: ignore[arg-type]
+
+    async def _in_writer(self, work: Callable[[], T], jobs: list[_Job]) -> T:
+        """The thread cannot be stopped, but requests need not wait for it."""
+        loop = asyncio.get_running_loop()
+        timer: asyncio.TimerHandle
+
+        def watch() -> None:
+            nonlocal timer
+            timer = loop.call_later(4 * _TICK, watch)
+            if self.store.longest_wait > _DEADLINE:
+                self._fail(self._silence, jobs)
+
+        timer = loop.call_later(4 * _TICK, watch)
+        try:
+            return await loop.run_in_executor(self._writer, work)
+        finally:
+            timer.cancel()
+
+    def _fail(self, error: Unavailable, jobs: list[_Job]) -> None:
+        """Refuse a group, and those behind it that have waited too long to try for themselves."""
+        if not self.failure:
+            _log.error("%s", error)
+        self.failure, now = error, time.monotonic()
+        overdue = [job for job in self._jobs if now - job.since > 1]
+        del self._jobs[: len(overdue)]
+        for job in (*jobs, *overdue):
+            if not job.done.done():
+                job.done.set_exception(Unavailable(str(error)))
 
     def _slates(self, users: list[str]) -> Sequence[Any]:
         since = time.time() - self.rests.seconds

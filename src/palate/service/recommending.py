@@ -11,14 +11,14 @@ from starlette.responses import Response
 
 from palate.data.ids import key
 from palate.data.records import with_features
-from palate.data.scale import Scale
 from palate.errors import InputError
 from palate.recommender import Recommender
 from palate.rests import Shown
 from palate.service import shapes
-from palate.service.context import Service, receipt, row
+from palate.service.context import Service, receipt, row, stored_key
+from palate.service.settings import MAX_CELLS
 from palate.service.shapes import Receipt, reply
-from palate.store.database import EventRow
+from palate.store.schema import EventRow
 
 _OPTIONS = ("candidates", "where", "variety")
 
@@ -37,14 +37,18 @@ def _reasons(rec: Recommender, user: Any, item: Any, k: int) -> list[dict[str, A
 
 def add_routes(app: FastAPI, service: Service) -> None:
     journal, rests, admin = service.journal, service.journal.rests, service.admin
-    scale: Scale = journal.model.scale
 
-    is_like = functools.lru_cache(1024)(scale.is_like)
+    @functools.lru_cache(1024)
+    def is_like_in(version: int, said: float | str) -> bool:
+        return bool(journal.model.scale.is_like(said))
+
+    def is_like(said: float | str) -> bool:
+        return is_like_in(journal.model.version, said)  # a new file can bring another scale
 
     @app.post("/v1/recommend", response_model=shapes.Slate)
     async def recommend(body: shapes.Recommend) -> Response:
         """A slate for a user, who may be new."""
-        user = key(body.user, "user")
+        user = stored_key(body.user, "user")
         rec, now = await journal.current(user), time.time()
         id = journal.decision_id(now)
         options = {
@@ -90,7 +94,7 @@ def add_routes(app: FastAPI, service: Service) -> None:
         if (
             page is None
             and decision
-            and (stored := await asyncio.to_thread(journal.store.decision, decision))
+            and (stored := await journal.ask(journal.store.decision, decision))
         ):
             return (
                 Shown(stored.time, decision, json.loads(stored.items))
@@ -100,7 +104,10 @@ def add_routes(app: FastAPI, service: Service) -> None:
         return page
 
     async def event_of(said: shapes.Feedback) -> EventRow:
-        user, item = key(said.user, "user"), key(said.item, "item")
+        user, item = stored_key(said.user, "user"), key(said.item, "item")
+        scale = journal.model.scale
+        if type(said.value) is bool:
+            scale.answer(said.value)  # the store holds it as a number
         kind = "skip" if said.skipped else "event" if said.event else "rate"
         value, decision, above = (
             None if said.value is None else float(said.value),
@@ -183,9 +190,9 @@ def add_routes(app: FastAPI, service: Service) -> None:
     @app.post("/v1/merge", response_model=Receipt)
     async def merge(body: shapes.Merge) -> Response:
         """Give a visitor's answers to a user."""
-        return await service.record(row("merge", body.visitor, said=key(body.user, "user")))
+        return await service.record(row("merge", body.visitor, said=stored_key(body.user, "user")))
 
-    @app.get("/v1/users/{user:path}")
+    @app.get("/v1/users/{user:id}")
     async def read_user(user: str) -> Response:
         """A user's answers, oldest first. Misses inferred from clicks are listed apart."""
         history = (await journal.current()).history(user)
@@ -202,14 +209,14 @@ def add_routes(app: FastAPI, service: Service) -> None:
             }
         )
 
-    @app.put("/v1/users/{user:path}", response_model=Receipt)
+    @app.put("/v1/users/{user:id}", response_model=Receipt)
     async def describe_user(user: str, body: shapes.Person) -> Response:
         """Set a user's attributes."""
         return await service.record(
             row("add_users", user, said=with_features([user], [body.attributes], "user"))
         )
 
-    @app.delete("/v1/users/{user:path}", **admin)
+    @app.delete("/v1/users/{user:id}", **admin)
     async def erase_user(user: str) -> Response:
         """Erase a user and their aliases from the model, the events, the decisions and the snapshot."""
         names = (await journal.current()).names(user)
@@ -217,6 +224,12 @@ def add_routes(app: FastAPI, service: Service) -> None:
         return reply({"erased": len(names)})
 
     def items_event(kind: str, body: shapes.Items) -> EventRow:
+        names = {name for entry in body.items for name in entry.attributes}
+        if len(names) * len(body.items) > MAX_CELLS:
+            raise InputError(
+                f"items: {len(body.items):,} items with {len(names):,} attribute names between them "
+                f"make over {MAX_CELLS:,} cells; send fewer at a time"
+            )
         table = with_features(
             [entry.item for entry in body.items], [entry.attributes for entry in body.items], "item"
         )
@@ -237,7 +250,7 @@ def add_routes(app: FastAPI, service: Service) -> None:
         """Change some attributes of some items."""
         return await service.record(items_event("update_items", body))
 
-    @app.delete("/v1/items/{item:path}", response_model=Receipt, **admin)
+    @app.delete("/v1/items/{item:id}", response_model=Receipt, **admin)
     async def remove_item(item: str) -> Response:
         """Stop offering an item."""
         return await service.record(row("remove_items", said=[item]))
@@ -245,7 +258,8 @@ def add_routes(app: FastAPI, service: Service) -> None:
     @app.post("/v1/refit", **admin)
     async def refit() -> Response:
         """Refit now, while serving. A model that is worse on recent feedback is not swapped in."""
-        await asyncio.to_thread(journal.replica.upkeep, refit=True)
+        await journal.current()
+        await journal.upkeep(refit=True)
         return reply(journal.replica.last_refit)
 
 

@@ -5,6 +5,7 @@ import json
 import logging
 import threading
 import time
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from palate import loading
@@ -13,9 +14,12 @@ from palate.events import Event
 from palate.policies import Policy, absent, from_command_line
 from palate.recommender import Recommender
 from palate.service.settings import Settings
+from palate.service.succession import check_succession
 from palate.store import files
-from palate.store.database import DecisionRow, EventRow, Snapshot, Store, Unavailable
+from palate.store.backends import Unavailable
+from palate.store.database import Store
 from palate.store.replay import events_of
+from palate.store.schema import DecisionRow, EventRow, Snapshot
 
 _log = logging.getLogger("palate.service")
 
@@ -32,79 +36,83 @@ class Replica:
         self._erased: list[str] = []  # digests, until their rests are dropped
         self.last_refit: dict[str, Any] = {}
         self._start()
-        if self.policy is absent:
-            raise InputError(
-                f"{settings.model}: has a policy of your own; give --policy MODULE.NAME"
-            )
+        self._erased.clear()
 
     def _start(self) -> None:
         """From the store's snapshot, unless the model file is not the one that it descends from."""
         path = files.existing(self.settings.model)
         data = path.read_bytes()
-        with self.store.upkeep():
-            self._origin, saved = files.header_of(data).get("crc32", ""), self.store.snapshot()
-            if saved and saved.origin == self._origin:
-                self._adopt()
-                return
+        origin, saved = files.header_of(data).get("crc32", ""), self.store.snapshot()
+        if not saved or saved.origin != origin:
             state = files.from_bytes(data, str(path))
-            if (
-                saved
-                and files.from_bytes(self.store.snapshot_data(), "the snapshot")["kind"]
-                != state["kind"]
-            ):
-                raise InputError(
-                    f"{self.store.name}: is not a {state['kind']}'s store; choose another"
-                )
-            state["progress"].update(sequence=0, version=saved.version + 1 if saved else 1)
-            self._check_contexts(state)
-            self._install(state)
-            self._snapshot()
+            with self.store.upkeep(wait=True):
+                saved = self.store.snapshot()  # another replica may have got there first
+                if not saved or saved.origin != origin:
+                    return self._take_over(self._restored(state), origin, saved)
+        return self._adopt()
 
-    def _check_contexts(self, state: dict[str, Any]) -> None:
-        """Every replica will take this model up, so it must suit the requests that they get."""
-        if state["kind"] == "bandit" and (made := next(self.store.decisions(), None)):
-            try:
-                bandit = loading.restore(state, policy=absent)
-                bandit.check(Event("meet", 0, value=json.loads(made.context)))
-            except InputError as error:
-                raise InputError(
-                    f"{self.settings.model}: does not suit the store's decisions ({error}); "
-                    "give it a store of its own"
-                ) from None
+    def _take_over(self, model: Any, origin: str, saved: Snapshot | None) -> None:
+        if saved:
+            serving = self._stored_model()[1]
+            self._catch_up(serving, self.store.events(serving.sequence))
+            check_succession(serving, model, origin, self.store, self.settings)
+            del serving
+        model.sequence, model.version = 0, saved.version + 1 if saved else 1
+        self._install(model, origin, model.rebasing() if isinstance(model, Recommender) else None)
+        self._snapshot(saved)
 
     @property
     def policy(self) -> Policy:
         """The one given to this process, which is never stored; or else the model file's."""
         return self._policy or self.model.policy
 
-    def _adopt(self) -> None:
-        self._install(files.from_bytes(self.store.snapshot_data(), "the store's snapshot"))
-
-    def _install(self, state: dict[str, Any]) -> None:
+    def _restored(self, state: dict[str, Any]) -> Any:
         model = loading.restore(state, policy=loading.stand_in(state))
         model.auto_refit = False
+        return model
+
+    def _stored_model(self) -> tuple[str, Any]:
+        about, data = self.store.whole_snapshot()
+        return about.origin, self._restored(files.from_bytes(data, "the store's snapshot"))
+
+    def _adopt(self) -> None:
+        origin, model = self._stored_model()
+        self._install(model, origin)
+
+    def _install(
+        self, model: Any, origin: str, apply: Callable[[Event], object] | None = None
+    ) -> None:
+        if self.model is None and (self._policy or model.policy) is absent:
+            raise InputError(
+                f"{self.settings.model}: has a policy of your own; give --policy MODULE.NAME"
+            )
         self._refit_at = self._refit_at or model.sequence
-        if refused := self._catch_up(model):
+        if refused := self._catch_up(model, self.store.events(model.sequence), apply):
             message = (
                 "%d stored events do not apply to this model, and stay in the store. First: %s"
             )
             _log.warning(message, len(refused), next(iter(refused.values())))
         with self._applying:
-            self._catch_up(model)
-            self.model = model
+            self._catch_up(model, self.store.events(model.sequence, quick=True), apply)
+            self.model, self._origin = model, origin
 
-    def _catch_up(self, model: Any, rows: Any = None) -> dict[int, InputError]:
-        """Apply what follows the model's last event. Every replica refuses the same ones."""
-        refused = {}
-        for row in self.store.events(model.sequence) if rows is None else rows:
-            try:
-                for event in events_of(row, model, self.erasing):
-                    model.apply(event)
-            except InputError as error:
-                refused[row.sequence] = error
-            except Exception:
-                # A stored event must never be able to stop every later start.
-                _log.exception("Event %d could not be applied", row.sequence)
+    def _catch_up(
+        self, model: Any, rows: Iterable[EventRow], apply: Callable[[Event], object] | None = None
+    ) -> dict[int, InputError]:
+        """Apply the rows that follow the model's last. Every replica refuses the same ones."""
+        refused, apply = {}, apply or model.apply
+        for row in rows:
+            for event in events_of(row, model, self.erasing):
+                try:
+                    # A replica that has not yet taken up a new file may have found an item new.
+                    apply(event._replace(kind="put_items") if event.kind == "add_items" else event)
+                except InputError as error:
+                    if event.kind == row.kind:
+                        refused[row.sequence] = error
+                except Exception:
+                    # A stored event must never be able to stop every later start.
+                    _log.exception("Event %d could not be applied", row.sequence)
+                    refused[row.sequence] = InputError("the event could not be applied")
             model.sequence = row.sequence
             if row.kind == "forget":
                 self._erased_at = max(self._erased_at, row.sequence)
@@ -112,40 +120,36 @@ class Replica:
         return refused
 
     def commit(
-        self,
-        events: list[EventRow],
-        decisions: list[DecisionRow],
-        erase: list[str],
-        recovering: bool,
+        self, events: list[EventRow], decisions: list[DecisionRow], erase: list[str], beat: bool
     ) -> list[bool | InputError]:
         """Store a group, and apply it with all before it. False marks a retry."""
         stored = (
-            self.store.append(events, decisions, erase) if events or decisions or recovering else []
+            self.store.append(events, decisions, erase, beat) if events or decisions or beat else []
         )
-        fresh = [row for row in stored if row]
+        fresh, refused = [row for row in stored if row], {}
         with self._applying:
-            # Only if another replica has written since is there anything to read back.
-            in_hand = fresh and fresh[0].sequence == self.model.sequence + 1 and not erase
-            refused = (
-                self._catch_up(self.model, fresh if in_hand else None)
-                if events or self.store.shared or recovering
-                else {}
-            )
+            model = self.model
+            if fresh and fresh[0].sequence == model.sequence + 1 and not erase:
+                refused = self._catch_up(model, fresh)
+            elif events or self.store.shared or beat:
+                refused = self._catch_up(model, self.store.events(model.sequence, quick=True))
+        # Two events can each be good alone, and arrive together.
+        if own := [row for row in fresh if row.sequence in refused and row.kind != "forget"]:
+            self.store.void(own)
         return [refused.get(row.sequence, True) if row else False for row in stored]
 
     def newly_erased(self) -> set[str]:
         """The digests of the users who were erased since this was last called."""
         return {self._erased.pop() for _ in range(len(self._erased))}
 
-    def _snapshot(self) -> None:
+    def _snapshot(self, replacing: Snapshot | None) -> None:
         # A row can stand for several events, and a snapshot must not fall between them.
         with self._applying:
             finish = self.model.begin_state()
         state = finish()
         progress = state["progress"]
-        self.store.replace_snapshot(
-            Snapshot(progress["version"], progress["sequence"], self._origin), files.to_bytes(state)
-        )
+        about = Snapshot(progress["version"], progress["sequence"], self._origin)
+        self.store.replace_snapshot(replacing, about, files.to_bytes(state))
 
     def _refit_is_due(self) -> bool:
         every = self.settings.refit_every
@@ -157,7 +161,7 @@ class Replica:
             return False
         return self.model.refit_due or time.monotonic() - self._refit_time >= every
 
-    def upkeep(self, refit: bool = False) -> None:
+    def upkeep(self, refit: bool = False, wait: bool = True) -> None:
         """Whatever is due: take up another replica's model, refit, snapshot, or expire decisions."""
         if time.monotonic() - self._expiry_time > min(60, self.settings.retention):
             self._expiry_time = time.monotonic()
@@ -165,20 +169,23 @@ class Replica:
 
         def is_stale(saved: Any) -> bool:
             behind = self.model.sequence - saved.sequence >= self.settings.snapshot_every
-            return behind or saved.version != self.model.version or saved.sequence < self._erased_at
+            is_other = (saved.version, saved.origin) != (self.model.version, self._origin)
+            return behind or is_other or saved.sequence < self._erased_at
 
         if not (refit or self._refit_is_due() or is_stale(self.store.snapshot())):
             return
-        with self.store.upkeep():
+        with self.store.upkeep(wait) as has_turn:
+            if not has_turn:
+                return
             saved: Any = self.store.snapshot()
-            if saved.version > self.model.version:
-                self._origin, self._refit_at, self._refit_time = saved.origin, 0, time.monotonic()
+            if saved.version > self.model.version or saved.origin != self._origin:
+                self._refit_at, self._refit_time = 0, time.monotonic()
                 self._adopt()
                 _log.info("Took up version %d from another replica", self.model.version)
             if refit or self._refit_is_due():
                 self._refit()
             if is_stale(saved):
-                self._snapshot()
+                self._snapshot(saved)
 
     def _refit(self) -> None:
         before, self._refit_at, self._refit_time = (
@@ -207,7 +214,7 @@ class Replica:
         while True:
             await asyncio.sleep(0.25)
             try:
-                await asyncio.to_thread(self.upkeep)
+                await asyncio.to_thread(self.upkeep, wait=False)
             except Unavailable as error:
                 _log.debug("Upkeep waits: %s", error)
                 await asyncio.sleep(1)

@@ -8,6 +8,8 @@ from palate.errors import InputError
 MAX_BODY_BYTES = 4 << 20
 MAX_BATCH = 10_000
 MAX_K = 100
+MAX_ID_LENGTH = 500  # characters, which an index of PostgreSQL can hold in any script
+MAX_CELLS = 2_000_000  # items times attribute names in a request
 MAX_IDS = 20_000  # candidates, exclusions or arms in a request
 
 
@@ -24,6 +26,7 @@ class Settings:
     refit_every: float = 3600.0  # 0 for never
     retention: float = 30 * 86_400.0  # of decisions
     snapshot_every: int = 100_000  # events
+    force: bool = False  # take over a store that has moved on from the file, or has other items
 
     def __post_init__(self) -> None:
         if not self.api_key and not is_loopback(self.host):

@@ -1,6 +1,7 @@
 """The bodies of requests and responses."""
 
 import inspect
+import re
 from collections.abc import Callable, Coroutine
 from typing import Annotated, Any, Self
 
@@ -15,16 +16,30 @@ from pydantic import (
     ValidationError,
     model_validator,
 )
+from starlette.convertors import PathConvertor, register_url_convertor
 from starlette.responses import Response
 
-from palate.service.settings import MAX_BATCH, MAX_IDS, MAX_K
+from palate.errors import InputError
+from palate.service.settings import MAX_BATCH, MAX_ID_LENGTH, MAX_IDS, MAX_K
 
-Name = Annotated[str, StringConstraints(min_length=1, max_length=500, pattern=r"^[^\x00]*$")]
+Name = Annotated[
+    str, StringConstraints(min_length=1, max_length=MAX_ID_LENGTH, pattern=r"^[^\x00]*$")
+]
 Id = Name | int
-Ids = Annotated[list[Id], Field(max_length=MAX_IDS)]
+Ids = Annotated[list[Id], Field(max_length=MAX_IDS, fail_fast=True)]
 K = Annotated[int, Field(ge=1, le=MAX_K)]
+Vector = Annotated[list[float], Field(fail_fast=True)]
 Attributes = dict[Name, Any]
 EventId = Annotated[Name | None, Field(description="A retry with the same id counts once.")]
+_IS_JSON = re.compile(r"(?i)application/([^;]*\+)?json\s*(;|$)").match
+_MOST_FAULTS = 1000  # that are worth listing to find the first
+
+
+class AnyText(PathConvertor):
+    regex = r"[\s\S]*"  # Starlette's own stops at a newline
+
+
+register_url_convertor("id", AnyText())
 
 
 def reply(content: Any, status: int = 200) -> Response:
@@ -35,24 +50,40 @@ def reply(content: Any, status: int = 200) -> Response:
 
 
 class QuickRoute(APIRoute):
-    """Parses a lone body straight from its bytes. FastAPI's general path costs as much as a slate."""
+    """Parses a body straight from its bytes. FastAPI's general path costs as much as a slate."""
 
     def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
-        usual, parameters = super().get_route_handler(), inspect.signature(self.endpoint).parameters
-        if list(parameters) != ["body"] or self.dependencies:
-            return usual
+        parameters = inspect.signature(self.endpoint).parameters
+        if "body" not in parameters:
+            return super().get_route_handler()
         shape = parameters["body"].annotation
 
         async def handle(request: Request) -> Response:
-            if (b"content-type", b"application/json") in request.scope["headers"]:
-                try:
-                    body = shape.model_validate_json(await request.body())
-                except ValidationError:
-                    return await usual(request)  # for its error
-                return await self.endpoint(body)
-            return await usual(request)
+            for guard in self.dependencies:
+                await guard.dependency(request)  # type: ignore[misc]
+            if not _IS_JSON(request.headers.get("content-type", "")):
+                raise InputError("body: send it as JSON, with 'Content-Type: application/json'")
+            try:
+                body = shape.model_validate_json(await request.body())
+            except ValidationError as error:
+                raise InputError(_first_fault(error)) from None
+            return await self.endpoint(body=body, **request.path_params)
 
         return handle
+
+
+def _first_fault(error: ValidationError) -> str:
+    if error.error_count() > _MOST_FAULTS:
+        return f"body: has {error.error_count():,} fields that are unknown or badly named"
+    first = error.errors(include_url=False, include_context=False, include_input=False)[0]
+    # A union's branches appear in the location, and are no fields.
+    place = [
+        part[:100]
+        for part in map(str, first["loc"])
+        if not part.startswith(("constrained", "list[", "dict["))
+        and part not in ("float", "int", "bool")
+    ]
+    return f"{'.'.join(place) or 'body'}: {first['msg']}"
 
 
 class Body(BaseModel):
@@ -87,7 +118,7 @@ class Feedback(Body):
 
 
 class FeedbackBatch(Body):
-    events: list[Feedback] = Field(max_length=MAX_BATCH)
+    events: list[Feedback] = Field(max_length=MAX_BATCH, fail_fast=True)
 
 
 class Pair(Body):
@@ -120,12 +151,12 @@ class Item(Body):
 
 
 class Items(Body):
-    items: list[Item] = Field(min_length=1, max_length=MAX_BATCH)
+    items: list[Item] = Field(min_length=1, max_length=MAX_BATCH, fail_fast=True)
     event_id: EventId = None
 
 
 class Choose(Body):
-    context: list[float] | dict[str, Any] | None = None
+    context: Vector | dict[str, Any] | None = None
     arms: Ids | Annotated[dict[Name, Any], Field(max_length=MAX_IDS)] | None = Field(
         None, description="Ids, or ids with features."
     )
@@ -140,7 +171,7 @@ class Reward(Body):
 
 class Arm(Body):
     arm: Id
-    features: list[float] | dict[str, Any] | None = None
+    features: Vector | dict[str, Any] | None = None
 
 
 class Scored(BaseModel):

@@ -1,330 +1,266 @@
-"""The event store, on SQLite or PostgreSQL. See docs/formats.md."""
+"""The event store: events, decisions and the snapshot. See docs/formats.md."""
 
-import contextlib
+import functools
 import itertools
-import threading
+import time
 from collections.abc import Iterator, Sequence
-from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import alembic.command
 import alembic.config
-import alembic.util
+import alembic.script
 import sqlalchemy as sa
+from alembic.runtime.migration import MigrationContext
 
 from palate.errors import InputError
+from palate.store import schema
+from palate.store.backends import backend_for, in_parts
+from palate.store.schema import VOID, DecisionRow, EventRow, Snapshot
 
-_WRITE_LOCK, _UPKEEP_LOCK = 0x70616C01, 0x70616C02  # PostgreSQL's advisory locks
+HEARTBEAT = 1.0  # seconds between a service's writes, when it has nothing else to write
 _PART_BYTES = 32 << 20
-_ROWS_A_STATEMENT = 500
+_PAGE = 20_000  # rows
 
-
-class Unavailable(OSError):
-    """The store cannot be used just now. Nothing was acknowledged."""
-
-
-class EventRow(NamedTuple):
-    sequence: int
-    time: float
-    kind: str
-    user: str | None = None
-    item: str | None = None
-    value: float | None = None
-    detail: str | None = None  # JSON
-    decision: str | None = None
-    event_id: str | None = None
-
-
-class DecisionRow(NamedTuple):
-    id: str
-    time: float
-    user: str | None
-    items: str  # JSON, like the next and `context`
-    propensities: str
-    estimated: bool
-    context: str
-    version: int
-
-
-class Snapshot(NamedTuple):
-    version: int
-    sequence: int
-    origin: str  # the checksum of the model file that it descends from
+_events, _decisions, _snapshots = schema.events.c, schema.decisions.c, schema.snapshots.c
+_LAST = sa.select(sa.func.coalesce(sa.func.max(_events.sequence), 0))
+_RECEIVED = sa.select(schema.receipts).where(
+    schema.receipts.c.fingerprint.in_(sa.bindparam("some", expanding=True))
+)
+_DECISION = sa.select(schema.decisions).where(_decisions.id == sa.bindparam("id"))
+_SNAPSHOT = sa.select(*_snapshots[Snapshot._fields]).where(_snapshots.part == 0)
+_visitors = (
+    sa.func.unnest(sa.cast(sa.bindparam("users"), sa.ARRAY(sa.Text)))
+    .table_valued("name")
+    .render_derived()
+)
+_latest = (
+    sa.select(*_decisions["user", "time", "id", "items"])
+    .where(_decisions.user == _visitors.c.name, _decisions.time > sa.bindparam("since"))
+    .where(_decisions.id.not_like(sa.bindparam("own")))
+    .order_by(_decisions.time.desc())
+    .limit(100)
+    .lateral()
+)
+_SLATES = sa.select(_latest).select_from(_visitors.join(_latest, sa.true()))
 
 
 class Store:
-    def __init__(self, location: str, create: bool = True) -> None:
+    """Without `create` it is only read, and so is left in the schema that it has.
+
+    If `claimed`, no other service may use a SQLite store until this one is closed.
+    """
+
+    def __init__(self, location: str, create: bool = True, claimed: bool = False) -> None:
+        self._backend = backend = backend_for(location, create)
+        self.name, self.shared = backend.name, backend.shared
+        self.close, self.upkeep, self.scrub = backend.close, backend.upkeep, backend.scrub
         try:
-            url = (
-                sa.make_url(location)
-                if "://" in location
-                else sa.URL.create("sqlite", database=location)
-            )
-        except (sa.exc.ArgumentError, ValueError):
-            raise InputError(
-                "the store is neither a path nor a URL such as postgresql://user@host/db"
-            ) from None
-        self.shared = url.get_backend_name() in ("postgresql", "postgres")
-        self._password = url.password or url.query.get("password")
-        self.name = (
-            f"{url.host or 'localhost'}/{url.database}" if self.shared else str(url.database)
-        )
-        if self.shared:
-            waits = {"connect_timeout": 3, "tcp_user_timeout": 10_000}
-            self._engine = sa.create_engine(
-                url.set(drivername="postgresql+psycopg"), connect_args=waits, hide_parameters=True
-            )
-            sa.event.listen(self._engine, "connect", _configure_postgresql)
-        elif url.get_backend_name() != "sqlite" or url.database in (None, "", ":memory:"):
-            raise InputError("the store must be a SQLite file or a postgresql:// URL")
-        elif not create and not Path(self.name).is_file():
-            raise InputError(f"{self.name}: no such file")
-        else:
-            self._engine = sa.create_engine(url, connect_args={"timeout": 2}, hide_parameters=True)
-            sa.event.listen(self._engine, "connect", _configure_sqlite)
-        self._mark = "%s" if self.shared else "?"
-        self._writing, self._upkeep = threading.Lock(), threading.Lock()
-        self._migrate(create)
+            if claimed:
+                backend.claim()
+            if not self._is_current(may_be_empty=create) and create:
+                self._migrate()
+        except BaseException:
+            self.close()
+            raise
 
-    def close(self) -> None:
-        self._engine.dispose()
+    @property
+    def longest_wait(self) -> float:
+        return self._backend.longest_wait
 
-    @contextlib.contextmanager
-    def _connection(self, reading: bool = False) -> Iterator[sa.Connection]:
-        try:
-            with self._engine.connect() as connection:
-                # A lone read needs no transaction, which saves two round trips.
-                yield (
-                    connection.execution_options(isolation_level="AUTOCOMMIT")
-                    if reading and self.shared
-                    else connection
-                )
-                connection.commit()
-        except sa.exc.DBAPIError as error:
-            cause = (str(error.orig).splitlines() or ["no reason given"])[0]
-            cause = cause.replace(str(self._password), "***") if self._password else cause
-            raise Unavailable(f"the store {self.name} is unavailable: {cause}") from None
+    def _is_current(self, may_be_empty: bool) -> bool:
+        with self._backend.connection(quick=False) as connection:
+            tables = {*sa.inspect(connection).get_table_names()}
+            revision = MigrationContext.configure(connection).get_current_revision()
+        if revision is None and (not may_be_empty or {"events", "decisions", "snapshots"} & tables):
+            raise InputError(f"{self.name}: is not a Palate store")
+        scripts = alembic.script.ScriptDirectory.from_config(_alembic())
+        known = [script.revision for script in scripts.walk_revisions()]
+        if revision not in (None, *known):
+            raise InputError(f"{self.name}: its schema is from a newer Palate, or another program")
+        return revision == known[0]
 
-    @contextlib.contextmanager
-    def _transaction(self) -> Iterator[sa.Connection]:
-        """One writer at a time, so sequence numbers commit in order."""
-        with self._writing, self._connection() as connection:
-            connection.exec_driver_sql(
-                f"SELECT pg_advisory_xact_lock({_WRITE_LOCK})" if self.shared else "BEGIN IMMEDIATE"
-            )
-            yield connection
+    def _migrate(self) -> None:
+        # Replicas that start together wait for the first.
+        with self.upkeep(wait=True), self._backend.transaction(quick=False) as connection:
+            alembic.command.upgrade(_alembic(connection=connection), "head")
 
-    def _run(self, connection: sa.Connection, sql: str, *values: Any) -> sa.CursorResult[Any]:
-        return connection.exec_driver_sql(sql.replace("?", self._mark), values)
-
-    def _insert(
-        self, connection: sa.Connection, table: str, rows: Sequence[tuple[Any, ...]]
-    ) -> None:
-        # Many rows a statement: the driver gives up the GIL for each statement, and waits to get it back.
-        for start in range(0, len(rows), _ROWS_A_STATEMENT):
-            some = rows[start : start + _ROWS_A_STATEMENT]
-            marks = ",".join([f"({_marks(some[0])})"] * len(some))
-            repeat = " ON CONFLICT DO NOTHING" if table == "decisions" else ""
-            self._run(
-                connection,
-                f"INSERT INTO {table} VALUES {marks}{repeat}",
-                *itertools.chain.from_iterable(some),
-            )
-
-    def _migrate(self, create: bool) -> None:
-        config = alembic.config.Config()
-        config.set_main_option("script_location", "palate.store:migrations")
-        with self._transaction() as connection:
-            tables = sa.inspect(connection).get_table_names()
-            if "alembic_version" not in tables and (
-                not create or {"events", "decisions", "snapshots"} & {*tables}
-            ):
-                raise InputError(f"{self.name}: is not a Palate store")
-            config.attributes["connection"] = connection
-            try:
-                alembic.command.upgrade(config, "head")
-            except alembic.util.CommandError:
-                raise InputError(
-                    f"{self.name}: its schema is from a newer Palate, or another program"
-                ) from None
+    # Events and decisions
 
     def append(
         self,
         events: Sequence[EventRow],
         decisions: Sequence[DecisionRow] = (),
         erase: Sequence[str] = (),
+        beat: bool = False,
     ) -> list[EventRow | None]:
         """Commit a group. Returns each event with its sequence number, or None if it was a retry.
 
         The rows of the users in `erase` go in the same transaction, those of this group included.
+        A `beat` shows that a service is running, and fails if events could not be written.
         """
-        with self._transaction() as connection:
-            names, seen = (
-                [event.event_id for event in events if event.event_id is not None],
-                set[str](),
-            )
-            for start in range(0, len(names), 5000):
-                some = names[start : start + 5000]
-                seen.update(
-                    self._run(
-                        connection,
-                        f"SELECT event_id FROM events WHERE event_id IN ({_marks(some)})",
-                        *some,
-                    ).scalars()
-                )
-            sequence = self._last(connection) if events else 0
+        fingerprints, insert = [event.fingerprint() for event in events], self._backend.insert
+        with self._backend.transaction() as connection:
+            if beat:
+                connection.execute(sa.delete(schema.events).where(sa.false()))
+                beats = schema.heartbeat.c.beats
+                connection.execute(sa.update(schema.heartbeat).values(beats=beats + 1))
+            unseen = set(filter(None, fingerprints))
+            for some in in_parts(list(unseen)):
+                unseen.difference_update(connection.scalars(_RECEIVED, {"some": some}))
+            insert(connection, schema.receipts, [(fingerprint,) for fingerprint in unseen])
+            sequences = itertools.count(connection.scalar(_LAST) + 1 if events else 0)
             stored: list[EventRow | None] = []
-            for event in events:
-                if event.event_id in seen:
-                    stored.append(None)
-                    continue
-                if event.event_id is not None:
-                    seen.add(event.event_id)
-                sequence += 1
-                stored.append(EventRow(sequence, *event[1:]))
-            self._insert(connection, "events", [event for event in stored if event])
-            self._insert(connection, "decisions", decisions)
-            for table in ("events", "decisions") if erase else ():
-                self._run(
-                    connection, f'DELETE FROM {table} WHERE "user" IN ({_marks(erase)})', *erase
-                )
+            for event, fingerprint in zip(events, fingerprints, strict=True):
+                is_new = fingerprint is None or fingerprint in unseen
+                stored.append(EventRow(next(sequences), *event[1:]) if is_new else None)
+                unseen.discard(fingerprint)
+            insert(connection, schema.events, list(filter(None, stored)))
+            insert(connection, schema.decisions, decisions, unless_there=True)
+            for table, some in itertools.product(
+                (schema.events, schema.decisions), in_parts(erase)
+            ):
+                connection.execute(sa.delete(table).where(table.c.user.in_(some)))
         return stored
 
-    def _last(self, connection: sa.Connection) -> int:
-        return self._run(connection, "SELECT max(sequence) FROM events").scalar() or 0
+    def void(self, refused: Sequence[EventRow]) -> None:
+        """Blank events that turned out not to apply, so that no later replay or retry meets them."""
+        blank = dict.fromkeys(EventRow._fields[3:])
+        with self._backend.transaction() as connection:
+            for event in refused:
+                own = sa.update(schema.events).where(_events.sequence == event.sequence)
+                connection.execute(own.values(kind=VOID, **blank))
+                receipt = schema.receipts.c.fingerprint == event.fingerprint()
+                connection.execute(sa.delete(schema.receipts).where(receipt))
 
-    def _pages(self, table: str, column: str, after: Any) -> Iterator[Sequence[Any]]:
+    def has(self, event: EventRow) -> bool:
+        """Whether this would be a retry."""
+        return bool(self._backend.read(_RECEIVED, some=[event.fingerprint()]))
+
+    def _pages(
+        self, table: sa.TableClause, after: Any, quick: bool = False
+    ) -> Iterator[Sequence[Any]]:
         while True:
-            with self._connection(reading=True) as connection:
-                page = self._run(
-                    connection,
-                    f"SELECT * FROM {table} WHERE {column} > ? ORDER BY {column} LIMIT 20000",
-                    after,
-                ).all()
-            yield page
-            if len(page) < 20_000:
+            yield (page := self._backend.read(_page_of(table), quick, after=after))
+            if len(page) < _PAGE:
                 return
             after = page[-1][0]
 
-    def events(self, after: int = 0) -> Iterator[EventRow]:
+    def events(self, after: int = 0, quick: bool = False) -> Iterator[EventRow]:
+        """`quick` says that a request is waiting for them."""
         return map(
-            EventRow._make, itertools.chain.from_iterable(self._pages("events", "sequence", after))
+            EventRow._make, itertools.chain.from_iterable(self._pages(schema.events, after, quick))
         )
 
     def decisions(self) -> Iterator[DecisionRow]:
         return map(
-            DecisionRow._make, itertools.chain.from_iterable(self._pages("decisions", "id", ""))
+            DecisionRow._make, itertools.chain.from_iterable(self._pages(schema.decisions, ""))
         )
 
     def decision(self, id: str) -> DecisionRow | None:
-        with self._connection(reading=True) as connection:
-            row = self._run(connection, "SELECT * FROM decisions WHERE id = ?", id).first()
-        return DecisionRow._make(row) if row else None
+        return next(map(DecisionRow._make, self._backend.read(_DECISION, id=id)), None)
 
     def slates(self, users: list[str], since: float, but: str) -> Sequence[Any]:
         """Each user's latest (user, time, id, items), but for ids that end so. PostgreSQL only."""
-        latest = (
-            'SELECT "user", time, id, items FROM decisions WHERE "user" = name AND time > ? '
-            "AND id NOT LIKE ? ORDER BY time DESC LIMIT 100"
-        )
-        sql = f"SELECT slate.* FROM unnest(?::text[]) name, LATERAL ({latest}) slate"
-        with self._connection(reading=True) as connection:
-            return self._run(connection, sql, users, since, f"%{but}").all()
+        return self._backend.read(_SLATES, users=users, since=since, own=f"%{but}")
 
-    def has(self, event_id: str) -> bool:
-        with self._connection(reading=True) as connection:
-            return bool(
-                self._run(connection, "SELECT 1 FROM events WHERE event_id = ?", event_id).first()
-            )
+    def drop_decisions(self, ids: Sequence[str]) -> None:
+        with self._backend.transaction(ordered=False) as connection:
+            for some in in_parts(ids):
+                connection.execute(sa.delete(schema.decisions).where(_decisions.id.in_(some)))
 
     def expire(self, before: float) -> None:
         """Drop old decisions, a few at a time so that feedback does not wait."""
-        some = "SELECT id FROM decisions WHERE time < ? LIMIT 5000"
+        some = sa.select(_decisions.id).where(_decisions.time < before).limit(5000)
         for _ in range(1000):
-            with self._transaction() as connection:
-                if not self._run(
-                    connection, f"DELETE FROM decisions WHERE id IN ({some})", before
+            with self._backend.transaction(quick=False) as connection:
+                if not connection.execute(
+                    sa.delete(schema.decisions).where(_decisions.id.in_(some))
                 ).rowcount:
                     return
 
+    # The snapshot
+
     def snapshot(self) -> Snapshot | None:
-        with self._connection(reading=True) as connection:
-            row = self._run(
-                connection, "SELECT version, sequence, origin FROM snapshots WHERE part = 0"
-            ).first()
-        return Snapshot._make(row) if row else None
+        return next(map(Snapshot._make, self._backend.read(_SNAPSHOT, quick=False)), None)
+
+    def whole_snapshot(self) -> tuple[Snapshot, bytes]:
+        parts = self._backend.read(
+            sa.select(schema.snapshots).order_by(_snapshots.part), quick=False
+        )
+        if not parts:
+            raise InputError(f"{self.name}: holds no model")
+        return Snapshot._make(parts[0][1:-1]), b"".join(part.data for part in parts)
 
     def snapshot_data(self) -> bytes:
-        with self._connection(reading=True) as connection:
-            return b"".join(
-                self._run(connection, "SELECT data FROM snapshots ORDER BY part").scalars()
-            )
+        return self.whole_snapshot()[1]
 
-    def replace_snapshot(self, about: Snapshot, data: bytes) -> None:
-        with self._transaction() as connection:
-            self._run(connection, "DELETE FROM snapshots")
+    def replace_snapshot(self, expected: Snapshot | None, about: Snapshot, data: bytes) -> None:
+        backend = self._backend
+        with backend.transaction(quick=False, ordered=False) as connection:
+            if connection.execute(_SNAPSHOT.with_for_update()).first() != expected:
+                raise backend.unavailable("another replica has replaced the snapshot meanwhile")
+            connection.execute(sa.delete(schema.snapshots))
             for part, start in enumerate(range(0, len(data), _PART_BYTES)):
-                self._insert(
-                    connection, "snapshots", [(part, *about, data[start : start + _PART_BYTES])]
-                )
+                row = part, *about, data[start : start + _PART_BYTES]
+                backend.insert(connection, schema.snapshots, [row])
+            backend.insert(connection, schema.origins, [(about.origin,)], unless_there=True)
 
-    def scrub(self) -> None:
-        """Leave no copy of deleted rows in SQLite's write-ahead log."""
-        if not self.shared:
-            with self._writing, self._connection() as connection:
-                if connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)").scalar():
-                    raise Unavailable(
-                        f"the store {self.name} is being read, so it is not yet scrubbed"
-                    )
+    def has_served(self, origin: str) -> bool:
+        return bool(
+            self._backend.read(sa.select(schema.origins).where(schema.origins.c.checksum == origin))
+        )
 
-    @contextlib.contextmanager
-    def upkeep(self) -> Iterator[None]:
-        """One refit or snapshot at a time, among all who share the store."""
-        with self._upkeep, self._connection() as connection:
-            if self.shared:
-                connection.exec_driver_sql(f"SELECT pg_advisory_xact_lock({_UPKEEP_LOCK})")
-            yield
+    # Moving
+
+    def check_unused(self) -> None:
+        """Refuse if a service is using the store. None can start on SQLite until `close`."""
+        self._backend.claim()
+        if not self._is_current(may_be_empty=False):
+            self._migrate()
+        before = self._activity()
+        time.sleep(3 * HEARTBEAT * self.shared)
+        if self._activity() != before:
+            raise InputError(f"{self.name}: a service is using it; stop every replica first")
+
+    def _activity(self) -> list[Any]:
+        return [self._backend.read(query) for query in (sa.select(schema.heartbeat), _LAST)]
 
     def copy_to(self, other: "Store") -> int:
         """Copy everything into an empty store, in one transaction. Returns the number of events."""
-        count = 0
-        with self._transaction(), other._transaction() as connection:
-            if other._last(connection) or other._run(connection, "SELECT 1 FROM snapshots").first():
+        count, target = 0, other._backend
+        tables = {
+            schema.events: 0,
+            schema.decisions: "",
+            schema.receipts: b"",
+            schema.origins: "",
+            schema.snapshots: -1,
+        }
+        before = self._activity()
+        with target.transaction(quick=False) as connection:
+            if connection.scalar(_LAST) or connection.execute(_SNAPSHOT).first():
                 raise InputError(f"{other.name}: already holds data, and must be empty")
-            for table, column, start in (
-                ("events", "sequence", 0),
-                ("decisions", "id", ""),
-                ("snapshots", "part", -1),
-            ):
-                for page in self._pages(table, column, start):
-                    rows = [
-                        (*row[:5], bool(row[5]), *row[6:]) if table == "decisions" else tuple(row)
-                        for row in page
-                    ]
-                    for some in [[row] for row in rows] if table == "snapshots" else [rows]:
-                        other._insert(connection, table, some)
-                    count += len(rows) * (table == "events")
+            for table, start in tables.items():
+                for page in self._pages(table, start):
+                    if table is schema.decisions:  # SQLite has no booleans
+                        page = [(*row[:5], bool(row[5]), *row[6:]) for row in page]
+                    for some in zip(page) if table is schema.snapshots else [page]:
+                        target.insert(connection, table, some)
+                    count += len(page) * (table is schema.events)
+            if self._activity() != before:
+                raise InputError(
+                    f"{self.name}: a service wrote to it meanwhile, so nothing was copied"
+                )
         return count
 
 
-def _marks(values: Sequence[Any]) -> str:
-    return ",".join("?" * len(values))
+@functools.cache
+def _page_of(table: sa.TableClause) -> sa.Select[Any]:
+    return (
+        sa.select(table).where(table.c[0] > sa.bindparam("after")).order_by(table.c[0]).limit(_PAGE)
+    )
 
 
-def _configure_postgresql(connection: Any, _: Any) -> None:
-    # A statement prepared while its table was small would otherwise go on scanning all of it.
-    connection.execute("SET enable_seqscan = off")
-    # The penalty on a scan that cannot be avoided would set off a second of compiling.
-    connection.execute("SET jit = off")
-    connection.commit()
-
-
-def _configure_sqlite(connection: Any, _: Any) -> None:
-    for pragma in (
-        "journal_mode=WAL",
-        "synchronous=FULL",
-        "secure_delete=ON",
-        "cache_size=-32000",
-        "journal_size_limit=67108864",
-    ):
-        connection.execute(f"PRAGMA {pragma}")
+def _alembic(**attributes: Any) -> alembic.config.Config:
+    config = alembic.config.Config(attributes=attributes)
+    config.set_main_option("script_location", "palate.store:migrations")
+    return config

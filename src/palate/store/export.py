@@ -6,8 +6,9 @@ from pathlib import Path
 import polars as pl
 
 from palate.errors import InputError
-from palate.store.database import DecisionRow, EventRow, Store
+from palate.store.database import Store
 from palate.store.files import replacing
+from palate.store.schema import VOID, DecisionRow, EventRow
 
 _TYPES = {
     "sequence": pl.Int64,
@@ -25,7 +26,7 @@ def export(store: Store, path: Path, decisions: bool = False) -> int:
     rows, fields = (
         (store.decisions(), DecisionRow._fields)
         if decisions
-        else (store.events(), EventRow._fields)
+        else ((row for row in store.events() if row.kind != VOID), EventRow._fields)
     )
     schema = {name: _TYPES.get(name, pl.String) for name in fields}
     pages = iter(lambda: list(itertools.islice(rows, 50_000)), [])

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from palate.events import Event
 
 if TYPE_CHECKING:
-    from palate.store.database import EventRow
+    from palate.store.schema import EventRow
 
 
 def digest(user: str) -> str:
@@ -21,6 +21,8 @@ def events_of(
 ) -> Iterator[Event]:
     """The events that a row stands for. `erasing` saves searching for a digest's user."""
     sequence, time, kind, user, item, value, detail, decision, _ = row
+    if kind == "void":
+        return
     if detail is None:
         yield Event(kind, time, user, item, value, decision, sequence)
         return

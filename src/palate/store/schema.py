@@ -1,0 +1,63 @@
+"""The store's tables and rows. See docs/formats.md."""
+
+import hashlib
+import json
+from typing import NamedTuple
+
+import sqlalchemy as sa
+
+VOID = "void"  # the kind of a row that was refused, and only keeps its sequence number taken
+
+
+class EventRow(NamedTuple):
+    sequence: int
+    time: float
+    kind: str
+    user: str | None = None
+    item: str | None = None
+    value: float | None = None
+    detail: str | None = None  # JSON
+    decision: str | None = None
+    event_id: str | None = None
+
+    def fingerprint(self) -> bytes | None:
+        """What a retry has in common with the first try: the id, and all that the client said."""
+        if self.event_id is None:
+            return None
+        text = self.event_id
+        # A decision is made once and rewarded once, whatever a second try says.
+        if self.kind not in ("choose", "reward"):
+            said = json.loads(self.detail).get("value") if self.detail else None
+            value = (self.value or 0.0) if said is None else json.dumps(said, sort_keys=True)
+            text = f"{text}\0{self.kind}\0{self.user}\0{self.item}\0{value}"
+        return hashlib.sha256(text.encode()).digest()[:16]
+
+
+class DecisionRow(NamedTuple):
+    id: str
+    time: float
+    user: str | None
+    items: str  # JSON, like the next and `context`
+    propensities: str
+    estimated: bool
+    context: str
+    version: int
+
+
+class Snapshot(NamedTuple):
+    version: int
+    sequence: int
+    origin: str  # the checksum of the model file that it descends from
+
+
+def _table(name: str, *columns: str) -> sa.TableClause:
+    """The first column is the key. The migrations hold the types."""
+    return sa.table(name, *map(sa.column, columns))
+
+
+events = _table("events", *EventRow._fields)
+decisions = _table("decisions", *DecisionRow._fields)
+snapshots = _table("snapshots", "part", *Snapshot._fields, "data")
+receipts = _table("receipts", "fingerprint")  # outlive an erasure, so that a retry cannot undo it
+origins = _table("origins", "checksum")  # of every model file that has been served
+heartbeat = _table("heartbeat", "beats")

@@ -1,0 +1,141 @@
+"""One request or one client must not harm the rest."""
+
+import json
+import tracemalloc
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from serving import ADMIN, in_process
+
+import palate
+from palate.data.attributes import Attributes
+from palate.store.database import Store
+
+JSON = {"content-type": "application/json; charset=utf-8", **ADMIN}
+
+
+def peak_bytes(work):
+    tracemalloc.start()
+    try:
+        work()
+        return tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+
+
+@pytest.mark.parametrize(
+    ("which", "method", "route", "make", "cause"),
+    [
+        ("model", "PUT", "users/x", lambda: {"attributes": {"v": [1] * 100_000}}, "8,192"),
+        ("model", "PUT", "users/x", lambda: {"attributes": {"v": "a|" * 500_000}}, "100 tags"),
+        (
+            "model",
+            "PUT",
+            "users/x",
+            lambda: {"attributes": dict.fromkeys(range(101), 1)},
+            "100 in all",
+        ),
+        (
+            "model",
+            "PUT",
+            "users/x",
+            lambda: {"attributes": dict.fromkeys(range(100_000), 1)},
+            "5000",
+        ),
+        (
+            "model",
+            "POST",
+            "items",
+            lambda: {"items": [{"item": f"n{n}", "attributes": {n: 1}} for n in range(4000)]},
+            "cells",
+        ),
+        (
+            "model",
+            "POST",
+            "recommend",
+            lambda: {"user": "a", "exclude": [0.5] * 500_000},
+            "exclude",
+        ),
+        ("model", "POST", "recommend", lambda: dict.fromkeys(range(100_000), 1), "unknown"),
+        ("model", "POST", "feedback/batch", lambda: {"events": [1] * 500_000}, "events"),
+        ("bandit_model", "POST", "choose", lambda: {"context": ["a"] * 500_000}, "context"),
+        ("bandit_model", "POST", "choose", lambda: {"context": {"a": ["a"] * 500_000}}, "features"),
+        (
+            "bandit_model",
+            "POST",
+            "arms",
+            lambda: {"arm": "c", "features": ["a"] * 500_000},
+            "features",
+        ),
+    ],
+)
+def test_huge_input_is_refused_cheaply_and_not_stored(
+    which, method, route, make, cause, request, tmp_path
+):
+    body, replies = json.dumps(make()), []
+    with in_process(request.getfixturevalue(which), tmp_path / "db") as client:
+        peak = peak_bytes(
+            lambda: replies.append(
+                client.request(method, f"/v1/{route}", content=body, headers=JSON)
+            )
+        )
+    assert replies[0].status_code == 422 and cause in replies[0].json()["error"]
+    assert peak < 40 * len(body) + 1e6
+    assert list(Store(str(tmp_path / "db")).events()) == []
+
+
+def test_one_user_cannot_take_all_the_names(likes):
+    with pytest.raises(palate.InputError, match="100 in all"):
+        for name in range(101):
+            likes.add_users({"greedy": {f"a{name}": 1}})
+    for name in range(200):
+        likes.add_users({"blank": {f"b{name}": None}})
+    assert len(likes._mind.people.attributes.columns) == 100
+    likes.add_users({"greedy": {"a0": 2}})
+
+
+def test_one_users_attributes_cost_only_their_own_size(world):
+    people = {"user": range(50_000), "town": ["a", "b"] * 25_000}
+    rec = palate.Recommender().fit(world.log, users=people)
+    widest = {"town": list(map(str, range(100))), **{f"v{n}": [0.5] * 8192 for n in range(20)}}
+    assert peak_bytes(lambda: rec.add_users({"ana": widest})) < 10e6
+    assert peak_bytes(lambda: rec.copy().refit().recommend("ana")) < 40e6
+
+
+@given(
+    st.lists(
+        st.tuples(
+            st.sampled_from([0, 1, 2, 900, 3000, 3001, 90_000]),
+            st.sampled_from([None, 0, 1, 2, 90]),  # tags, or None to erase the row
+            st.booleans(),
+        ),
+        max_size=15,
+    )
+)
+def test_sparse_columns_agree_with_a_dict(changes):
+    attributes, expected, rows = Attributes(), {}, np.array([90_000, 2, 3001, 0, 900, 1, 3000])
+    for turn, (row, tags, reload) in enumerate(changes):
+        if tags is None:
+            attributes.erase(row)
+            expected.pop(row, None)
+        else:
+            cells = {
+                "tags": [f"t{turn + n}" for n in range(tags)],
+                "vector": [turn, 0.5][: 2 * tags],
+            }
+            attributes.setting(np.array([row]), {name: [cell] for name, cell in cells.items()})()
+            expected |= {row: cells} if tags else {}
+        attributes = attributes.copy() if reload else attributes
+    for name, column in attributes.columns.items():
+        cells = [expected[row][name] if row in expected else [] for row in rows]
+        places, values = column.entries(rows)
+        values = values if column.labels is None else np.take(column.labels.ids, values)
+        assert [column.cell(row) for row in rows] == cells
+        assert [values[places == place].ravel().tolist() for place in range(len(rows))] == cells
+    if expected:
+        matching = attributes.matching({"tags": "t14"}, 90_001)
+        assert set(np.flatnonzero(matching)) == {
+            row for row in expected if "t14" in expected[row]["tags"]
+        }
