@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint bench
+.PHONY: demo test lint oldest bench
 
 demo: .venv/with-core
 	$(BIN)/palate demo
@@ -14,6 +14,13 @@ lint: .venv/with-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# The smoke test, on the lowest version of each dependency that pyproject.toml allows.
+oldest: .venv/with-dev
+	$(BIN)/uv venv --quiet --clear --python $(BIN)/python .venv/oldest
+	$(BIN)/uv pip install --quiet --python .venv/oldest --resolution lowest-direct ".[all]"
+	$(BIN)/uv pip install --quiet --python .venv/oldest httpx hypothesis pytest xlsxwriter
+	.venv/oldest/bin/pytest tests/test_smoke.py
 
 bench: .venv/with-bench
 	$(BIN)/python -m benchmarks $(ONLY)

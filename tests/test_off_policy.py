@@ -281,3 +281,20 @@ def test_a_bandits_store_knows_its_offers_and_counts_once(run):
             files.from_bytes(Store("palate.db").snapshot_data(), "snapshot")["agent"]["rewards"]
             == 10
         )
+
+
+def test_files_of_one_name_are_told_apart_and_other_reports_kept(run, rng):
+    arms = rng.choice(["a", "b"], 300)
+    Path("log.csv").write_text(
+        "arm,reward,propensity\n" + "".join(f"{arm},{int(arm == 'a')},0.5\n" for arm in arms)
+    )
+    Path("report.html").write_text("from evaluate")
+    for folder, best in (("v1", "a"), ("v2", "b")):
+        Path(folder).mkdir()
+        palate.Bandit().fit([{}] * 300, arms, arms == best).save(f"{folder}/m.palate")
+    models = "--model", "v1/m.palate", "--model", "v2/m.palate"
+    rows = json.loads(run("estimate", "log.csv", *models, "--policy", "greedy", "--json"))[
+        "sections"
+    ][0]["rows"]
+    assert [rows[f"{v}/m.palate, greedy"]["snips"]["mean"] for v in ("v1", "v2")] == [1, 0]
+    assert Path("report.html").read_text() == "from evaluate" and Path("estimate.html").exists()

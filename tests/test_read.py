@@ -1,6 +1,7 @@
 import functools
 import gzip
 import http.server
+import shutil
 import threading
 import uuid
 import zipfile
@@ -259,3 +260,25 @@ def test_only_folders_below_the_log_are_columns_and_they_are_text(tmp_path):
     pl.DataFrame({"user": ["1"]}).write_parquet(folder / "1.parquet")
     with pytest.raises(palate.InputError, match="'user' holds text, but numbers"):
         palate.read(folder.parent)
+
+
+def test_a_movielens_release_is_never_taken_for_another(tmp_path):
+    def release(folder, user, *more):
+        (tmp_path / folder).mkdir(parents=True)
+        (tmp_path / folder / "ratings.dat").write_text(f"{user}::1::5::9\n{user}::2::3::9\n")
+        for name in more:
+            (tmp_path / folder / name).write_text("1::F::20::3::00000\n")
+
+    release("all/ml-1m", 1, "users.dat")
+    release("renamed", 1, "users.dat")
+    shutil.make_archive(tmp_path / "download", "zip", tmp_path / "all")
+    for place in ("all", "all/ml-1m", "renamed", "download.zip"):
+        assert palate.datasets.movielens("1m", tmp_path / place).users[0] == 1
+        for other in ("10m", "100k", "latest"):
+            with pytest.raises(palate.InputError, match=f"is not ml-{other}"):
+                palate.datasets.movielens(other, tmp_path / place)
+    release("all/ml-10M100K", 10)
+    assert [palate.datasets.movielens(r, tmp_path / "all").users[0] for r in ("1m", "10m")] == [
+        1,
+        10,
+    ]

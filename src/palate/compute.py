@@ -2,10 +2,12 @@
 
 import contextlib
 import functools
+import hashlib
 import os
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextvars import ContextVar
+from pathlib import Path
 from typing import Any, TypeAlias, TypeVar, cast
 
 import numba
@@ -28,9 +30,20 @@ _OPTIONS: dict[str, Any] = {
 _listener: ContextVar[Progress | None] = ContextVar("progress", default=None)
 
 
+@functools.cache
+def _source_digest() -> str:
+    files = sorted(Path(__file__).parent.rglob("*.py"))
+    return hashlib.sha256(b"".join(map(Path.read_bytes, files))).hexdigest()[:12]
+
+
 def kernel(function: F) -> F:
-    """Compile on first use, keep the machine code on disk, and run without the GIL."""
-    return cast(F, numba.njit(cache=True, **_OPTIONS)(function))
+    """Compile on first use, keep the machine code on disk if possible, and run without the GIL."""
+    # Numba names its files after the function, and would not notice a change to what that calls.
+    function.__qualname__ += f"_{_source_digest()}"
+    compiled = numba.njit(**_OPTIONS)(function)
+    with contextlib.suppress(RuntimeError):  # no folder is writable
+        compiled.enable_caching()
+    return cast(F, compiled)
 
 
 def inline(function: F) -> F:

@@ -30,7 +30,7 @@ Ids = Annotated[list[Id], Field(max_length=MAX_IDS, fail_fast=True)]
 K = Annotated[int, Field(ge=1, le=MAX_K)]
 Vector = Annotated[list[float], Field(fail_fast=True)]
 Attributes = dict[Name, Any]
-EventId = Annotated[Name | None, Field(description="A retry with the same id counts once.")]
+EventId = Annotated[Name | None, Field(description="A retry with the same id and content counts once.")]
 _IS_JSON = re.compile(r"(?i)application/([^;]*\+)?json\s*(;|$)").match
 _MOST_FAULTS = 1000  # that are worth listing to find the first
 
