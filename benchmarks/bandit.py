@@ -11,8 +11,8 @@ import numpy as np
 from benchmarks.common import DATA, SEEDS, Row, log, seconds
 from palate import gaussian
 from palate.data import tasks
-from palate.evaluate.deep_bandits import TABLES
 from palate.evaluate.simulation import simulate
+from palate.evaluate.studies.deep_bandits import TABLES
 
 PACKAGES = ("vowpalwabbit", "mabwiser", "jax")
 

@@ -24,7 +24,7 @@ from palate.evaluate.launch import Launch
 from palate.factor import Likes
 from palate.factor.factors import Factors, item_table
 from palate.factor.output import Output
-from palate.scores import top_places
+from palate.policies.scores import top_places
 
 PACKAGES = ("implicit",)
 

@@ -6,8 +6,8 @@ From one run of `palate reproduce contextual`, whose report has every method and
 import time
 
 from benchmarks.common import DATA, Row
-from palate.evaluate.deep_bandits import load_tasks, study
 from palate.evaluate.results import show
+from palate.evaluate.studies.deep_bandits import load_tasks, study
 
 PACKAGES = ("jax", "flax", "blackjax")
 

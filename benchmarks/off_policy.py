@@ -15,7 +15,7 @@ from benchmarks.common import DATA, Row, seconds
 from benchmarks.recommender import open_catalogue
 from palate import policies
 from palate.data import tasks
-from palate.evaluate.deep_bandits import TABLES
+from palate.evaluate.studies.deep_bandits import TABLES
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
 from logs_with_truth import WORLDS, coverage

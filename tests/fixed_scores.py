@@ -1,4 +1,4 @@
-from palate.scores import Scores
+from palate.policies.scores import Scores
 
 
 class FixedScores(Scores):

@@ -10,7 +10,7 @@ import scipy.stats
 from numpy.testing import assert_allclose
 
 import palate
-from palate import ledger
+from palate.bandit import pending
 from palate.contextual import MODELS, Linear, curvature, recipes
 from palate.contextual.model import Batch
 from palate.data import tasks
@@ -254,7 +254,7 @@ def test_clicks_alone_are_enough(rng):
 
 
 def test_open_decisions_are_bounded(monkeypatch):
-    monkeypatch.setattr(ledger, "MAX_WAITING", 10)
+    monkeypatch.setattr(pending, "MAX_WAITING", 10)
     bandit = palate.Bandit(["a"])
     bandit.choose(np.ones((50, 1)))
     assert bandit.waiting <= 11

@@ -9,9 +9,9 @@ import pytest
 from numpy.testing import assert_allclose
 
 import palate
-from palate import fitting
 from palate.evaluate.launch import Launch
 from palate.factor import Likes
+from palate.recommender import training
 
 DAY = 86_400
 
@@ -41,7 +41,7 @@ def test_a_new_item_finds_its_audience_with_no_refit(rec, world):
 
 def test_a_young_belief_is_the_same_rebuilt_or_taken_back(likes):
     likes.add_items(["new"])
-    prior, young = likes.predict(99, "new").mean, likes._mind.young
+    prior, young = likes.predict(99, "new").mean, likes._state.cold
     for user in range(10):
         likes.observe(user, "new", 1 + user % 5)
     stepped = young.means.copy(), young.covariances[1].copy()
@@ -243,7 +243,7 @@ def test_a_refit_keeps_histories_and_a_live_users_scores(rec, world):
 
 
 def test_feedback_during_a_refit_is_kept(likes, monkeypatch):
-    learn = fitting.learn
+    learn = training.learn
 
     def slow(*arguments):
         other = threading.Thread(
@@ -257,7 +257,7 @@ def test_feedback_during_a_refit_is_kept(likes, monkeypatch):
         other.join()
         return learn(*arguments)
 
-    monkeypatch.setattr(fitting, "learn", slow)
+    monkeypatch.setattr(training, "learn", slow)
     likes.refit()
     assert ([answer.item for answer in likes.history("ana")], likes.history(3)) == (["late"], [])
 

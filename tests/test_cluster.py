@@ -84,13 +84,13 @@ def messy(kind, rng, size=4000):
 
 
 def test_shards_are_read_as_one_log(nodes, tmp_path, rng):
-    kinds = ("ratings", "counts", "clicks", "events", "rates")
-    frames = {kind: messy(kind, rng) for kind in kinds}
+    outcomes = ("ratings", "counts", "clicks", "events", "rates")
+    frames = {kind: messy(kind, rng) for kind in outcomes}
     items = {"item": range(70), "price": range(70)}
     with palate.connect(nodes.address):
-        folders = [shard(frames[kind], tmp_path / kind) for kind in kinds]
+        folders = [shard(frames[kind], tmp_path / kind) for kind in outcomes]
         fits = [palate.Recommender().fit(folder, items=items) for folder in folders]
-    for kind, spread in zip(kinds, fits, strict=True):
+    for kind, spread in zip(outcomes, fits, strict=True):
         local = palate.Recommender().fit(frames[kind], items=items)
         assert (spread.summary, spread.history("u3")) == (local.summary, local.history("u3"))
         guesses = (rec.predict("u3", range(70)).mean for rec in (spread, local))

@@ -21,8 +21,8 @@ def click_log(rng, users=300, rates=(0.1,) * 12, each=10):
 
 def held(rec, user):
     """Each item's value, weight and kind."""
-    history, ids = rec._mind.histories.of(str(user)), rec._mind.catalogue.ids.ids
-    return {ids[item]: history.answer(row) for row, item in enumerate(history.items)}
+    pairs, ids = rec._state.pairs(str(user)), rec._state.catalogue.ids.ids
+    return {ids[row.item]: (row.value, row.weight, row.time, row.outcome) for row in pairs.rows()}
 
 
 def test_clicks_down_one_slate_are_whole_clicks(serve, store, rng, tmp_path):
@@ -51,7 +51,9 @@ def test_clicks_down_one_slate_are_whole_clicks(serve, store, rng, tmp_path):
 
 
 @pytest.mark.parametrize(("value", "place"), [(1, 0), (0, -1)])
-@pytest.mark.parametrize(("users", "n_items", "rate"), [(300, 50, 0.05), (2000, 200, 0.02)])
+@pytest.mark.parametrize(
+    ("users", "n_items", "rate"), [(300, 50, 0.05), (2000, 200, 0.02), (1000, 200, 0.01)]
+)
 def test_one_bot_neither_lifts_nor_sinks_an_item(users, n_items, rate, value, place, rng):
     rates = np.sort(rng.beta(2, 2 / rate, n_items))
     rates[-1] *= 2

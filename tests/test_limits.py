@@ -92,7 +92,7 @@ def test_one_user_cannot_take_all_the_names(likes):
             likes.add_users({"greedy": {f"a{name}": 1}})
     for name in range(200):
         likes.add_users({"blank": {f"b{name}": None}})
-    assert len(likes._mind.people.attributes.columns) == 100
+    assert len(likes._state.users.profiles.attributes.columns) == 100
     likes.add_users({"greedy": {"a0": 2}})
 
 

@@ -15,13 +15,13 @@ from palate import gaussian
 from palate.evaluate import metrics
 from palate.factor import spectral
 from palate.factor.factors import Factors, item_table
-from palate.factor.model import Answers, Evidence, Pool
+from palate.factor.model import Evidence, Observations, Pool
 from palate.factor.ordinal import Stars
 from palate.factor.output import Output
 from palate.factor.rates import Rates, likes_and_misses
 from palate.factor.rows import Rows
 from palate.factor.solver import Side, solve_side
-from palate.scores import Bonus, Scores
+from palate.policies.scores import Bonus, Scores
 
 seeds = st.integers(0, 2**32)
 
@@ -39,13 +39,13 @@ def random_factors(rng, items, rank, tail=1.0):
     )
     table = item_table(vectors, rng.random(items), rng.random(items) / 10, 0.5, 0.4)
     weighted = vectors.T * (0.4 / table[:, 3])
-    shift = -(weighted @ table[:, 0])[None]
+    information = -(weighted @ table[:, 0])[None]
     return Factors(
         vectors,
         table,
         np.diag(weighted @ vectors),
         np.ones(1, bool),
-        shift,
+        information,
         Output.clipped(0, 1, 0.5),
     )
 
@@ -97,7 +97,9 @@ def test_a_known_users_belief_is_weighted_regression_on_every_item(rng):
         1 + weighted @ factors.vectors, weighted @ (dense - factors.table[:, 0])
     )
     assert_allclose(
-        factors.belief(0, Answers(items, targets, np.ones(5, np.float32)))[-1], expected, rtol=1e-5
+        factors.belief(0, Observations(items, targets, np.ones(5, np.float32)))[-1],
+        expected,
+        rtol=1e-5,
     )
 
 
@@ -107,7 +109,7 @@ def test_bounded_search_equals_a_full_scan(seed, tail, k, among_candidates, sket
     factors = random_factors(rng, 400, 6, tail)
     with mock.patch("palate.factor.search._CACHE", 0 if sketched else 1e9):
         assert bool(len(factors.index[0])) == sketched
-    answers = Answers(
+    answers = Observations(
         np.arange(5, dtype=np.int32), rng.random(5, np.float32), np.ones(5, np.float32)
     )
     candidates = (
@@ -167,7 +169,7 @@ def test_the_sparse_svd_matches_a_dense_one(rng):
     _, singular, right = np.linalg.svd(
         scales[0][:, None] * (dense - dense.mean(axis=0)) * scales[1]
     )
-    assert_allclose(found.energy[:4], singular[:4] ** 2, rtol=1e-3)
+    assert_allclose(found.eigenvalues[:4], singular[:4] ** 2, rtol=1e-3)
     assert_allclose(np.abs(found.right[:, 0] @ right[0]), 1, atol=1e-3)
 
 

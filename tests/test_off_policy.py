@@ -10,9 +10,10 @@ from logs_with_truth import WORLDS, coverage
 from starlette.testclient import TestClient
 
 import palate
-from palate import picking, policies
+from palate import policies
+from palate.bandit.logs import Logged
 from palate.data import vowpal
-from palate.logged import Logged
+from palate.policies import propensities
 from palate.service.app import create_app
 from palate.service.settings import Settings
 from palate.store import files
@@ -82,7 +83,7 @@ def test_the_services_mixing_has_exact_propensities():
     turns = [policies.Turn(0, key, 0) for key in range(6000)]
     slates = np.array([policy(scores, 2, turn) for turn in turns])
     for slate, turn in zip(slates[:20], turns, strict=False):
-        assert picking.propensity(policy, scores, slate, turn).chances == pytest.approx(
+        assert propensities.propensity(policy, scores, slate, turn).chances == pytest.approx(
             (slates == slate).mean(axis=0), abs=0.02
         )
 

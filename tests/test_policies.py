@@ -5,8 +5,8 @@ import scipy.stats
 from fixed_scores import FixedScores
 
 import palate
-from palate import picking, policies
-from palate.policies import Turn
+from palate import policies
+from palate.policies import Turn, propensities
 
 
 @pytest.fixture
@@ -59,9 +59,11 @@ def test_propensities_match_frequencies(name, k, scores):
     slates = np.array([policy(scores, k, turn) for turn in turns])
     assert all(len(set(slate)) == k for slate in slates)
     for slate, turn in zip(slates[:8], turns, strict=False):
-        chances, estimated = picking.propensity(policy, scores, slate, turn)
+        chances, estimated = propensities.propensity(policy, scores, slate, turn)
         seen = (slates == slate).mean(axis=0)
-        error = np.sqrt(seen * (1 - seen) * (1 / len(turns) + estimated / picking.PROPENSITY_DRAWS))
+        error = np.sqrt(
+            seen * (1 - seen) * (1 / len(turns) + estimated / propensities.PROPENSITY_DRAWS)
+        )
         assert (np.abs(chances - seen) <= 4.5 * error + 2e-3).all()
 
 

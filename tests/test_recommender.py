@@ -11,7 +11,7 @@ import safetensors.numpy
 from numpy.testing import assert_allclose
 
 import palate
-from palate import mind
+from palate.recommender import beliefs
 from palate.store import files
 
 
@@ -30,7 +30,7 @@ def test_a_list_sharpens_towards_a_taste(rec, world):
 
 def test_the_rank_is_learned(fitted):
     # The world has six genres.
-    assert 5 <= fitted["like"]._mind.posterior.vectors.shape[1] <= 12
+    assert 5 <= fitted["like"]._state.fitted.posterior.vectors.shape[1] <= 12
 
 
 def test_slates_agree_with_predictions(rec):
@@ -82,14 +82,14 @@ def test_views_do_not_exclude_and_purchases_do(rec):
 
 
 def test_cached_and_rebuilt_beliefs_agree(rec, monkeypatch):
-    monkeypatch.setattr(mind, "CACHE_BYTES", 0)
+    monkeypatch.setattr(beliefs, "CACHE_BYTES", 0)
     forgetful, users = rec.copy(), [*range(20), *"abcdefghij"]
     for item in range(100, 112):
         for user in users:
             for one in (rec, forgetful):
                 one.recommend(user, 1)
                 one.observe(user, item, item % 5 + 1)
-    assert len(forgetful._mind._cache) == 16
+    assert len(forgetful._state.beliefs) == 16
     for user in users:
         assert_allclose(everything(rec, user), everything(forgetful, user), atol=1e-6)
 

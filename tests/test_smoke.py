@@ -53,7 +53,7 @@ def test_local_clusters_one_after_another():
         "import sys, palate\n"
         "for _ in range(2):\n"
         "    with palate.connect('local'):\n"
-        "        print(palate.cluster.each('Adding', sum, [[1, 2], [3, 4]]))"
+        "        print(palate.compute.cluster.each('Adding', sum, [[1, 2], [3, 4]]))"
     )
     assert (
         subprocess.check_output([sys.executable, "-c", code], text=True, timeout=200)

@@ -22,7 +22,7 @@ from hypothesis.stateful import (
 from serving import ADMIN, in_process, items, post, user_url
 
 import palate
-from palate import fitting
+from palate.recommender import training
 from palate.store.database import Store
 from palate.store.export import export
 
@@ -211,7 +211,7 @@ class Library(Shop):
 
     @rule(user=users, other=users, item=any_items, meanwhile=st.sets(st.integers(0, 3)))
     def refit(self, user, other, item, meanwhile):
-        learn = fitting.learn
+        learn = training.learn
         changes = (
             lambda: self.forget(user),
             lambda: self.describe_items("PUT", [item], 1),
@@ -224,7 +224,7 @@ class Library(Shop):
                 changes[change]()
             return learn(*arguments)
 
-        with mock.patch.object(fitting, "learn", interrupted):
+        with mock.patch.object(training, "learn", interrupted):
             self.rec.refit()
 
 

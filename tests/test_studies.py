@@ -1,7 +1,7 @@
 import numpy as np
 
 import palate
-from palate.evaluate import cold_start
+from palate.evaluate.studies import cold_start
 
 
 def test_the_cold_start_study_has_every_figure(tmp_path):
@@ -25,7 +25,8 @@ def test_the_dense_subset_of_movielens(data):
 def test_the_contextual_study_has_every_part(monkeypatch, tmp_path):
     from palate.contextual import recipes
     from palate.data import tasks
-    from palate.evaluate import deep_bandits, simulation
+    from palate.evaluate import simulation
+    from palate.evaluate.studies import deep_bandits
 
     # Every part, but with the quickest model in place of those that must be compiled.
     real = simulation.simulate

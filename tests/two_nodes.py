@@ -2,7 +2,7 @@
 
 import contextlib
 
-from palate.cluster import on_loopback
+from palate.compute.cluster import on_loopback
 
 
 class TwoNodes:

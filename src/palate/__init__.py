@@ -5,9 +5,10 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from palate import evaluate, factor, policies
-    from palate.bandit import Bandit
-    from palate.cluster import connect
+    from palate.bandit.bandit import Bandit
+    from palate.bandit.logs import read_decisions
     from palate.compute import watch
+    from palate.compute.cluster import connect
     from palate.data import datasets, synthetic
     from palate.data.log import Log
     from palate.data.read import read
@@ -15,25 +16,24 @@ if TYPE_CHECKING:
     from palate.evaluate.off_policy import estimate, replay
     from palate.events import Event
     from palate.loading import load
-    from palate.logged import read_decisions
-    from palate.recommender import Recommender
-    from palate.shards import read_shards
+    from palate.recommender.recommender import Recommender
+    from palate.recommender.shards import read_shards
 
 # Imported on first use, so that a command pays only for what it needs.
 _HOMES = {
-    "Bandit": "bandit:Bandit",
+    "Bandit": "bandit.bandit:Bandit",
     "LateReward": "errors:LateReward",
     "Event": "events:Event",
     "InputError": "errors:InputError",
     "Log": "data.log:Log",
-    "Recommender": "recommender:Recommender",
-    "connect": "cluster:connect",
-    "read_shards": "shards:read_shards",
+    "Recommender": "recommender.recommender:Recommender",
+    "connect": "compute.cluster:connect",
+    "read_shards": "recommender.shards:read_shards",
     "datasets": "data.datasets",
     "estimate": "evaluate.off_policy:estimate",
     "evaluate": "evaluate",
     "factor": "factor",
-    "read_decisions": "logged:read_decisions",
+    "read_decisions": "bandit.logs:read_decisions",
     "replay": "evaluate.off_policy:replay",
     "load": "loading:load",
     "policies": "policies",

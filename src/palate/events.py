@@ -2,6 +2,7 @@
 
 import datetime
 import time as clock
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from palate.errors import InputError, finite, positive
@@ -19,6 +20,7 @@ class Event(NamedTuple):
     value: Any = None
     decision: str | None = None
     sequence: int | None = None  # set by a store; otherwise the next number
+    above: Sequence[Any] = ()  # the items that were passed over for this one
 
 
 def stamp(time: float | datetime.datetime | None, latest: float) -> float:

@@ -8,8 +8,16 @@ diagonal positive, so no run of updates can make the covariance invalid.
 import math
 
 import numpy as np
+from numba.extending import register_jitable
 
 from palate.compute import Array, inline, kernel, span
+
+NO_WEIGHTS = np.zeros((2, 0))
+
+
+@register_jitable
+def mean(belief: Array) -> Array:
+    return belief[-1]
 
 
 @inline
@@ -43,9 +51,9 @@ def _solve_mean(belief: Array) -> None:
 
 
 @kernel
-def from_precision(precision: Array, shift: Array) -> Array:
-    """The belief N(precision⁻¹ shift, precision⁻¹). Only the upper triangle is read."""
-    size = len(shift)
+def from_precision(precision: Array, information: Array) -> Array:
+    """The belief N(precision⁻¹ information, precision⁻¹). Only the upper triangle is read."""
+    size = len(information)
     belief = np.zeros((size + 2, size))
     work = np.empty(size)
     for row in span(0, size):
@@ -58,7 +66,7 @@ def from_precision(precision: Array, shift: Array) -> Array:
         scale = 1 / math.sqrt(work[row])
         for column in span(row, size):
             belief[row, column] = work[column] * scale
-        belief[size, row] = shift[row]
+        belief[size, row] = information[row]
     _whiten(belief, belief[size])
     _solve_mean(belief)
     return belief
@@ -145,14 +153,14 @@ def narrow(covariance: Array, cross: Array, curvature: float) -> None:
 
 
 @kernel
-def kalman(mean: Array, covariance: Array, features: Array, target: float, noise: float) -> None:
+def kalman(weights: Array, covariance: Array, features: Array, target: float, noise: float) -> None:
     """`absorb` in covariance form, for beliefs whose variances are read more than they change."""
-    cross = np.empty(len(mean))
+    cross = np.empty(len(weights))
     total = noise + project(covariance, features, cross)
-    for row in range(len(mean)):
-        target -= mean[row] * features[row]
-    for row in range(len(mean)):
-        mean[row] += cross[row] * target / total
+    for row in range(len(weights)):
+        target -= weights[row] * features[row]
+    for row in range(len(weights)):
+        weights[row] += cross[row] * target / total
     narrow(covariance, cross, 1 / total)
 
 

@@ -3,10 +3,10 @@
 import os
 from typing import Any
 
-from palate.bandit import Bandit
+from palate.bandit.bandit import Bandit
 from palate.errors import InputError
 from palate.policies import Policy, absent, from_command_line
-from palate.recommender import Recommender
+from palate.recommender.recommender import Recommender
 from palate.store import files
 
 

@@ -10,12 +10,12 @@ from collections.abc import Iterator
 
 import typer
 
-from palate.cli import asking, evaluating, making, serving, teaching, trying
+from palate.cli import demos, fits, queries, reports, service, updates
 from palate.errors import InputError
 
 # The library's messages name its arguments, such as "name it with user=".
 _ARGUMENT = re.compile(
-    r"(?<= )(user|item|rating|time|event|values|strengths|time_format|like_at|objective|arm|reward"
+    r"(?<= )(user|item|rating|time|event|basket|values|strengths|time_format|like_at|objective|arm|reward"
     r"|propensity)=(?=$|['\s,;])"
 )
 app = typer.Typer(
@@ -24,7 +24,7 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for commands in (making, trying, asking, teaching, evaluating, serving):
+for commands in (fits, demos, queries, updates, reports, service):
     app.add_typer(commands.app)
 
 

@@ -38,7 +38,7 @@ Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 Csv = Annotated[bool, typer.Option("--csv", help="Print CSV.")]
 
 _READING = {
-    **dict.fromkeys(("user", "item", "rating", "time", "event"), Column),
+    **dict.fromkeys(("user", "item", "rating", "time", "event", "basket"), Column),
     "values": Annotated[str | None, _reading("ratings, counts, binary or none.")],
     "strengths": Annotated[list[str] | None, _reading("EVENT=NUMBER; may be repeated.")],
     "impressions": Annotated[bool | None, _reading("Whether zeros were shown and not taken up.")],

@@ -2,7 +2,7 @@
 
 from palate.contextual import recipes
 from palate.contextual.filter import Filter, Linear
-from palate.registry import Registry
+from palate.store.registry import Registry
 
 MODELS = Registry(("start", "restore", "size"), Filter, Linear, *recipes.ALL)
 __all__ = ["MODELS", "Filter", "Linear", "recipes"]

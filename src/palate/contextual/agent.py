@@ -2,17 +2,18 @@
 
 import math
 from collections.abc import Callable
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
-from palate.compute import Array, kernel
+from palate.compute import Array, cached_property, kernel
 from palate.contextual.contexts import LARGEST, OF_ARM, Features, Slots
-from palate.contextual.model import MAX_BYTES, Batch, Recipe, check_size
+from palate.contextual.model import MAX_BYTES, Batch, Learner, Recipe, check_size
 from palate.contextual.scaling import fit_scaling, scaled
-from palate.forking import cached_property
 from palate.gaussian import normal_cdf
-from palate.scores import Bonus, Scores
+from palate.policies.scores import Bonus, Scores
+from palate.serialising import APART
 
 _MOST_REMEMBERED, _FEWEST_REMEMBERED = 20_000, 2_000
 _CROSSED, _NAMED_ARMS = 16, 64
@@ -21,7 +22,7 @@ _OUTLIER = 20.0  # standard deviations, past which a reward's scale is fitted an
 
 
 class ArmScores(Scores):
-    """What is learned about an arm serves every visitor, so all its doubt is the item's share."""
+    """What is learned about an arm serves every visitor, so all its variance is the item's share."""
 
     def __init__(
         self,
@@ -33,7 +34,7 @@ class ArmScores(Scores):
         self.items, self.table, self._scale, self._find_root = arms, moments, scale, root
 
     def reported(self, places: Array) -> list[tuple[float, float]]:
-        """Some scores as an expected reward and the doubt about it."""
+        """Some scores as an expected reward and its standard deviation."""
         return _reported(self.table, places, *self._scale)
 
     mean = cached_property(lambda self: self.table[0])
@@ -103,19 +104,37 @@ def _write(memory: Array, at: int, arm: int, reward: float, row: Array) -> None:
         memory[at, 2 + column] = row[column]
 
 
+@dataclass(eq=False)
 class Agent:
     """Each arm has a head of its own, until arms come with features: then they share one."""
 
-    def __init__(self, recipe: Recipe, forgetting: float, seed: int) -> None:
-        self.recipe, self.forgetting, self.learner = recipe, forgetting, recipe.start(seed)
-        self.slots, self.n_arms, self.shared = Slots(), 0, False
-        self.memory = np.zeros((16, 2))  # a ring of (arm, reward, features…)
-        self.remembered = self.next_row = self.rewards = self.at_last_fit = 0
-        self.values: list[float] = []  # the first three distinct rewards
-        self.ceiling, self.at_ceiling = -LARGEST, 0  # the highest reward, and how often it came
-        self.floor = LARGEST
-        self.scaling: Array | None = None
-        self.centre, self.unit, self.binary, self.fitted_shared = 0.0, 1.0, False, False
+    recipe: Recipe = field(metadata=APART)
+    learner: Learner = field(metadata=APART)
+    forgetting: float
+    slots: Slots = field(default_factory=Slots)
+    n_arms: int = 0
+    shared: bool = False
+    # A ring of (arm, reward, features…).
+    memory: Array = field(default_factory=lambda: np.zeros((16, 2)))
+    remembered: int = 0
+    next_row: int = 0
+    rewards: int = 0
+    values: list[float] = field(default_factory=list)  # the first three distinct rewards
+    floor: float = LARGEST
+    ceiling: float = -LARGEST
+    at_ceiling: int = 0  # how often the highest reward came
+    # As of the last fit.
+    at_last_fit: int = 0
+    scaling: Array | None = None
+    centre: float = 0.0
+    unit: float = 1.0
+    binary: bool = False
+    fitted_shared: bool = False
+    arrangement: Any = None  # of a shared head's inputs
+
+    def __post_init__(self) -> None:
+        if self.arrangement:
+            self._arrange(*self.arrangement)
 
     def check(self, context: Features, n_arms: int, with_features: bool) -> None:
         """Refuse what would not fit in memory, before anything is allocated."""
@@ -147,8 +166,8 @@ class Agent:
         scale = self.binary, self.centre, self.unit
         if self.scaling is None:
             # Until two rewards differ, all that is known is which arms have been tried least.
-            doubts = [1 / (1 + tries[arm]) for arm in arms.tolist()]
-            return ArmScores(arms, np.array([np.zeros(len(arms)), doubts]), scale)
+            variances = [1 / (1 + tries[arm]) for arm in arms.tolist()]
+            return ArmScores(arms, np.array([np.zeros(len(arms)), variances]), scale)
         if self.fitted_shared:
             rows = np.array([self.slots.row(context, own) for own in features or [{}] * len(arms)])
             inputs, heads = (
@@ -177,7 +196,7 @@ class Agent:
 
     def _arrange(self, arm_columns: list[int], named: int) -> None:
         """Past a few features, each side is crossed through a fixed random projection."""
-        self._arm_columns, self._named = arm_columns, named
+        self.arrangement, self._named = (arm_columns, named), named
         is_arm = np.isin(np.arange(self.slots.width), arm_columns)
         self._sides = []
         for columns in (np.flatnonzero(is_arm), np.flatnonzero(~is_arm)):
@@ -296,40 +315,3 @@ class Agent:
         self.learner.fit(
             Batch(inputs, arms, targets, weights, 1 if self.shared else self.n_arms, self.binary)
         )
-
-    def state(self) -> dict[str, Any]:
-        return {
-            **{name: getattr(self, name) for name in _PLAIN},
-            "values": self.values[:],
-            "memory": self.memory.copy(),
-            "scaling": None if self.scaling is None else self.scaling.copy(),
-            "arrangement": (self._arm_columns, self._named) if self.fitted_shared else None,
-            "slots": self.slots.state(),
-            "learner": self.learner.state(),
-        }
-
-    def restore(self, state: dict[str, Any]) -> None:
-        vars(self).update({name: state[name] for name in (*_PLAIN, "values", "memory", "scaling")})
-        self.slots, self.learner = (
-            Slots.restore(state["slots"]),
-            self.recipe.restore(state["learner"]),
-        )
-        if state["arrangement"]:
-            self._arrange(*state["arrangement"])
-
-
-_PLAIN = (
-    "n_arms",
-    "shared",
-    "remembered",
-    "next_row",
-    "rewards",
-    "at_last_fit",
-    "centre",
-    "unit",
-    "binary",
-    "fitted_shared",
-    "floor",
-    "ceiling",
-    "at_ceiling",
-)

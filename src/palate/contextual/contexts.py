@@ -2,6 +2,7 @@
 
 import zlib
 from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -116,19 +117,15 @@ def _flatten(value: Any, path: str, what: str, flat: Flat, depth: int, room: int
     return room
 
 
+@dataclass(eq=False)
 class Slots:
     """Which column holds each feature. A name gets one when a reward first teaches about it."""
 
-    def __init__(
-        self,
-        length: int | None = None,
-        names: list[str] | None = None,
-        is_dict: bool = False,
-        width: int = 0,
-    ) -> None:
-        self.length, self.is_dict, self.width = length, is_dict, width
-        self.columns = {name: (length or 0) + at for at, name in enumerate(names or [])}
-        self.is_full = False
+    length: int | None = None  # of a context that is a vector
+    is_dict: bool = False
+    width: int = 0
+    columns: dict[str, int] = field(default_factory=dict)
+    is_full: bool = False
 
     def check(self, context: Features) -> None:
         if isinstance(context, dict):
@@ -181,18 +178,3 @@ class Slots:
                 if column is not None:
                     row[column] += value
         return row
-
-    def state(self) -> dict[str, Any]:
-        return {
-            "length": self.length,
-            "names": list(self.columns),
-            "is_dict": self.is_dict,
-            "width": self.width,
-            "is_full": self.is_full,
-        }
-
-    @classmethod
-    def restore(cls, state: dict[str, Any]) -> "Slots":
-        slots = cls(state["length"], state["names"], state["is_dict"], state["width"])
-        slots.is_full = state["is_full"]
-        return slots

@@ -1,7 +1,7 @@
 """`linear` and `filter`: Bayesian heads, updated one reward at a time. See docs/models/contextual.md."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,6 +10,7 @@ from palate.compute import Array, inline, kernel, span
 from palate.contextual.model import Batch
 from palate.errors import whole
 from palate.gaussian import narrow, normal_cdf, project
+from palate.serialising import APART, Serialisable
 
 # An expert's running sums.
 _NOISE, _MISFIT, _FREEDOM, _LOSS = range(4)
@@ -20,7 +21,7 @@ _HIDDEN_PACE = 4.0  # how much faster than the average unit the shared input cov
 
 @dataclass(frozen=True)
 class Filter:
-    """A linear model and a one-layer network race, and the better forecaster of late decides."""
+    """A linear model and a one-layer network both learn, and the better forecaster of late decides."""
 
     name = "filter"
     clicks = True
@@ -30,12 +31,11 @@ class Filter:
     def size(self, width: int, n_heads: int) -> int:
         return 8 * (n_heads + 1) * (width**2 + bool(self.hidden) * (width + self.hidden) ** 2)
 
-    def start(self, seed: int) -> "Race":
-        return Race(whole(self.hidden, "hidden", 0), seed)
+    def start(self, seed: int) -> "FollowTheLeader":
+        return FollowTheLeader(whole(self.hidden, "hidden", 0), seed)
 
-    def restore(self, state: dict[str, Any]) -> "Race":
-        experts = [Expert(*arrays) for arrays in state["experts"]]
-        return Race(self.hidden, state["seed"], experts, state["binary"])
+    def restore(self, state: dict[str, Any]) -> "FollowTheLeader":
+        return FollowTheLeader.restore(state, hidden=self.hidden)
 
 
 @dataclass(frozen=True)
@@ -57,20 +57,21 @@ class Expert(NamedTuple):
     prior: Array  # the variance of each of a head's weights
 
 
-class Race:
-    leader: Expert
+@dataclass(eq=False)
+class FollowTheLeader(Serialisable):
+    hidden: int = field(metadata=APART)
+    seed: int
+    experts: list[Expert] = field(default_factory=list)
+    binary: bool = False
 
-    def __init__(
-        self, hidden: int, seed: int, experts: list[Expert] | None = None, binary: bool = False
-    ) -> None:
-        self.hidden, self.seed, self.binary = hidden, seed, binary
-        self._enter(experts or [])
+    def __post_init__(self) -> None:
+        self._enter(self.experts)
 
     def due(self, rewards: int, at_last_fit: int, forgot_some: bool) -> bool:
         return not forgot_some and rewards > 1 + at_last_fit * (1.2 if rewards < 300 else 1.8)
 
     def _beliefs(self, hidden: int) -> tuple[float, float, float, float]:
-        """What is assumed before any data: (linear variance, its say, hidden variance, noise)."""
+        """What is assumed before any data: (linear variance, its sample size, hidden variance, noise)."""
         if self.binary:
             return 1.0, 10.0, 4.0, 1.0
         # The linear expert bets that it can explain nearly everything; the network covers the rest.
@@ -123,11 +124,11 @@ class Race:
     def _learn_priors(self, expert: Expert) -> None:
         """MacKay's fixed point: a variance is Σ weight² over the number of weights that data settled."""
         hidden, width = expert.weights.shape
-        linear, say, nonlinear, noise = self._beliefs(hidden)
+        linear, prior_size, nonlinear, noise = self._beliefs(hidden)
         prior, squares = expert.prior, (expert.heads**2).sum(axis=0)
         settled = (1 - np.einsum("aii->ai", expert.covariances) / prior).sum(axis=0)
         own = slice(1, width)
-        pooled = (squares[own].sum() + say * linear) / (settled[own].sum() + say)
+        pooled = (squares[own].sum() + prior_size * linear) / (settled[own].sum() + prior_size)
         prior[own] = (squares[own] + 3 * pooled) / (settled[own] + 3)
         if hidden:
             prior[width:] = (squares[width:].sum() + 3 * nonlinear / hidden) / (
@@ -172,10 +173,6 @@ class Race:
         expert = self.leader
         features = np.hstack([inputs[:, 0], (inputs[:, 1] @ expert.weights.T).clip(0)])
         return features @ np.linalg.cholesky(expert.covariances[0] + 1e-9 * np.diag(expert.prior))
-
-    def state(self) -> dict[str, Any]:
-        experts = [[array.copy() for array in expert] for expert in self.experts]
-        return {"seed": self.seed, "binary": self.binary, "experts": experts}
 
 
 @inline

@@ -1,6 +1,5 @@
 """The ways in which a neural recipe's belief moves."""
 
-import copy
 import functools
 import math
 from collections.abc import Iterator
@@ -16,6 +15,7 @@ from palate.contextual import networks
 from palate.contextual.curvature import FORMS
 from palate.contextual.model import Batch
 from palate.errors import InputError
+from palate.serialising import to_state
 
 _CURVATURE_ROWS = 1024
 
@@ -179,15 +179,8 @@ class Retrained:
         return FORMS["full"](self.covariances[0]).root(self.network.features(self.theta, inputs))
 
     def state(self) -> dict[str, Any]:
-        fields = {
-            name: np.array(value) if isinstance(value, jax.Array) else value
-            for name, value in vars(self).items()
-            if name != "recipe"
-        }
-        optimiser = self.optimiser and list(map(np.array, self.optimiser))
-        return copy.deepcopy(
-            {**fields, "optimiser": optimiser, "form": self.form and vars(self.form)}
-        )
+        fields = {name: value for name, value in vars(self).items() if name != "recipe"}
+        return to_state({**fields, "form": self.form and vars(self.form)})
 
     @classmethod
     def restore(cls, recipe: Any, state: dict[str, Any]) -> "Retrained":

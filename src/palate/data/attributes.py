@@ -4,6 +4,7 @@ import functools
 import numbers
 import re
 from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -48,11 +49,13 @@ class Parsed(NamedTuple):
     labels: Vocabulary | None
 
 
+@dataclass(eq=False)
 class Attributes:
     """Columns may be shorter than the table, or longer. Either way the rest is blank."""
 
-    def __init__(self, columns: dict[str, Column] | None = None) -> None:
-        self.columns = columns or {}
+    columns: dict[str, Column] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
         self._names = {_bare(name): name for name in reversed(self.columns)}
 
     def own_name(self, name: str) -> str:
@@ -91,7 +94,7 @@ class Attributes:
                 self._names.pop(_bare(name), None)
 
     def copy(self) -> "Attributes":
-        return self.restore(self.state())
+        return Attributes({name: column.copy() for name, column in self.columns.items()})
 
     def row(self, row: int) -> dict[str, Any]:
         """One row's cells, without the blanks."""
@@ -123,13 +126,6 @@ class Attributes:
             met[apart] = meets(cells).any(axis=1)
             mask &= met
         return mask
-
-    def state(self) -> dict[str, Any]:
-        return {"columns": [{"name": name, **own.state()} for name, own in self.columns.items()]}
-
-    @classmethod
-    def restore(cls, state: dict[str, Any]) -> "Attributes":
-        return cls({column["name"]: Column.restore(column) for column in state["columns"]})
 
 
 def check_count(attributes: int) -> None:

@@ -22,7 +22,6 @@ class Column:
         self.values, self.labels, self.width = values, labels, values.shape[1]
         self._outliers: dict[int, Array] = {}
         self._blank = np.nan if labels is None else -1
-        self._written = int(np.count_nonzero(self._filled(values)))
 
     def _filled(self, values: Array) -> Array:
         return ~np.isnan(values) if self.labels is None else values >= 0
@@ -44,17 +43,18 @@ class Column:
         """A blank row of `values` leaves the old one."""
         filled = self._filled(values)
         given = filled.any(axis=1)
-        self._written += int(np.count_nonzero(filled))
         self.width = max(self.width, values.shape[1])
         if given.any():
-            self._make_room(int(rows[given].max()) + 1)
+            self._make_room(int(rows[given].max()) + 1, int(np.count_nonzero(filled)))
             self._place(rows[given], values[given])
 
-    def _make_room(self, size: int) -> None:
+    def _make_room(self, size: int, cells: int) -> None:
+        """Grow the array only as far as the cells that are waiting for a place pay for."""
         room, width = self.values.shape
         # With room to spare, so that rows added one by one do not each copy the rest.
         size = max(size, room + room // 8) if size > room else room
-        affordable = min(self.width, _CELLS_AN_OUTLIER * (self._written + 100) // size)
+        waiting = cells + width * len(self._outliers) + 100
+        affordable = min(self.width, (room * width + _CELLS_AN_OUTLIER * waiting) // size)
         if affordable >= width and (size, affordable) != (room, width):
             outliers = self.outliers()
             self.values = self._padded(self.values, size, affordable)
@@ -94,7 +94,8 @@ class Column:
         own = self._outliers.get(row)
         found = (self.values[row : row + 1].ravel() if own is None else own).tolist()
         if self.labels is None:
-            return [number for number in found if number == number]
+            numbers = [number if number == number else None for number in found]
+            return numbers if numbers.count(None) < len(numbers) else []
         return [self.labels.ids[code] for code in found if code >= 0]
 
     def entries(self, rows: Array) -> tuple[Array, Array]:
@@ -113,6 +114,9 @@ class Column:
             found.append(values[chosen])
         return np.concatenate(places), np.concatenate(found)
 
+    def copy(self) -> "Column":
+        return self.restore(self.state())
+
     def state(self) -> dict[str, Any]:
         labels = None if self.labels is None else self.labels.ids[:]
         return {"values": self.values.copy(), "labels": labels, "outliers": self.outliers()}
@@ -122,6 +126,5 @@ class Column:
         labels = None if state["labels"] is None else Vocabulary(state["labels"])
         column, (rows, cells) = cls(state["values"], labels), state["outliers"]
         column.width = cells.shape[1]
-        column._written += int(np.count_nonzero(column._filled(cells)))
         column._place(rows, cells)
         return column

@@ -40,11 +40,15 @@ class Encoder(NamedTuple):
                 and values.std(axis=0).any()
             ):
                 centre = values.mean(axis=0)
-                # A vector keeps its main directions, so that its length does not decide its say.
-                _, spread, turn = np.linalg.svd((values - centre)[:5000], full_matrices=False)
+                # A vector keeps its main directions, so that its length does not decide its weight.
+                _, spread, rotation = np.linalg.svd((values - centre)[:5000], full_matrices=False)
                 scale = np.sqrt(min(len(values), 5000)) / max(spread[0], 1e-30)
                 parts.append(
-                    {"name": name, "centre": centre, "turn": turn[: min(room, 64)].T * scale}
+                    {
+                        "name": name,
+                        "centre": centre,
+                        "projection": rotation[: min(room, 64)].T * scale,
+                    }
                 )
         return cls(parts)
 
@@ -57,14 +61,14 @@ class Encoder(NamedTuple):
                 known = np.isin(values, part["codes"])
                 block[places[known], np.searchsorted(part["codes"], values[known])] = 1
             else:
-                block[places] = (np.nan_to_num(values - part["centre"]) @ part["turn"]).clip(
+                block[places] = (np.nan_to_num(values - part["centre"]) @ part["projection"]).clip(
                     -4, 4
                 ) / 2
         return np.hstack(blocks)
 
 
 def _width(part: dict[str, Any]) -> int:
-    return len(part["codes"]) if "codes" in part else int(part["turn"].shape[1])
+    return len(part["codes"]) if "codes" in part else int(part["projection"].shape[1])
 
 
 class Regression(NamedTuple):
@@ -82,8 +86,8 @@ class Regression(NamedTuple):
         features = encoder.encode(attributes, rows).astype(float)
         centre, mean = features.mean(axis=0), targets.mean(axis=0, dtype=float)
         features, targets = features - centre, targets - mean
-        energy, turn = np.linalg.eigh(features.T @ features)
-        pulls, total = turn.T @ (features.T @ targets), (targets**2).sum(axis=0)
+        energy, rotation = np.linalg.eigh(features.T @ features)
+        pulls, total = rotation.T @ (features.T @ targets), (targets**2).sum(axis=0)
 
         def error(penalty: float) -> Array:
             """Generalised cross-validation, for each target."""
@@ -92,7 +96,7 @@ class Regression(NamedTuple):
 
         penalties = np.logspace(0, 6, 13)
         chosen = penalties[np.argmin([error(penalty) for penalty in penalties], axis=0)]
-        slopes = turn @ (pulls / (energy[:, None] + chosen))
+        slopes = rotation @ (pulls / (energy[:, None] + chosen))
         residual = targets - features @ slopes
         return cls(encoder.parts, centre, slopes, mean, residual.T @ residual / len(rows))
 

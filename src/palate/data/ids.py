@@ -7,9 +7,8 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from palate.compute import Array
+from palate.compute import Array, cached_property
 from palate.errors import InputError
-from palate.forking import cached_property
 
 Id: TypeAlias = str | int | uuid.UUID
 MAX_ID_LENGTH = 1000
@@ -114,9 +113,16 @@ class Vocabulary:
         small = all(type(id) is int and abs(id) < 2**63 for id in self.ids)
         return np.array(self.ids, np.int64 if small else object)[rows]
 
-    def to_json(self) -> list[Any]:
+    def copy(self) -> "Vocabulary":
+        return Vocabulary(self.ids)
+
+    def state(self) -> list[Any]:
+        if set(map(type, self.ids)) <= {str, int}:
+            return self.ids[:]
         return [id if isinstance(id, str | int) else {"uuid": str(id)} for id in self.ids]
 
     @classmethod
-    def from_json(cls, ids: list[Any]) -> "Vocabulary":
+    def restore(cls, ids: list[Any]) -> "Vocabulary":
+        if dict not in set(map(type, ids)):
+            return cls(ids)
         return cls(uuid.UUID(id["uuid"]) if isinstance(id, dict) else id for id in ids)

@@ -8,6 +8,7 @@ import polars as pl
 
 from palate.compute import Array
 from palate.data import cells, columns
+from palate.data.interactions import tag
 from palate.data.log import Log
 from palate.data.scale import IGNORED, STRENGTHS, VALUES, Scale, event_name, guess_values
 from palate.data.tables import Table
@@ -29,6 +30,7 @@ class Options:
     strengths: Mapping[str, float | None] | None = None
     impressions: bool | None = None
     time_format: str | None = None
+    basket: Column = None
 
     def __post_init__(self) -> None:
         if self.values is not None:
@@ -44,7 +46,11 @@ class Options:
         return given
 
     def is_header(self, cell: str) -> bool:
-        names = (columns.squeeze(name) for name in self.named.values() if isinstance(name, str))
+        names = (
+            columns.squeeze(name)
+            for name in (*self.named.values(), self.basket)
+            if isinstance(name, str)
+        )
         wanted = {name for name in names if name != "none" and not name.isdecimal()}
         return columns.is_header(cell) or columns.squeeze(cell) in wanted
 
@@ -58,7 +64,9 @@ class Layout:
         if table.frame.is_empty():
             table.fail("there are no rows")
         self.options, self.source, self.has_header = options, table.source, table.has_header
-        self.found = found = columns.find_columns(table, options.named)
+        self.found = found = columns.find_columns(
+            table, {**options.named, "basket": options.basket}
+        )
         if "event" in found and "rating" in found:
             # Beside events, a quantity or a flag adds nothing; a rating that every row has says more.
             name = found["rating"]
@@ -102,9 +110,12 @@ class Layout:
         times, way = None, ""
         if "time" in found:
             times, way = cells.seconds(table, found["time"], self.options.time_format)
-        kinds = np.zeros(len(numbers), np.uint8)
+        baskets = _basket_tags(table.frame[found["basket"]]) if "basket" in found else None
+        outcomes = np.zeros(len(numbers), np.uint8)
         pairs = user_ids, item_ids, user_rows, item_rows
-        return Log(*pairs, numbers, kinds, Scale(), times, weights, dropped=dropped), way
+        return Log(
+            *pairs, numbers, outcomes, Scale(), times, weights, baskets, dropped=dropped
+        ), way
 
     def _drop_blanks(self, table: Table) -> dict[str, int]:
         dropped, user = {}, table.frame[self.found["user"]]
@@ -195,6 +206,13 @@ class Layout:
         return Scale.of(numbers, values, bool(impressions))
 
 
+def _basket_tags(column: pl.Series) -> Array:
+    texts = column.cast(pl.String).str.strip_chars().fill_null("")
+    names = texts.unique().to_list()
+    tags = [tag(name or None) for name in names]
+    return texts.replace_strict(names, tags, return_dtype=pl.UInt32).cast(pl.UInt32).to_numpy()
+
+
 def _cover(is_impression: Array, items: Array) -> bool:
     """Whether impressions can account for most other events, as those of one widget cannot."""
     shown, taken = (np.bincount(items, rows) for rows in (is_impression, ~is_impression))
@@ -208,8 +226,8 @@ def time_range(times: Array | None) -> tuple[float, float]:
 
 
 def settled(parsed: Log, scale: Scale, first: float, last: float) -> Log:
-    """Parsed rows as answers on the whole log's scale. A blank time is the whole log's first."""
-    ratings, kinds = scale.interpret(parsed.ratings)
+    """Parsed rows as interactions on the whole log's scale. A blank time is the whole log's first."""
+    ratings, outcomes = scale.interpret(parsed.ratings)
     times = np.full(len(parsed), first) if parsed.times is None and last > 0 else parsed.times
     times = None if times is None or last <= 0 else np.where(np.isnan(times), first, times)
-    return replace(parsed, ratings=ratings, kinds=kinds, scale=scale, times=times)
+    return replace(parsed, ratings=ratings, outcomes=outcomes, scale=scale, times=times)

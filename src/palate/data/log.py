@@ -1,4 +1,4 @@
-"""A log: one row for each pair of user and item."""
+"""A log: a row for each pair of user and item, and the events that those rows stand for."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -6,11 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from palate.compute import Array, kernel
+from palate.compute import Array
+from palate.compute.sorting import sorted_by
 from palate.data.attributes import Records
 from palate.data.ids import Vocabulary
-from palate.data.scale import Kind, Scale
-from palate.sorting import group, sorted_by
+from palate.data.interactions import Interactions, label_pairs, merge_pairs
+from palate.data.scale import Scale
 
 REPEATS = "merged into another row of their pair"
 
@@ -26,13 +27,16 @@ class Log:
     user_rows: Array
     item_rows: Array
     ratings: Array
-    kinds: Array
+    outcomes: Array
     scale: Scale
     times: Array | None = None  # seconds since 1970
     weights: Array | None = None  # impressions behind each row; its rating is then their mean
+    baskets: Array | None = None  # a `tag` for each row
     item_table: Records | None = None  # titles and genres that came with the log
     user_table: Records | None = None
     dropped: dict[str, int] = field(default_factory=dict)  # rows left out, by reason
+    # Where rows were merged: the events, and the row that each went into.
+    unmerged: "tuple[Log, Array] | None" = None
 
     def __len__(self) -> int:
         return len(self.ratings)
@@ -50,7 +54,25 @@ class Log:
 
     @property
     def liked(self) -> Array:
-        return self.scale.liked(self.ratings, self.kinds)
+        return self.scale.liked(self.ratings, self.outcomes)
+
+    @property
+    def events(self) -> "Log":
+        """The log as it was read, with a row for every event."""
+        if self.unmerged is None:
+            return self
+        return replace(self.unmerged[0], user_ids=self.user_ids, item_ids=self.item_ids)
+
+    @property
+    def interactions(self) -> Interactions:
+        """A column that is the same throughout takes no memory."""
+
+        def column(given: Array | None, usual: Any) -> Array:
+            return np.broadcast_to(usual, len(self)) if given is None else given
+
+        times, weights = column(self.times, 0.0), column(self.weights, np.float32(1))
+        origins = column(None, True), column(self.baskets, np.uint32(0)), column(None, np.uint32(0))
+        return Interactions(self.item_rows, self.ratings, times, self.outcomes, weights, *origins)
 
     def describe(self) -> str:
         size = f"{len(self):,} rows, {len(self.user_ids):,} users, {len(self.item_ids):,} items"
@@ -62,16 +84,33 @@ class Log:
         part = self.select(rows)
         user_ids, user_rows = _renumber(self.user_ids, part.user_rows)
         item_ids, item_rows = _renumber(self.item_ids, part.item_rows)
-        ids = {"user_ids": user_ids, "item_ids": item_ids}
-        return replace(part, user_rows=user_rows, item_rows=item_rows, dropped={}, **ids)  # type: ignore[arg-type]
+        unmerged = None
+        if self.unmerged:
+            places = np.full(len(self), -1)
+            places[rows] = np.arange(len(part))
+            places = places[self.unmerged[1]]
+            events, places = self.unmerged[0].select(places >= 0), places[places >= 0]
+            unmerged = (
+                replace(events, user_rows=user_rows[places], item_rows=item_rows[places]),
+                places,
+            )
+        numbering: Any = {
+            "user_ids": user_ids,
+            "item_ids": item_ids,
+            "user_rows": user_rows,
+            "item_rows": item_rows,
+        }
+        return replace(part, dropped={}, unmerged=unmerged, **numbering)
 
     def select(self, rows: Array | slice) -> "Log":
-        """Some rows, with users and items numbered as before."""
-        return replace(self, **{name: getattr(self, name)[rows] for name in self.columns})
+        """Some rows alone, with users and items numbered as before."""
+        return replace(
+            self, unmerged=None, **{name: getattr(self, name)[rows] for name in self.columns}
+        )
 
     @property
     def columns(self) -> list[str]:
-        names = ("user_rows", "item_rows", "ratings", "kinds", "times", "weights")
+        names = ("user_rows", "item_rows", "ratings", "outcomes", "times", "weights", "baskets")
         return [name for name in names if getattr(self, name) is not None]
 
     @classmethod
@@ -87,64 +126,27 @@ class Log:
         """Where each user's rows start, and the rows in that order."""
         given = (getattr(self, name) for name in self.columns)
         starts, *columns = sorted_by(self.user_rows, len(self.user_ids), *given)
-        return starts, replace(self, **dict(zip(self.columns, columns, strict=True)))
+        return starts, replace(self, unmerged=None, **dict(zip(self.columns, columns, strict=True)))
 
     def merged(self) -> "Log":
-        """One row a pair: the later rating, the strongest event, the total count or the rate."""
-        starts, order = group(self.user_rows, len(self.user_ids))
-        first = _first_of_pair(starts, order, self.item_rows, len(self.item_ids))
-        shown = np.bincount(first, minlength=len(self))
-        repeats = int(np.count_nonzero(shown == 0))
-        if not repeats:
+        """One row a pair, by the rule of `merge_pairs`. The events are kept."""
+        pairs = label_pairs(self.user_rows, len(self.user_ids), self.item_rows, len(self.item_ids))
+        kept, rows = merge_pairs(self.interactions, pairs, self.scale)
+        if isinstance(kept, slice):
             return self
-        involved = np.flatnonzero(shown[first] > 1)
-        keys = [involved if self.times is None else self.times[involved]]
-        if self.scale.values == "events":
-            keys.append(self.ratings[involved])
-        elif self.scale.impressions:
-            keys.append(self.kinds[involved])
-        elif self.scale.zero_is_unrated:
-            keys.append(self.ratings[involved] != 0)
-        ranked = involved[np.lexsort([*keys, first[involved]])]
-        last_of_pair = np.append(first[ranked][1:] != first[ranked][:-1], True)
-        keep = np.ones(len(self), bool)
-        keep[ranked[~last_of_pair]] = False
-        log = self
-        if self.scale.values == "counts":
-            totals = np.bincount(first, self.ratings)[first]
-            kinds = np.where(totals > 0, Kind.TAKEN, Kind.MISSED).astype(np.uint8)
-            log = replace(self, ratings=totals, kinds=kinds)
-        elif self.scale.impressions:
-            each = np.ones(len(self)) if self.weights is None else self.weights
-            weights = np.bincount(first, each)[first]
-            if self.scale.values == "binary":
-                log = replace(log, ratings=np.bincount(first, self.ratings * each)[first] / weights)
-            else:
-                # An event's own row follows the impression that led to it.
-                weights = np.bincount(first, self.kinds == Kind.MISSED)[first]
-                weights = np.where(self.kinds == Kind.MISSED, weights, 1)
-            log = replace(log, weights=weights.astype(np.float32))
-            if self.scale.values == "binary" and self.times is not None:
-                latest = self.times.copy()
-                np.maximum.at(latest, first[involved], self.times[involved])
-                log = replace(log, times=latest[first])
-        dropped = {**self.dropped, REPEATS: repeats}
-        return replace(log.select(keep), dropped=dropped)
+        places = np.empty(len(self), np.int32)
+        places[pairs[kept]] = np.arange(rows.size)
+        return replace(
+            self.select(kept),
+            ratings=rows.values,
+            outcomes=rows.outcomes,
+            weights=rows.weights if self.scale.counts_impressions else None,
+            dropped={**self.dropped, REPEATS: len(self) - rows.size},
+            unmerged=(self, places[pairs]),
+        )
 
 
 def _renumber(vocabulary: Vocabulary, rows: Array) -> tuple[Vocabulary, Array]:
     used = np.bincount(rows, minlength=len(vocabulary)) > 0
     ids = Vocabulary(vocabulary.ids[row] for row in np.flatnonzero(used).tolist())
     return ids, (np.cumsum(used, dtype=np.int32) - 1)[rows]
-
-
-@kernel
-def _first_of_pair(starts: Array, order: Array, items: Array, n_items: int) -> Array:
-    first = np.empty(len(order), np.int32)
-    last_user, seen_at = np.full(n_items, -1, np.int32), np.empty(n_items, np.int32)
-    for user in range(len(starts) - 1):
-        for row in order[starts[user] : starts[user + 1]]:
-            if last_user[items[row]] != user:
-                last_user[items[row]], seen_at[items[row]] = user, row
-            first[row] = seen_at[items[row]]
-    return first

@@ -27,6 +27,7 @@ def read(
     rating: str | int | None = None,
     time: str | int | None = None,
     event: str | int | None = None,
+    basket: str | int | None = None,
     values: str | None = None,
     strengths: Mapping[str, float | None] | None = None,
     impressions: bool | None = None,
@@ -34,7 +35,7 @@ def read(
 ) -> Log:
     """Read a log of ratings, clicks, counts or events.
 
-    `user`, `item`, `rating`, `time` and `event` name columns, by header or by number from 1;
+    `user`, `item`, `rating`, `time`, `event` and `basket` name columns, by header or by number from 1;
     "none" says that there is no such column. `values` is "ratings", "counts", "binary" or "none".
     `strengths` adds to the events' default strengths, and None ignores an event. `impressions`
     says whether the zeros are things shown and not taken up. What is left out is read from
@@ -42,7 +43,9 @@ def read(
     """
     if isinstance(source, Log):
         return source
-    options = Options(user, item, rating, time, event, values, strengths, impressions, time_format)
+    options = Options(
+        user, item, rating, time, event, values, strengths, impressions, time_format, basket
+    )
     if hasattr(source, "tocoo"):
         return _from_matrix(source, values, impressions)
     path = Path(source).expanduser() if isinstance(source, str | os.PathLike) else None
@@ -63,7 +66,7 @@ def read(
 
 
 def interpret(numbers: Array, values: str, impressions: bool = False) -> tuple[Array, Array, Scale]:
-    """Checked numbers as a log's ratings, kinds of answer and scale."""
+    """Checked numbers as a log's ratings, outcomes of answer and scale."""
     scale = Scale.of(numbers, values, impressions)
     return *scale.interpret(numbers), scale
 

@@ -3,8 +3,10 @@
 import enum
 import math
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
+from numba.extending import register_jitable
 
 from palate.compute import Array, kernel
 from palate.errors import InputError, finite
@@ -24,11 +26,13 @@ _SYNONYMS = {
 }
 IGNORED: dict[str, float | None] = {"removal": None, "refund": None}
 _EVENT_NAMES = {word: name for name, words in _SYNONYMS.items() for word in (name, *words.split())}
+# As shares of a like: an item that was picked and not rated, and what a top rating adds.
+_UNRATED, _TOP_BONUS = 0.6, 1 / 3
 _USUAL_TOPS = (5, 7, 10, 20, 100)
 
 
-class Kind(enum.IntEnum):
-    """How a user answered an item. Odd kinds took it up; from SKIPPED on it is not offered again."""
+class Outcome(enum.IntEnum):
+    """What a user did with an item. From SKIPPED on, it is not offered to them again."""
 
     MISSED = 0  # shown and passed over
     BROWSED = 1  # a view or a cart
@@ -36,8 +40,19 @@ class Kind(enum.IntEnum):
     TAKEN = 3  # rated or bought
 
 
-# Plain integers are quicker to look up than an enum's members.
-_MISSED, _BROWSED, _, _TAKEN = map(int, Kind)
+# Plain integers are quicker to look up than an enum's members, and kernels can use them.
+MISSED, BROWSED, SKIPPED, TAKEN = map(int, Outcome)
+
+
+@register_jitable
+def is_taken_up(outcomes: Any) -> Any:
+    """Browsed or taken: of one outcome or an array, in a kernel or out of one."""
+    return outcomes & 1 == 1
+
+
+def stated_value(value: float, outcome: int) -> float | None:
+    """The value, or None where the item was passed over or taken up with no rating."""
+    return value if is_taken_up(outcome) and value == value else None
 
 
 def event_name(text: str) -> str:
@@ -123,14 +138,14 @@ class Scale:
         return replace(self, like_at=like_at)
 
     def interpret(self, numbers: Array) -> tuple[Array, Array]:
-        """A log's values and kinds of answer. An event is given by its place in `strengths`."""
+        """A log's values and outcomes. An event is given by its place in `strengths`."""
         if self.values == "events":
-            values, kinds = zip(*map(self.event, self.strengths), strict=True)
-            return np.array(values)[numbers], np.array(kinds, np.uint8)[numbers]
+            values, outcomes = zip(*map(self.event, self.strengths), strict=True)
+            return np.array(values)[numbers], np.array(outcomes, np.uint8)[numbers]
         numbers = numbers.clip(0) if self.values == "binary" else numbers
-        taken = np.full(len(numbers), _TAKEN, np.uint8)
+        taken = np.full(len(numbers), TAKEN, np.uint8)
         if self.impressions or self.values == "counts":
-            taken[numbers <= 0] = _MISSED
+            taken[numbers <= 0] = MISSED
         return numbers, taken
 
     @property
@@ -144,16 +159,23 @@ class Scale:
         is_stars = self.values == "ratings" and self.high > 1
         return not is_stars and (self.like_at is None or 0 < self.like_at <= 1)
 
-    def is_unrated(self, value: float) -> bool:
-        return value != value or (value == 0 and self.zero_is_unrated)
-
     def is_like(self, said: float | str) -> bool:
         """Of one value, or one named event."""
-        value, kind = self.event(said) if isinstance(said, str) else (said, _TAKEN)
-        return bool(self.liked(np.array([value]), np.array([kind]))[0])
+        value, outcome = self.event(said) if isinstance(said, str) else (said, TAKEN)
+        return bool(is_taken_up(outcome) and self._reaches_a_like(np.float64(value)))
 
-    def answer(self, value: object) -> tuple[float, int]:
-        """The value and kind of answer that a number stands for, if this scale allows it."""
+    def _reaches_a_like(self, values: Any) -> Any:
+        """As an item that was taken up and not rated does."""
+        return ~(values <= 0 if self.like_at is None else values < self.like_at)
+
+    def is_click(self, said: float | str) -> bool:
+        """Whether a value or a named event shows that the user picked the item out."""
+        if self.values != "ratings":
+            return self.is_like(said)
+        return not isinstance(said, str) or bool(is_taken_up(self.event(said)[1]))
+
+    def number(self, value: object) -> tuple[float, int]:
+        """The value and outcome that a number stands for, if this scale allows it."""
         number = finite(value, "the value")
         if isinstance(value, bool | np.bool_) and not self._takes_truth:
             said, scale = str(value).lower(), self.describe_like()
@@ -166,36 +188,35 @@ class Scale:
         elif self.values == "binary" and number not in (-1, 0, 1):
             raise InputError(f"the log's values are 0 and 1, so {number:g} means nothing here")
         if self.values == "events" and 0 < number < self.strengths["purchase"]:
-            return number, _BROWSED
+            return number, BROWSED
         if number <= 0 and self.impressions:
-            return 0.0, _MISSED
-        return max(number, 0.0) if self.values == "binary" else number, _TAKEN
+            return 0.0, MISSED
+        return max(number, 0.0) if self.values == "binary" else number, TAKEN
 
-    def event(self, text: str) -> tuple[float, Kind]:
-        """The value and kind of answer that a named event stands for."""
+    def event(self, text: str) -> tuple[float, Outcome]:
+        """The value and outcome that a named event stands for."""
         name = event_name(str(text))
         if name not in self.strengths:
             known = ", ".join(self.strengths)
             raise InputError(f"unknown event {text!r}; use {known}, or add it with strengths=")
         strength = self.strengths[name]
         if strength <= 0:
-            return 0.0, Kind.MISSED
-        kind = Kind.TAKEN if strength >= self.strengths["purchase"] else Kind.BROWSED
+            return 0.0, Outcome.MISSED
+        outcome = Outcome.TAKEN if strength >= self.strengths["purchase"] else Outcome.BROWSED
         if self.values == "ratings":
-            return math.nan, kind  # taken up, but not rated
-        return strength if self.values == "events" else self.like_at or 1.0, kind
+            return math.nan, outcome  # taken up, but not rated
+        return strength if self.values == "events" else self.like_at or 1.0, outcome
 
-    def answered(self, values: Array, kinds: Array) -> Array:
-        """Which answers carry a value of their own."""
+    def is_rated(self, values: Array, outcomes: Array) -> Array:
+        """Which interactions carry a value of their own."""
         valued = ~np.isnan(values) & ((values != 0) | (not self.zero_is_unrated))
-        return (kinds & 1).astype(bool) & valued
+        return is_taken_up(outcomes) & valued
 
-    def liked(self, values: Array, kinds: Array) -> Array:
-        below = values <= 0 if self.like_at is None else values < self.like_at
-        return ~below & (kinds & 1).astype(bool)
+    def liked(self, values: Array, outcomes: Array) -> Array:
+        return self._reaches_a_like(values) & is_taken_up(outcomes)
 
-    def liking(self, values: Array, kinds: Array) -> Array:
-        """How much of a like each answer is: 0 for a miss, 1 for a plain like.
+    def liking(self, values: Array, outcomes: Array) -> Array:
+        """How much of a like each interaction is: 0 for a miss, 1 for a plain like.
 
         A middling rating still shows what a person picks, and a top rating says more than one at
         the threshold. The lowest rating counts as a miss.
@@ -203,14 +224,14 @@ class Scale:
         if self.values == "ratings":
             threshold, unrated = self.like_at or 0.0, 0.0 if self.zero_is_unrated else math.nan
             ends = float(self.low), float(threshold), float(self.high)
-            return _graded(values, kinds, *ends, self.like_at is None, unrated)
+            return _graded(values, outcomes, *ends, self.like_at is None, unrated)
         if self.values == "events" and self.like_at is None:
             graded = np.sqrt((values / max(self.strengths.values())).clip(0, 1))
         elif self.values == "binary":
             graded = values
         else:
-            graded = self.liked(values, kinds)
-        return (graded * (kinds & 1)).astype(np.float32)
+            graded = self.liked(values, outcomes)
+        return (graded * is_taken_up(outcomes)).astype(np.float32)
 
     def describe_like(self) -> str:
         return "a like is " + ("above 0" if self.like_at is None else f"{self.like_at:g} or more")
@@ -232,7 +253,7 @@ class Scale:
 @kernel
 def _graded(
     values: Array,
-    kinds: Array,
+    outcomes: Array,
     low: float,
     threshold: float,
     high: float,
@@ -241,12 +262,12 @@ def _graded(
 ) -> Array:
     graded = np.zeros(len(values), np.float32)
     for at, value in enumerate(values):
-        if not kinds[at] & 1:
+        if not is_taken_up(outcomes[at]):
             continue
         if value != value or value == unrated:
-            graded[at] = 1 if value != value and kinds[at] == _TAKEN else 0.6
+            graded[at] = 1 if value != value and outcomes[at] == TAKEN else _UNRATED
         elif value > threshold or (value == threshold and not strictly):
-            graded[at] = 1 + min((value - threshold) / max(high - threshold, 1e-9), 1) / 3
+            graded[at] = 1 + min((value - threshold) / max(high - threshold, 1e-9), 1) * _TOP_BONUS
         else:
             graded[at] = min(max((value - low) / max(threshold - low, 1e-9), 0), 1) ** 2
     return graded

@@ -10,7 +10,7 @@ from palate.compute import Array
 from palate.data.attributes import Records
 from palate.data.ids import Vocabulary
 from palate.data.log import Log
-from palate.data.scale import Kind, Scale
+from palate.data.scale import Outcome, Scale
 
 _NOUNS = {
     "Sci-fi": "Orbit Nebula Android Starship Signal Colony Comet Wormhole",
@@ -56,7 +56,7 @@ def world(users: int = 600, items: int = 300, seed: int = 0) -> World:
         user_rows.astype(np.int32),
         item_rows.astype(np.int32),
         stars,
-        np.full(len(stars), Kind.TAKEN, np.uint8),
+        np.full(len(stars), Outcome.TAKEN, np.uint8),
         Scale.of_ratings(stars),
     )
     table = Records(list(range(items)), {"title": titles, "genre": genres.tolist()})

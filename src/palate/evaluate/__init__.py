@@ -1,7 +1,7 @@
 """Protocols, metrics and reports."""
 
-from palate.evaluate.candidates import evaluate_decisions
+from palate.evaluate.decisions import evaluate_decisions
 from palate.evaluate.logs import evaluate_log
-from palate.evaluate.results import Report
+from palate.evaluate.report import Report
 
 __all__ = ["Report", "evaluate_decisions", "evaluate_log"]

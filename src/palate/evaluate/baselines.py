@@ -19,7 +19,7 @@ def popularity(log: Log) -> Array:
 
 def item_mean(log: Log) -> Array:
     """Each item's mean rating, damped with five ratings at the overall mean."""
-    rated = log.scale.answered(log.ratings, log.kinds)
+    rated = log.scale.is_rated(log.ratings, log.outcomes)
     items, ratings, size = log.item_rows[rated], log.ratings[rated], len(log.item_ids)
     totals, counts = np.bincount(items, ratings, size), np.bincount(items, minlength=size)
     return (totals + 5 * ratings.mean()) / (counts + 5)

@@ -5,14 +5,14 @@ import math
 import numpy as np
 
 from palate.compute import Array
+from palate.compute.sorting import group
 from palate.data.log import Log
 from palate.evaluate import baselines, metrics
 from palate.evaluate.new_users import Policies, calibration, hits_of, ranking_cells, under_each
 from palate.evaluate.results import Cell, Figure, Section, half_width, verdict
 from palate.evaluate.splits import Split
-from palate.recommender import Recommender
-from palate.scores import top_places
-from palate.sorting import group
+from palate.policies.scores import top_places
+from palate.recommender.recommender import Recommender
 
 _MOST_USERS = 2000
 
@@ -87,7 +87,7 @@ def _by_user(values: Array, users: Array) -> Array:
 
 def rating_accuracy(rec: Recommender, log: Log, split: Split) -> Section:
     """`rec` is fitted on `split.train`, for ratings."""
-    rows = split.test & log.scale.answered(log.ratings, log.kinds)
+    rows = split.test & log.scale.is_rated(log.ratings, log.outcomes)
     section = Section(
         "rating_accuracy",
         "Rating accuracy",
@@ -97,7 +97,7 @@ def rating_accuracy(rec: Recommender, log: Log, split: Split) -> Section:
         return section
     test, train = log[rows], split.train
     guess = rec.predict(test.users, test.items)
-    overall = train.ratings[train.scale.answered(train.ratings, train.kinds)].mean()
+    overall = train.ratings[train.scale.is_rated(train.ratings, train.outcomes)].mean()
     known = train.item_ids.find(test.item_ids.ids)[test.item_rows]
     guesses = {
         "Palate": guess.mean,

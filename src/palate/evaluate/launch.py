@@ -5,16 +5,16 @@ from typing import Any
 
 import numpy as np
 
-from palate.cluster import each
 from palate.compute import Array
+from palate.compute.cluster import each
+from palate.compute.sorting import group
 from palate.data.attributes import Records
 from palate.data.log import Log
 from palate.errors import InputError
 from palate.evaluate.new_users import Policies, answerer
 from palate.evaluate.results import Figure, Plot, Section, Series, verdict
 from palate.evaluate.splits import Truth
-from palate.recommender import Recommender
-from palate.sorting import group
+from palate.recommender.recommender import Recommender
 
 _MOST_USERS, _MOST_ITEMS = 1000, 2000
 # Each is the prior's mean and its weight in answers.
@@ -40,7 +40,7 @@ class Launch:
         self.truths = []
         for user in users.tolist():
             own = order[starts[user] : starts[user + 1]]
-            answers = log.item_rows[own], log.ratings[own], log.kinds[own], liked[own]
+            answers = log.item_rows[own], log.ratings[own], log.outcomes[own], liked[own]
             self.truths.append(Truth(log.user_ids.ids[user], *answers))
         self.likes = [set(truth.items[truth.liked].tolist()) for truth in self.truths]
         # Old items can be liked only if some of their rows are `hidden` from the fit.

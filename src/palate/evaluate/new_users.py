@@ -5,17 +5,17 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from palate.cluster import each
 from palate.compute import Array
+from palate.compute.cluster import each
 from palate.data.ids import Id
 from palate.data.log import Log
-from palate.data.scale import Kind
+from palate.data.scale import Outcome
 from palate.evaluate import baselines, metrics
 from palate.evaluate.results import Cell, Figure, Plot, Section, Series, verdict
 from palate.evaluate.splits import Split, Truth
 from palate.policies import Policy
-from palate.recommender import Recommender
-from palate.scores import top_places
+from palate.policies.scores import top_places
+from palate.recommender.recommender import Recommender
 
 BASELINES = ("popularity", "item mean", "EASE (tuned)", "random order")
 NEWCOMER = "held-out user"
@@ -35,14 +35,16 @@ def answerer(rec: Recommender, log: Log, user: Id, truth: Truth) -> Callable[[Id
     """A function that gives a user's true answer to an item, and a skip where they have none."""
     answers = dict(
         zip(
-            truth.items.tolist(), zip(truth.ratings.tolist(), truth.kinds, strict=True), strict=True
+            truth.items.tolist(),
+            zip(truth.ratings.tolist(), truth.outcomes, strict=True),
+            strict=True,
         )
     )
     events = {strength: name for name, strength in log.scale.strengths.items()}
 
     def answer(item: Id, row: int) -> None:
-        value, kind = answers.get(row, (0.0, Kind.MISSED))
-        if kind == Kind.MISSED:
+        value, kind = answers.get(row, (0.0, Outcome.MISSED))
+        if kind == Outcome.MISSED:
             rec.skip(user, item)
         elif log.scale.values == "events":
             rec.observe(user, item, event=events[value])
@@ -171,7 +173,7 @@ class Replay(NamedTuple):
         """Rated items only, and as many picks as most users can fill."""
         truths = []
         for truth in split.truths:
-            rated = split.train.scale.answered(truth.ratings, truth.kinds)
+            rated = split.train.scale.is_rated(truth.ratings, truth.outcomes)
             truths.append(Truth(truth.user, *(column[rated] for column in truth[1:])))
         length = min(length, max(1, int(np.quantile([len(truth.items) for truth in truths], 0.25))))
         return cls([truth for truth in truths if len(truth.items) >= length], length)

@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 from scipy.special import gammaincinv, ndtri
 
-from palate.bandit import Bandit
+from palate.bandit.bandit import Bandit
+from palate.bandit.logs import Logged, read_decisions
 from palate.compute import Array, steps
 from palate.contextual.contexts import as_rows, checked_rows
 from palate.data.ids import Id, as_list, plain
 from palate.errors import InputError, choose, whole
-from palate.logged import Logged, read_decisions
 
 METHODS = ("ips", "snips", "dr", "direct")
 _CAUTION = 1.12  # a variance that is itself estimated is too small when the value is

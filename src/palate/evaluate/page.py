@@ -9,7 +9,7 @@ import matplotlib
 import numpy as np
 from matplotlib.figure import Figure
 
-from palate.evaluate.results import Plot, Report, show
+from palate.evaluate.results import Plot, Section, show
 
 _STYLE: Any = {
     "text.parse_math": False,
@@ -27,11 +27,13 @@ _COLOURS += ["navy", "goldenrod", "teal", "crimson", "indigo"]
 _GREYS = ["black", "dimgray", "darkgray", "slategray"]
 
 
-def to_html(report: Report) -> str:
+def to_html(title: str, about: str, sections: list[Section]) -> str:
     templates = jinja2.Environment(
         loader=jinja2.PackageLoader("palate.evaluate", ""), autoescape=True
     )
-    return templates.get_template("report.html").render(report=report, show=show, draw=_image)
+    return templates.get_template("report.html").render(
+        title=title, about=about, sections=sections, show=show, draw=_image
+    )
 
 
 def _image(plot: Plot, seen: dict[bool, dict[str, int]]) -> str:

@@ -1,19 +1,14 @@
 """What an evaluation found, ready to print, to save as JSON or to draw."""
 
-import dataclasses
-import json
 import math
-import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any, TypeAlias
 
 import numpy as np
 from scipy.special import stdtrit
 
 from palate.compute import Array
-from palate.store.files import replacing
 
 
 def half_width(samples: Array, level: float = 0.95) -> Array:
@@ -96,31 +91,6 @@ class Section:
     @property
     def columns(self) -> list[str]:
         return list(dict.fromkeys(column for row in self.rows.values() for column in row))
-
-
-@dataclass
-class Report:
-    title: str
-    about: str
-    sections: list[Section]
-
-    def __getitem__(self, key: str) -> Section:
-        return {section.key: section for section in self.sections}[key]
-
-    def to_json(self) -> str:
-        # JSON has no infinity, which is where an interval from one sample ends.
-        plain = json.loads(json.dumps(dataclasses.asdict(self)), parse_constant=lambda _: None)
-        return json.dumps(plain, indent=1)
-
-    def save(self, path: str | os.PathLike[str]) -> tuple[Path, Path]:
-        """Write one self-contained HTML page, and the same figures as JSON beside it."""
-        from palate.evaluate.page import to_html
-
-        paths = Path(path).with_suffix(".html"), Path(path).with_suffix(".json")
-        for target, text in zip(paths, (to_html(self), self.to_json()), strict=True):
-            with replacing(target) as scratch:
-                scratch.write_text(text, encoding="utf-8")
-        return paths
 
 
 def verdict(samples: Mapping[str, Array], measure: str, higher_is_better: bool = True) -> str:

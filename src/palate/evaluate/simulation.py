@@ -6,14 +6,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from palate.bandit import Bandit
-from palate.cluster import current, each
+from palate.bandit.bandit import Bandit
 from palate.compute import Array, cores
+from palate.compute.cluster import current, each
 from palate.data.tasks import Task, labelled
 from palate.errors import InputError
-from palate.evaluate.results import Figure, Plot, Report, Section, Series, verdict
-from palate.picking import name_of
+from palate.evaluate.report import Report
+from palate.evaluate.results import Figure, Plot, Section, Series, verdict
 from palate.policies import by_name
+from palate.policies.picks import name_of
 
 Settings = Mapping[str, Any]  # a Bandit's keyword arguments
 

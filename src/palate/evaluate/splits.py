@@ -5,10 +5,10 @@ from typing import NamedTuple
 import numpy as np
 
 from palate.compute import Array
+from palate.compute.sorting import group
 from palate.data.ids import Id
 from palate.data.log import Log
 from palate.errors import InputError
-from palate.sorting import group
 
 
 class Truth(NamedTuple):
@@ -17,7 +17,7 @@ class Truth(NamedTuple):
     user: Id
     items: Array  # rows in the training log
     ratings: Array
-    kinds: Array
+    outcomes: Array
     liked: Array
 
 
@@ -37,7 +37,7 @@ def hold_out(log: Log, in_train: Array, in_test: Array) -> Split:
     for user in np.flatnonzero(np.diff(starts)).tolist():
         own = rows[order[starts[user] : starts[user + 1]]]
         own = own[item_rows[own] >= 0]
-        answers = item_rows[own], log.ratings[own], log.kinds[own], liked[own]
+        answers = item_rows[own], log.ratings[own], log.outcomes[own], liked[own]
         truths.append(Truth(log.user_ids.ids[user], *answers))
     return Split(train, truths, in_test)
 

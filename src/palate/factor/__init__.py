@@ -4,7 +4,7 @@ from palate.factor.gibbs import Gibbs
 from palate.factor.likes import Likes
 from palate.factor.pmf import PMF
 from palate.factor.svi import NNMF, SVINNMF, SVIPMF
-from palate.registry import Registry
+from palate.store.registry import Registry
 
 MODELS = Registry(("fit", "restore"), Likes, PMF, Gibbs, SVIPMF, SVINNMF, NNMF)
 __all__ = ["MODELS", "NNMF", "PMF", "SVINNMF", "SVIPMF", "Gibbs", "Likes"]

@@ -1,4 +1,4 @@
-"""From a score to the chance of a like."""
+"""From a score to the chance of a like. See docs/models/likes.md."""
 
 import numpy as np
 
@@ -6,26 +6,34 @@ from palate.compute import Array
 from palate.factor.output import Output
 
 _GRID = np.linspace(-1, 4, 2501)
-# Near the identity for ordinary scores. Held-out rows outweigh it as soon as there are any.
-_PRIOR, _PRIOR_WEIGHT = np.array([-0.8, 0.9, 1.8]), 30.0
+_SOFTNESS = 0.01  # the score below which its logarithm is eased, so that negative ones have one too
+# Near the identity for ordinary scores. It decides only where few users can be held out.
+PRIOR_MEAN, PRIOR_PRECISION = np.array([-0.8, 0.9, 1.8]), 30.0
+LEAST_SLOPE = 0.05  # keeps the curve increasing
 
 
-def chance_output(scores: Array, liked: Array, weights: Array, noise: float) -> Output:
-    """Logistic regression on the score and its soft logarithm, held increasing."""
-    edge = 0.02 * max(float(np.quantile(scores, 0.9)), 0.05) if len(scores) else 0.01
-    soft = (_GRID + np.sqrt(_GRID**2 + edge**2)) / 2
-    design = np.column_stack([np.ones_like(soft), np.log(soft), soft])
+def design(scores: Array) -> Array:
+    soft = (scores + np.sqrt(scores**2 + _SOFTNESS**2)) / 2
+    return np.column_stack([np.ones_like(soft), np.log(soft), soft])
+
+
+def chance_output(scores: Array, liked: Array, noise: float) -> Output:
+    """Platt scaling, on the score and its logarithm. Scores are binned on the link's grid."""
+    from scipy.optimize import minimize
+    from scipy.special import expit
+
     bins = np.rint((scores - _GRID[0]) / (_GRID[1] - _GRID[0])).clip(0, len(_GRID) - 1).astype(int)
-    trials, hits = (np.bincount(bins, w, len(_GRID)) for w in (weights, weights * liked))
-    fitted = _PRIOR.copy()
-    for _ in range(12 if len(scores) else 0):
-        chance = 1 / (1 + np.exp(-design @ fitted))
-        gradient = design.T @ (hits - trials * chance) - _PRIOR_WEIGHT * (fitted - _PRIOR)
-        curvature = (design.T * (trials * chance * (1 - chance))) @ design + _PRIOR_WEIGHT * np.eye(
-            3
-        )
-        free = (fitted > 0.05) | (gradient > 0) | (np.arange(3) == 0)
-        step = np.linalg.solve(curvature[np.ix_(free, free)], gradient[free])
-        fitted[free] += step / max(1, np.abs(step).max())
-        fitted[1:] = fitted[1:].clip(0.05)
-    return Output(np.array([_GRID, 1 / (1 + np.exp(-design @ fitted))]), noise, 0.0, 1.0, True)
+    trials, hits, inputs = (
+        np.bincount(bins, None, len(_GRID)),
+        np.bincount(bins, liked, len(_GRID)),
+        design(_GRID),
+    )
+
+    def loss(weights: Array) -> tuple[float, Array]:
+        logits, gap = inputs @ weights, weights - PRIOR_MEAN
+        value = trials @ np.logaddexp(0, logits) - hits @ logits + PRIOR_PRECISION * gap @ gap / 2
+        return value, inputs.T @ (trials * expit(logits) - hits) + PRIOR_PRECISION * gap
+
+    bounds = [(None, None), (LEAST_SLOPE, None), (LEAST_SLOPE, None)]
+    weights = minimize(loss, PRIOR_MEAN, jac=True, bounds=bounds, tol=1e-12).x
+    return Output(np.array([_GRID, expit(inputs @ weights)]), noise, 0.0, 1.0, True)

@@ -7,35 +7,36 @@ from typing import Any
 import numpy as np
 
 from palate import gaussian
-from palate.compute import Array, inline, kernel, span
+from palate.compute import Array, cached_property, inline, kernel, span
 from palate.factor import search
-from palate.factor.model import Answers, Pool
+from palate.factor.model import FactorPosterior, Observations, Pool
 from palate.factor.output import Output
-from palate.factor.search import DOUBT, NOISE, OFFSET, SILENCE
-from palate.forking import cached_property
-from palate.scores import Bonus, Scores
+from palate.factor.search import NOISE, OFFSET, UNOBSERVED_WEIGHT, VARIANCE
+from palate.policies.scores import Bonus, Scores
 
 _LONG_LIST = 1000  # past this, sorting every score beats inserting each into the list
 
 
-def item_table(vectors: Array, offsets: Array, doubt: Any, noise: Any, silence: Any = 0) -> Array:
+def item_table(
+    vectors: Array, offsets: Array, doubt: Any, noise: Any, unobserved_weight: Any = 0
+) -> Array:
     """`doubt` is the variance that an item's own uncertainty adds to its score, and so to `noise`.
 
-    `silence` is the weight, as a miss, of a known user's having no answer for it.
+    `unobserved_weight` is the weight, as a miss, of a known user's having no answer for it.
     """
-    columns = offsets, np.linalg.norm(vectors, axis=1), doubt, noise + doubt, silence
+    columns = offsets, np.linalg.norm(vectors, axis=1), doubt, noise + doubt, unobserved_weight
     return np.column_stack(np.broadcast_arrays(*columns)).astype(np.float32)
 
 
 @dataclass(frozen=True, eq=False)
-class Factors:
-    """A fitted user starts from precision I + known·diag(known_precision), and their `shift`."""
+class Factors(FactorPosterior):
+    """A fitted user starts from precision I + known·diag(known_precision), and their `information`."""
 
     vectors: Array  # (items, rank) float32
     table: Array  # (items, 5) float32, from `item_table`
     known_precision: Array  # (rank,)
-    known: Array  # (users,) bool: those whom the fit knew more about than their answers
-    shift: Array  # (users, rank) float32: prior precision × prior mean
+    known: Array  # (users,) bool: those whom the fit knew more about than their observations
+    information: Array  # (users, rank) float32: prior precision × prior mean
     output: Output
 
     @classmethod
@@ -54,24 +55,35 @@ class Factors:
         return search.make_sketch(self.vectors, self.table), *search.make_tiers(self.table)
 
     def belief(
-        self, user: int, answers: Answers, kept: float = 1.0, lean: Array | None = None
+        self,
+        user: int,
+        observations: Observations,
+        retained: float = 1.0,
+        prior_mean: Array | None = None,
     ) -> Array:
-        known, shift = 0.0, np.zeros(self.vectors.shape[1])
+        known, information = 0.0, np.zeros(self.vectors.shape[1])
         if self.knows(user):
-            known = kept
-            shift += kept * self.shift[user]
-        elif lean is not None:
-            shift += lean
-        targets = self.output.scores_of(answers.targets)
+            known = retained
+            information += retained * self.information[user]
+        elif prior_mean is not None:
+            information += prior_mean
+        targets = self.output.scores_of(observations.targets)
         prior = 1 + known * self.known_precision
         return _build(
-            self.vectors, self.table, prior, shift, known, answers.items, targets, answers.weights
+            self.vectors,
+            self.table,
+            prior,
+            information,
+            known,
+            observations.items,
+            targets,
+            observations.weights,
         )
 
     def update(
-        self, belief: Array, user: int, item: int, target: float, weight: float, kept: float
+        self, belief: Array, user: int, item: int, target: float, weight: float, retained: float
     ) -> Array:
-        known = kept if self.knows(user) else 0.0
+        known = retained if self.knows(user) else 0.0
         if len(self.output.levels):
             target = self._score_of(target)
         return _step(self.vectors, self.table, belief, known, item, target, weight)
@@ -92,27 +104,22 @@ class Factors:
 
     def forget(self, user: int) -> None:
         if self.knows(user):
-            self.known[user], self.shift[user] = False, 0
+            self.known[user], self.information[user] = False, 0
 
-    def with_lines(self, items: Array, lines: Array) -> "Factors":
+    def with_loadings(self, items: Array, loadings: Array) -> "Factors":
         """With some items' intercepts and leading slopes replaced."""
         vectors, table = self.vectors.copy(), self.table.copy()
-        vectors[items] = np.pad(lines[:, 1:], ((0, 0), (0, vectors.shape[1] + 1 - lines.shape[1])))
-        doubt = table[items, DOUBT]
-        table[items] = item_table(vectors[items], lines[:, 0], doubt, table[items, NOISE] - doubt)
+        vectors[items] = np.pad(
+            loadings[:, 1:], ((0, 0), (0, vectors.shape[1] + 1 - loadings.shape[1]))
+        )
+        variance = table[items, VARIANCE]
+        table[items] = item_table(
+            vectors[items], loadings[:, 0], variance, table[items, NOISE] - variance
+        )
         return replace(self, vectors=vectors, table=table)
 
-    def lines(self) -> Array:
+    def loadings(self) -> Array:
         return np.column_stack([self.table[:, OFFSET], self.vectors])
-
-    def state(self) -> dict[str, Any]:
-        fixed = {name: getattr(self, name) for name in ("vectors", "table", "known_precision")}
-        erasable = {"known": self.known.copy(), "shift": self.shift.copy()}
-        return {**fixed, **erasable, "output": vars(self.output)}
-
-    @classmethod
-    def restore(cls, state: dict[str, Any]) -> "Factors":
-        return cls(**{**state, "output": Output(**state["output"])})
 
 
 class FactorScores(Scores):
@@ -127,7 +134,7 @@ class FactorScores(Scores):
     @cached_property
     def mean(self) -> Array:
         fit = self.factors
-        return search.means(fit.vectors, fit.table, self.items, self.belief[-1], 0)
+        return search.means(fit.vectors, fit.table, self.items, gaussian.mean(self.belief), 0)
 
     @cached_property
     def user_var(self) -> Array:
@@ -139,13 +146,15 @@ class FactorScores(Scores):
 
     @cached_property
     def item_var(self) -> Array:
-        return self.factors.table[self.items, DOUBT].astype(float)
+        return self.factors.table[self.items, VARIANCE].astype(float)
 
-    def _taste(self, rng: np.random.Generator) -> tuple[Array, int]:
+    def _draw_user(self, rng: np.random.Generator) -> tuple[Array, int]:
         return gaussian.sample(self.belief, rng), int(rng.integers(1, 2**62))
 
     def draw(self, rng: np.random.Generator) -> Array:
-        return search.means(self.factors.vectors, self.factors.table, self.items, *self._taste(rng))
+        return search.means(
+            self.factors.vectors, self.factors.table, self.items, *self._draw_user(rng)
+        )
 
     def _search(self, belief: Array, k: int, bonus: Bonus, salt: int) -> Array:
         fit, (allowed, barred, candidates) = self.factors, self.pool
@@ -163,7 +172,7 @@ class FactorScores(Scores):
     def best_draw(self, k: int, rng: np.random.Generator) -> Array:
         if k > _LONG_LIST:
             return super().best_draw(k, rng)
-        weights, salt = self._taste(rng)
+        weights, salt = self._draw_user(rng)
         return self._search(weights[None], k, Bonus(), salt)
 
     def moments(self, items: Array) -> Array:
@@ -174,10 +183,12 @@ class FactorScores(Scores):
 def _term(
     table: Array, known: float, item: int, target: float, weight: float
 ) -> tuple[float, float]:
-    """An answer's precision and its pull on the shift. It takes the place of the item's silence."""
-    silence = known * table[item, SILENCE] * min(weight, 1.0)
+    """An answer's precision and its pull on the information. It takes the place of the item's unobserved_weight."""
+    unobserved_weight = known * table[item, UNOBSERVED_WEIGHT] * min(weight, 1.0)
     offset, noise = float(table[item, OFFSET]), table[item, NOISE]
-    return (weight - silence) / noise, (weight * (target - offset) + silence * offset) / noise
+    return (weight - unobserved_weight) / noise, (
+        weight * (target - offset) + unobserved_weight * offset
+    ) / noise
 
 
 @kernel
@@ -199,7 +210,7 @@ def _build(
     vectors: Array,
     table: Array,
     prior: Array,
-    shift: Array,
+    information: Array,
     known: float,
     items: Array,
     targets: Array,
@@ -209,7 +220,7 @@ def _build(
     precision, four = np.zeros((rank, rank)), np.zeros((4, rank))
     for row in range(rank):
         precision[row, row] = prior[row]
-    # Four answers a pass: the matrix is read and written a quarter as often.
+    # Four observations a pass: the matrix is read and written a quarter as often.
     for first in range(0, len(items), 4):
         for lane in range(4):
             at, root, pull = min(first + lane, len(items) - 1), 0.0, 0.0
@@ -221,11 +232,11 @@ def _build(
             item = min(items[at], len(vectors) - 1)
             for factor in range(rank):
                 four[lane, factor] = root * vectors[item, factor]
-                shift[factor] += pull * vectors[item, factor]
+                information[factor] += pull * vectors[item, factor]
         for row in span(0, rank):
             a, b, c, d = four[0, row], four[1, row], four[2, row], four[3, row]
             for x in span(row >> np.uint64(4) << np.uint64(4), rank):
                 precision[row, x] += (
                     a * four[0, x] + b * four[1, x] + c * four[2, x] + d * four[3, x]
                 )
-    return gaussian.from_precision(precision, shift)
+    return gaussian.from_precision(precision, information)

@@ -6,18 +6,18 @@ from typing import Any
 import numpy as np
 
 from palate import gaussian
-from palate.compute import Array, steps
+from palate.compute import Array, cached_property, steps
 from palate.errors import InputError, whole
 from palate.factor import search
+from palate.factor.coordinate_ascent import CoordinateAscent, Prior
 from palate.factor.factors import Factors
-from palate.factor.model import Answers, Evidence, Pool, Posterior
-from palate.factor.plans import standardised
-from palate.factor.pmf import PMF, RIDGE, Prior, Sweeper
+from palate.factor.model import Evidence, FactorPosterior, Observations, Pool, Posterior
+from palate.factor.pmf import PMF
 from palate.factor.rows import Rows
 from palate.factor.solver import scores
+from palate.factor.variants import standardised
 from palate.factor.whitening import to_factors
-from palate.forking import cached_property
-from palate.scores import Scores
+from palate.policies.scores import Scores
 
 _MAX_BYTES = 8 << 30
 
@@ -35,7 +35,7 @@ class Gibbs:
 
     def fit(self, evidence: Evidence, previous: Posterior | None = None) -> "Ensemble":
         total = whole(self.samples, "samples") * whole(self.thinning, "thinning")
-        fit = PMF(self.max_rank, likelihood=self.likelihood).start(evidence, previous)
+        fit = PMF(self.max_rank, likelihood=self.likelihood).start(evidence)
         if self.samples * sum(side.mean.nbytes for side in fit.sides) > _MAX_BYTES:
             raise InputError(
                 f"{self.samples} samples of this log would take over 8 GiB; use model='pmf'"
@@ -43,7 +43,7 @@ class Gibbs:
         for _ in range(15):
             fit.sweep()
         variational, rows = fit.moments(), _draw_targets(fit, _scores(fit))
-        usual, fit.understatement = fit.usual_doubt(variational), 1.0
+        usual, fit.understatement = fit.usual_variance(variational), 1.0
         like, members = to_factors(evidence, variational, fit.output(usual)).vectors, []
         for step in steps("Sampling", whole(self.burn_in, "burn_in", 0) + total):
             if step >= self.burn_in and (step - self.burn_in) % self.thinning == 0:
@@ -53,10 +53,10 @@ class Gibbs:
         return Ensemble(members)
 
     def restore(self, state: dict[str, Any]) -> "Ensemble":
-        return Ensemble([Factors.restore(member) for member in state["members"]])
+        return Ensemble.restore(state)
 
 
-def draw_side(fit: Sweeper, side: int, rows: Rows) -> None:
+def draw_side(fit: CoordinateAscent, side: int, rows: Rows) -> None:
     """Solving with noise added to the targets and the prior mean gives an exact posterior draw."""
     prior, rng = fit.priors[side], fit.rng
     jitter = rng.standard_normal(len(rows.targets), np.float32) * np.sqrt(fit.noise / rows.weights)
@@ -71,7 +71,7 @@ def _draw_prior(prior: Prior, theta: Array, rng: np.random.Generator) -> None:
     used, theta, size = prior.used, theta[prior.active], theta.shape[1]
     slopes = prior.inverse @ (used.T @ theta)
     residual = theta - used @ slopes
-    scatter = residual.T @ residual + RIDGE * slopes.T @ slopes + prior.anchor
+    scatter = residual.T @ residual + PMF.ridge * slopes.T @ slopes + prior.anchor
     normal = rng.standard_normal((len(theta) + size + 2, size))
     root = np.linalg.cholesky(scatter)
     prior.covariance = root @ np.linalg.solve(normal.T @ normal, root.T)
@@ -79,18 +79,18 @@ def _draw_prior(prior: Prior, theta: Array, rng: np.random.Generator) -> None:
     prior.mean = prior.covariates @ (slopes + np.linalg.cholesky(prior.inverse) @ noise)
 
 
-def _scores(fit: Sweeper) -> Array:
+def _scores(fit: CoordinateAscent) -> Array:
     return np.concatenate(fit.rows[0].map(scores, *(side.mean for side in fit.sides)))
 
 
-def _draw_targets(fit: Sweeper, expected: Array) -> Rows:
+def _draw_targets(fit: CoordinateAscent, expected: Array) -> Rows:
     rows = fit.rows[0]
     if fit.stars:
         return rows.with_targets(fit.stars.draw(rows, expected, fit.noise, fit.rng))
     return rows.with_targets(standardised(rows, fit.standard, 0))
 
 
-def _sample(fit: Sweeper, rows: Rows) -> Rows:
+def _sample(fit: CoordinateAscent, rows: Rows) -> Rows:
     """One round. `rows` are by user, with the latest draw of the standardised targets."""
     for side, prior in enumerate(fit.priors):
         draw_side(fit, side, rows.transposed(fit.evidence.n_items) if side else rows)
@@ -101,24 +101,27 @@ def _sample(fit: Sweeper, rows: Rows) -> Rows:
     return _draw_targets(fit, expected)
 
 
-class Ensemble:
+@dataclass(eq=False)
+class Ensemble(FactorPosterior):
     """Equally likely `Factors`, turned to one basis. A belief has a Gaussian for each."""
 
-    def __init__(self, members: list[Factors]) -> None:
-        self.members, self.middle = members, members[len(members) // 2]
-        self.output, self.n_items, self.knows = (
-            self.middle.output,
-            self.middle.n_items,
-            self.middle.knows,
-        )
+    members: list[Factors]
+
+    def __post_init__(self) -> None:
+        self.output = self.members[len(self.members) // 2].output
+
+    def knows(self, user: int) -> bool:
+        return self.members[0].knows(user)
 
     def belief(
-        self, user: int, answers: Answers, kept: float, lean: Array | None
+        self, user: int, observations: Observations, retained: float, prior_mean: Array | None
     ) -> tuple[Array, ...]:
-        return tuple(member.belief(user, answers, kept, lean) for member in self.members)
+        return tuple(
+            member.belief(user, observations, retained, prior_mean) for member in self.members
+        )
 
-    def update(self, belief: tuple[Array, ...], *answer: Any) -> tuple[Array, ...]:
-        return tuple(m.update(one, *answer) for m, one in zip(self.members, belief, strict=True))
+    def update(self, belief: tuple[Array, ...], *observed: Any) -> tuple[Array, ...]:
+        return tuple(m.update(one, *observed) for m, one in zip(self.members, belief, strict=True))
 
     def scores(self, belief: tuple[Array, ...], pool: Pool) -> Scores:
         return EnsembleScores(self, belief, pool.items())
@@ -130,11 +133,8 @@ class Ensemble:
         for member in self.members:
             member.forget(user)
 
-    def lines(self) -> Array:
-        return sum(member.lines() for member in self.members) / len(self.members)  # type: ignore[return-value]
-
-    def state(self) -> dict[str, Any]:
-        return {"members": [member.state() for member in self.members]}
+    def loadings(self) -> Array:
+        return sum(member.loadings() for member in self.members) / len(self.members)  # type: ignore[return-value]
 
 
 class EnsembleScores(Scores):
@@ -142,7 +142,10 @@ class EnsembleScores(Scores):
         self.pairs, self.items = list(zip(ensemble.members, belief, strict=True)), items
         self.bounded = ensemble.output.is_chance
         means = np.array(
-            [search.means(m.vectors, m.table, items, one[-1], 0) for m, one in self.pairs]
+            [
+                search.means(m.vectors, m.table, items, gaussian.mean(one), 0)
+                for m, one in self.pairs
+            ]
         )
         self.mean, self.item_var = means.mean(axis=0), means.var(axis=0)
 

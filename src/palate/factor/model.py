@@ -1,50 +1,68 @@
 """What a model is given, and what it gives back."""
 
+import enum
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from palate.compute import Array
+from palate.compute import Array, cached_property
+from palate.data.interactions import NO_INTERACTIONS, Interactions
 from palate.factor.output import Output
 from palate.factor.rates import Rates, likes_and_misses
 from palate.factor.rows import Rows
-from palate.forking import cached_property
-from palate.scores import Scores
+from palate.policies.scores import Scores
+from palate.serialising import Serialisable
 
 NO_ROWS = np.empty(0, np.int32)
 
 
+class Feedback(enum.StrEnum):
+    """What the targets are. It is settled when a recommender is made or fitted to a log."""
+
+    RATINGS = "ratings"  # on the log's own scale
+    IMPLICIT = (
+        "implicit"  # what people chose to take up, so that a pair with no row is weak evidence
+    )
+    IMPRESSIONS = "impressions"  # the share of showings that were liked
+
+
 @dataclass(frozen=True, eq=False)
 class Evidence:
-    """Every answer that a fit may learn from.
+    """All that a fit may learn from. `by_user` has a target for each pair of user and item.
 
-    On a cluster no process has the arrays with a value for each answer. A fit that is to run
-    there reaches them only through `by_user.map` and `by_item.map`.
+    On a cluster no process has the arrays with a value for each pair. A fit that is to run there
+    reaches them only through `by_user.map` and `by_item.map`.
     """
 
     by_user: Rows
     n_items: int
+    feedback: Feedback = Feedback.RATINGS
     low: float = 0.0  # the range of the output
     high: float = 1.0
     levels: tuple[float, ...] = ()  # the stars, where ratings are discrete
-    is_chance: bool = False
-    # There was no log and every item is young, so only users' factors matter.
-    is_early: bool = False
-    # The answers from a log that records only what people took up, where a gap is weak evidence.
-    # A lone True stands for all of them.
-    chosen: Array | None = None
-    in_log: Array | None = None  # the users whose own gaps are such evidence
+    # Where each user's events start, and the events, with no pair's repeats merged.
+    events: tuple[Array, Interactions] | None = None
+    # There was no log and every item is cold, so only users' factors matter.
+    is_all_cold: bool = False
+    # For implicit feedback, and None for all: the pairs that are no response to a slate, and the
+    # users whose gaps are evidence.
+    self_selected: Array | None = None
+    in_log: Array | None = None
     user_features: Array | None = None
     item_features: Array | None = None
     seed: int = 0
+
+    @property
+    def is_chance(self) -> bool:
+        return self.feedback is not Feedback.RATINGS
 
     @property
     def n_users(self) -> int:
         return len(self.by_user.counts)
 
     @property
-    def n_answers(self) -> int:
+    def n_interactions(self) -> int:
         return int(self.by_user.counts.sum())
 
     @property
@@ -76,11 +94,9 @@ class Evidence:
         return float(self.low + total / weight), float(unit)
 
     @cached_property
-    def rates(self) -> tuple[Rates, Array]:
-        """Where targets are chances: how items' rates vary, and each item's own."""
-        totals = np.concatenate(self.by_item.map(likes_and_misses))
-        rates = Rates.of(totals)
-        return rates, rates.expected(totals)
+    def rates(self) -> Rates:
+        """Where targets are chances: how items' rates vary."""
+        return Rates.of(np.concatenate(self.by_item.map(likes_and_misses)))
 
     def output(self, noise: float) -> Output:
         """The output for scores that are on the targets' own scale."""
@@ -88,11 +104,9 @@ class Evidence:
         return Output.clipped(self.low, self.high, noise, rate)
 
     def select(self, keep: Array) -> "Evidence":
-        """Some of the answers, with users and items numbered as before."""
-        if keep.all():
-            return self
-        chosen = None if self.chosen is None else np.broadcast_to(self.chosen, len(keep))[keep]
-        return replace(self, by_user=self.by_user.select(keep), chosen=chosen)
+        """Some of the pairs, with users and items numbered as before."""
+        chosen = None if self.self_selected is None else self.self_selected[keep]
+        return replace(self, by_user=self.by_user.select(keep), self_selected=chosen)
 
 
 def _sums(block: Rows, origin: float) -> Array:
@@ -100,12 +114,24 @@ def _sums(block: Rows, origin: float) -> Array:
     return np.array([weights.sum(), weights @ gaps, weights @ gaps**2])
 
 
-class Answers(NamedTuple):
-    """One user's evidence."""
+class Observations(NamedTuple):
+    """One user's evidence: a target for each item, and the events that those merge."""
 
     items: Array  # int32
     targets: Array  # float32
     weights: Array  # float32
+    events: Interactions = NO_INTERACTIONS
+
+    def select(self, rows: Array) -> "Observations":
+        return Observations(self.items[rows], self.targets[rows], self.weights[rows], self.events)
+
+    def without(self, place: int) -> "Observations":
+        """As if the user had never met one of the items."""
+        events = self.events.select(self.events.items != self.items[place])
+        return self.select(self.items != self.items[place])._replace(events=events)
+
+
+NO_OBSERVATIONS = Observations(NO_ROWS, np.empty(0, np.float32), np.empty(0, np.float32))
 
 
 class Pool(NamedTuple):
@@ -124,47 +150,74 @@ class Pool(NamedTuple):
         return inside[mask[inside]]
 
 
-class Posterior(Protocol):
-    """A fitted model. Only `forget` changes it. A belief is an array, or a tuple of arrays."""
+class Posterior(Serialisable):
+    """A fitted model. The least that it gives is a user's `belief`, and `scores` from that.
 
-    @property
-    def output(self) -> Output: ...
+    Only `forget` changes it. A belief is an array, or a tuple of arrays.
+    """
 
-    @property
-    def n_items(self) -> int: ...
+    output: Output
 
-    def belief(self, user: int, answers: Answers, kept: float, lean: Array | None) -> Any:
-        """A user's belief. `user` is their row in the fit, or -1.
+    def belief(
+        self, user: int, observations: Observations, retained: float, prior_mean: Array | None
+    ) -> Any:
+        """`user` is their row in the fit, or -1.
 
-        `kept` is how much is left, after drift, of what the fit knew about them. `lean` is the
-        prior mean of a new user's weights, if their attributes suggest one.
+        `retained` is how much is left, after decay, of what the fit knew about them. `prior_mean` is
+        that of a new user's weights, if their attributes suggest one.
         """
+        raise NotImplementedError
+
+    def scores(self, belief: Any, pool: Pool) -> Scores:
+        raise NotImplementedError
 
     def update(
-        self, belief: Any, user: int, item: int, target: float, weight: float, kept: float
+        self, belief: Any, user: int, item: int, target: float, weight: float, retained: float
     ) -> Any:
-        """The belief after one more answer, or None to have it built anew."""
-
-    def scores(self, belief: Any, pool: Pool) -> Scores: ...
-
-    def gaussian(self, belief: Any) -> Array:
-        """The belief as in `palate.gaussian`, over weights that are N(0, I) for a new user."""
+        """The belief after one more item, or None to have it built anew."""
 
     def knows(self, user: int) -> bool:
         """Whether the fit gave this user a prior of their own."""
+        return False
 
     def forget(self, user: int) -> None:
         """Erase that prior."""
 
-    def lines(self) -> Array:
-        """Each item's score as intercept and slopes in the belief's weights, strongest first."""
 
-    def state(self) -> dict[str, Any]:
-        """Arrays and JSON values, from which the model's `restore` makes this again."""
+class FactorPosterior(Posterior):
+    """One whose users are Gaussians over weights. Cold items and users' attributes build on those."""
+
+    def gaussian(self, belief: Any) -> Array:
+        """The belief as in `palate.gaussian`, over weights that are N(0, I) for a new user."""
+        raise NotImplementedError
+
+    def loadings(self) -> Array:
+        """Each item's score as an intercept and slopes in those weights, strongest first."""
+        raise NotImplementedError
 
 
 class Model(Protocol):
-    def fit(self, evidence: Evidence, previous: Posterior | None = None) -> Posterior:
+    """It may set `handles`, the kinds of feedback that it takes: by default all but implicit."""
+
+    def fit(self, evidence: Evidence, previous: Any = None) -> Posterior:
         """`previous` is an earlier fit with the same rows, which may serve as a start."""
 
     def restore(self, state: dict[str, Any]) -> Posterior: ...
+
+
+def handled_by(model: Model) -> tuple[Feedback, ...]:
+    return getattr(model, "handles", (Feedback.RATINGS, Feedback.IMPRESSIONS))
+
+
+def feedback_for(model: Model, objective: str, has_impressions: bool) -> Feedback:
+    if objective == "rating":
+        return Feedback.RATINGS
+    handles = handled_by(model)
+    if Feedback.IMPRESSIONS in handles and (has_impressions or Feedback.IMPLICIT not in handles):
+        return Feedback.IMPRESSIONS
+    return Feedback.IMPLICIT
+
+
+def model_for(model: Model, feedback: Feedback) -> Model:
+    """One name can stand for a model for each kind of feedback."""
+    return model.for_feedback(feedback) if hasattr(model, "for_feedback") else model

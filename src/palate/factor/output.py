@@ -16,7 +16,7 @@ _POINTS = 1001
 @dataclass(frozen=True)
 class Prediction:
     mean: Array
-    std: Array  # the doubt about the mean
+    std: Array  # the uncertainty about the mean
     spread: Array  # the standard deviation of the answer itself, noise included
     low: float
     high: float
@@ -60,10 +60,10 @@ class Output:
 
     @classmethod
     def ordinal(
-        cls, levels: Array, cuts: Array, level_scores: Array, noise: float, doubt: float
+        cls, levels: Array, cuts: Array, level_scores: Array, noise: float, variance: float
     ) -> "Output":
         """The expected level, when the score plus noise falls between cuts."""
-        sd = math.sqrt(noise + doubt)
+        sd = math.sqrt(noise + variance)
         grid = np.linspace(cuts[0] - 5 * sd, cuts[-1] + 5 * sd, _POINTS)
         link = np.array([grid, _chances(grid, np.full(_POINTS, sd), cuts) @ levels])
         return cls(
@@ -71,7 +71,7 @@ class Output:
         )
 
     def scores_of(self, targets: Array) -> Array:
-        """Answers on the model's scale."""
+        """Targets on the model's scale."""
         if not len(self.levels):
             return targets
         return np.interp(targets, self.levels, self.level_scores).astype(np.float32)

@@ -8,7 +8,7 @@ from palate.compute import Array
 from palate.factor.rows import Rows
 
 _MOST_ITEMS = 5000
-# With few answers, the mean's log-odds and ln(ab / (a + b)) lean to these, give or take. The second
+# With few answers, the mean's log-odds and ln(ab / (a + b)) prior_mean to these, give or take. The second
 # sets how much rates vary beside their mean, however rare likes are.
 _USUAL, _LEEWAY = np.array([-2.2, -0.3]), np.array([3.0, 1.0])
 
@@ -41,10 +41,12 @@ class Rates(NamedTuple):
             return np.sum(((point - _USUAL) / _LEEWAY) ** 2) / 2 - evidence
 
         a, b = shapes(minimize(surprise, _USUAL, method="Nelder-Mead").x)
-        shown = likes + misses
-        rates = (a + likes) / (a + b + shown)
-        noise = (shown @ (rates * (1 - rates)) + 10) / (shown.sum() + 100)
-        return cls(float(a / (a + b)), float(a + b), float(noise))
+        found, shown = cls(float(a / (a + b)), float(a + b), 0.0), likes + misses
+        rates = found.expected(np.column_stack([likes, misses]))
+        # With a hundred imagined impressions, at a rate of about a tenth.
+        return found._replace(
+            noise=float((shown @ (rates * (1 - rates)) + 10) / (shown.sum() + 100))
+        )
 
     def expected(self, totals: Array) -> Array:
         """Each item's rate, given its own answers too."""

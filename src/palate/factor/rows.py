@@ -7,9 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from palate.compute import Array, spread
-from palate.forking import cached_property
-from palate.sorting import sorted_by
+from palate.compute import Array, cached_property, spread
+from palate.compute.sorting import sorted_by
 
 _ENTRIES_A_BLOCK = 125_000
 _ROW_COST = 30  # in entries

@@ -10,18 +10,18 @@ import math
 
 import numpy as np
 
+from palate import gaussian
 from palate.compute import Array, inline, kernel, span
-from palate.gaussian import variance
 
 # The columns of an item table.
-OFFSET, NORM, DOUBT, NOISE, SILENCE = range(5)
+OFFSET, NORM, VARIANCE, NOISE, UNOBSERVED_WEIGHT = range(5)
 _SLACK = 1 + 1e-5  # room for rounding in float32
 _CACHE = 2 << 20  # bytes
 _WOBBLE_LIMIT = math.sqrt(12)
 
 
 def make_tiers(table: Array) -> tuple[Array, Array]:
-    """The order of the scan, and for each tier its end and largest offset, norm and doubt."""
+    """The order of the scan, and for each tier its end and largest offset, norm and item_variance."""
     norms = table[:, NORM]
     # An octave a tier, with the median in the middle of one, so that a flat catalogue is one tier.
     middle = float(np.median(norms)) + 1e-30 if len(norms) else 1.0
@@ -53,8 +53,8 @@ def wobble(salt: int, item: int) -> float:
     bits = (bits ^ (bits >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
     bits ^= bits >> np.uint64(31)
     total = 0.0
-    for shift in (0, 16, 32, 48):
-        total += float((bits >> np.uint64(shift)) & np.uint64(0xFFFF))
+    for information in (0, 16, 32, 48):
+        total += float((bits >> np.uint64(information)) & np.uint64(0xFFFF))
     return (total / 0xFFFF - 2) * math.sqrt(3)
 
 
@@ -67,10 +67,10 @@ def dot(vectors: Array, item: int, weights: Array) -> float:
 
 
 @inline
-def _bonus(user_var: float, doubt: float, user: float, item: float, log: float) -> float:
+def _bonus(user_var: float, item_variance: float, user: float, item: float, log: float) -> float:
     if log:
-        return log * math.log(user_var + doubt + 1e-300) / 2
-    return math.sqrt(user * user * user_var + item * item * doubt) if user or item else 0.0
+        return log * math.log(user_var + item_variance + 1e-300) / 2
+    return math.sqrt(user * user * user_var + item * item * item_variance) if user or item else 0.0
 
 
 @inline
@@ -97,8 +97,8 @@ def best(
     log: float,
     salt: int,
 ) -> Array:
-    """The top k by mean plus bonus. With a `salt`, each item's own doubt is drawn instead."""
-    weights = _narrow(belief[-1])
+    """The top k by mean plus bonus. With a `salt`, each item's own item_variance is drawn instead."""
+    weights = _narrow(gaussian.mean(belief))
     reach = math.sqrt(dot(weights.reshape(1, -1), 0, weights)) * _SLACK
     rounding = 0.501 * np.abs(weights).sum() if len(sketch) else 0.0
     out = np.zeros(len(table), np.bool_)
@@ -126,12 +126,12 @@ def best(
                     continue
             value += dot(vectors, row, weights)  # type: ignore[arg-type]
             if not plain:
-                doubt = table[row, DOUBT]
+                item_variance = table[row, VARIANCE]
                 if salt:
-                    value += math.sqrt(doubt) * wobble(salt, row)  # type: ignore[arg-type]
-                elif value + _bonus(norm * norm * _SLACK, doubt, user, item, log) >= bar:
-                    user_var = variance(belief, vectors[row], work) if user or log else 0.0
-                    value += _bonus(user_var, doubt, user, item, log)
+                    value += math.sqrt(item_variance) * wobble(salt, row)  # type: ignore[arg-type]
+                elif value + _bonus(norm * norm * _SLACK, item_variance, user, item, log) >= bar:
+                    user_var = gaussian.variance(belief, vectors[row], work) if user or log else 0.0
+                    value += _bonus(user_var, item_variance, user, item, log)
                 else:
                     continue
             if value < bar or (value == bar and row > picks[k - 1]):
@@ -153,17 +153,17 @@ def means(vectors: Array, table: Array, items: Array, weights: Array, salt: int)
     for place, item in enumerate(items):
         scores[place] = float(table[item, OFFSET]) + dot(vectors, item, narrow)
         if salt:
-            scores[place] += math.sqrt(table[item, DOUBT]) * wobble(salt, item)
+            scores[place] += math.sqrt(table[item, VARIANCE]) * wobble(salt, item)
     return scores
 
 
 @kernel
 def moments(vectors: Array, table: Array, items: Array, belief: Array) -> Array:
-    narrow, work = _narrow(belief[-1]), np.empty(belief.shape[1])
+    narrow, work = _narrow(gaussian.mean(belief)), np.empty(belief.shape[1])
     found = np.empty((2, len(items)))
     for place, item in enumerate(items):
         found[0, place] = float(table[item, OFFSET]) + dot(vectors, item, narrow)
-        found[1, place] = variance(belief, vectors[item], work) + table[item, DOUBT]
+        found[1, place] = gaussian.variance(belief, vectors[item], work) + table[item, VARIANCE]
     return found
 
 

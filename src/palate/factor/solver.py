@@ -94,8 +94,8 @@ def _solve_block(
 ) -> tuple[Any, ...]:
     block, note = prepare(block) if prepare else (block, None)
     entries = block.starts, block.columns, block.weights, block.targets
-    shift = prior_mean[block.own] @ prior_precision
-    return *_solve(*entries, *other, precision, prior_precision, shift, certain), note
+    information = prior_mean[block.own] @ prior_precision
+    return *_solve(*entries, *other, precision, prior_precision, information, certain), note
 
 
 @inline
@@ -163,16 +163,16 @@ def _solve(
     other_unit: Array,
     precision: float,
     prior_precision: Array,
-    prior_shift: Array,
+    prior_information: Array,
     certain: bool,
 ) -> tuple[Array, Array, Array, Array, float]:
-    n_rows, size = prior_shift.shape
+    n_rows, size = prior_information.shape
     cells = size * (size + 1) // 2
     mean = np.empty((n_rows, size + 1), np.float32)
     second, unit = np.empty((n_rows, cells + size + 1), np.int16), np.empty(n_rows, np.float32)
     gram, cross = np.empty(cells + size + 1, np.float32), np.empty(size + 1, np.float32)
     matrices, grams = np.empty((cells, _LANES)), np.zeros((cells, _LANES), np.float32)
-    pulls, shifts = np.zeros((size, _LANES)), np.zeros((size, _LANES))
+    pulls, informations = np.zeros((size, _LANES)), np.zeros((size, _LANES))
     thetas, scratch = np.empty((size, _LANES)), np.empty((size, _LANES))
     longest = 0
     for row in range(n_rows):
@@ -196,7 +196,9 @@ def _solve(
                 grams[cell, lane] = gram[cell]
             for a in range(size):
                 pulls[a, lane] = cross[a] - gram[cells + a]
-                shifts[a, lane] = precision * pulls[a, lane] + prior_shift[base + lane, a]
+                informations[a, lane] = (
+                    precision * pulls[a, lane] + prior_information[base + lane, a]
+                )
 
         for a in span(0, size):
             for b in span(0, a + np.uint64(1)):
@@ -210,10 +212,10 @@ def _solve(
                 high, low = max(a, b), min(a, b)
                 cell = (high * (high + np.uint64(1)) >> np.uint64(1)) + low
                 for lane in range(_LANES):
-                    thetas[a, lane] -= matrices[cell, lane] * shifts[b, lane]
+                    thetas[a, lane] -= matrices[cell, lane] * informations[b, lane]
 
         # From here `matrices` holds E[θ θᵀ].
-        doubt = 0.0 if certain else -1.0
+        sign = 0.0 if certain else -1.0
         for a in span(0, size):
             for lane in span(0, used):
                 misfit -= 2 * thetas[a, lane] * pulls[a, lane]
@@ -221,7 +223,7 @@ def _solve(
                 cell = (a * (a + np.uint64(1)) >> np.uint64(1)) + b
                 spread, fit = 0.0, 0.0
                 for lane in span(0, used):
-                    own = doubt * matrices[cell, lane]
+                    own = sign * matrices[cell, lane]
                     matrices[cell, lane] = own + thetas[a, lane] * thetas[b, lane]
                     spread += own
                     fit += matrices[cell, lane] * grams[cell, lane]

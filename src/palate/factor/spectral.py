@@ -13,8 +13,8 @@ _AHEAD = 12  # entries
 
 
 class Spectrum(NamedTuple):
-    left: Array  # (users, rank): U·diag(√energy)
-    energy: Array  # squared singular values, falling
+    left: Array  # (users, rank): U·diag(√eigenvalues)
+    eigenvalues: Array  # squared singular values, falling
     right: Array  # (items, rank), orthonormal
 
 
@@ -93,9 +93,11 @@ def add_rows(
 def _orthonormal(basis: Array) -> Array:
     """By the Gram matrix, which is far quicker than QR. Directions lost to rounding become 0."""
     basis = basis / (np.linalg.norm(basis, axis=0) + np.float32(1e-20))
-    energy, turn = np.linalg.eigh((basis.T @ basis).astype(float))
-    scale = np.where(energy > 1e-6 * energy[-1], np.maximum(energy, 1e-30) ** -0.5, 0)
-    return basis @ (turn * scale).astype(np.float32)
+    eigenvalues, rotation = np.linalg.eigh((basis.T @ basis).astype(float))
+    scale = np.where(
+        eigenvalues > 1e-6 * eigenvalues[-1], np.maximum(eigenvalues, 1e-30) ** -0.5, 0
+    )
+    return basis @ (rotation * scale).astype(np.float32)
 
 
 def leading(
@@ -119,14 +121,14 @@ def leading(
         left = multiply(evidence.by_user, scaled, power)
         left -= centre @ scaled
         left *= user_scale
-        energy, turn = np.linalg.eigh((left.T @ left).astype(float))
-        energy, turn = energy[::-1].clip(0), turn[:, ::-1].astype(np.float32)
+        eigenvalues, rotation = np.linalg.eigh((left.T @ left).astype(float))
+        eigenvalues, rotation = eigenvalues[::-1].clip(0), rotation[:, ::-1].astype(np.float32)
         # Turned before the product, so that rounding makes no directions outside the matrix's own.
-        left = left @ turn
+        left = left @ rotation
         if not remaining:
             break
         left *= user_scale
         right = multiply(evidence.by_item, left, power)
         right -= np.outer(centre, left.sum(axis=0))
         right *= item_scale
-    return Spectrum(left, energy, right @ turn)
+    return Spectrum(left, eigenvalues, right @ rotation)

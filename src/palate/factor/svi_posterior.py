@@ -1,7 +1,7 @@
 """Serving a trained SVI model: in closed form for PMF, and from posterior samples otherwise."""
 
 import functools
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import jax
@@ -12,12 +12,13 @@ from palate import gaussian
 from palate.compute import Array
 from palate.factor import search
 from palate.factor.factors import Factors
-from palate.factor.model import Answers, Evidence, Pool, Posterior
+from palate.factor.model import Evidence, FactorPosterior, Observations, Pool, Posterior
 from palate.factor.output import Output
 from palate.factor.svi import SVIPMF
 from palate.factor.svi_trainer import Data, Params, initial, prior_variance, score, train
 from palate.factor.whitening import Moments, to_factors
-from palate.scores import Scores
+from palate.policies.scores import Scores
+from palate.serialising import APART
 
 _BLOCK = 64  # items a call, so that one compiled shape serves every request
 _NEWTON_STEPS = 6
@@ -44,11 +45,13 @@ def fit(recipe: SVIPMF, evidence: Evidence) -> Posterior:
     centred = means[known] - means[known].mean(axis=0)
     population = (centred.T @ centred + np.diag(known.sum() * own + 5 * prior)) / (known.sum() + 5)
     if not recipe.hidden and recipe.feedback == "fast":
-        lines = np.column_stack(
+        loadings = np.column_stack(
             [np.ones(evidence.n_items), items["mean"][:, 1:], items["mean"][:, 0]]
         )
-        doubt = np.exp(2 * items["log_sd"]) @ np.append(1, population.diagonal()[1:])
-        moments = Moments(means, lines, doubt, population, population, noise, evidence.standard)
+        item_variance = np.exp(2 * items["log_sd"]) @ np.append(1, population.diagonal()[1:])
+        moments = Moments(
+            means, loadings, item_variance, population, population, noise, evidence.standard
+        )
         return to_factors(evidence, moments, output)
     sampled = Sampled.of(recipe, params, data, known, population, noise, evidence.standard, output)
     return sampled if recipe.feedback == "fast" else FineTuned(sampled, params, data, evidence.seed)
@@ -57,11 +60,7 @@ def fit(recipe: SVIPMF, evidence: Evidence) -> Posterior:
 def restore(recipe: SVIPMF, state: dict[str, Any]) -> Posterior:
     if "vectors" in state:
         return Factors.restore(state)
-    fields = state.get("sampled", state)
-    sampled = Sampled(recipe, **{**fields, "output": Output(**fields["output"])})
-    if recipe.feedback == "fast":
-        return sampled
-    return FineTuned(sampled, state["params"], Data(*state["data"]), state["seed"])
+    return (Sampled if recipe.feedback == "fast" else FineTuned).restore(state, recipe=recipe)
 
 
 class Shared(NamedTuple):
@@ -129,23 +128,22 @@ def _shared(recipe: SVIPMF, params: Params) -> Shared:
 
 
 @dataclass(eq=False)
-class Sampled:
-    """A user's latents are origin + basis·w. Their belief is found by Gauss–Newton on their answers."""
+class Sampled(FactorPosterior):
+    """A user's latents are origin + basis·w. Their belief is found by Gauss–Newton on their observations."""
 
-    recipe: SVIPMF
+    recipe: SVIPMF = field(metadata=APART)
     shared: Shared
     origin: Array
     basis: Array
-    tastes: Array  # (users, latents): each fitted user's w
-    shift: Array  # the prior mean that makes that w the optimum
+    user_weights: Array  # (users, latents): each fitted user's w
+    information: Array  # the prior mean that makes that w the optimum
     known: Array
-    doubt: Array
-    noise: float  # like `doubt`, of standardised targets
+    item_variance: Array
+    noise: float  # like `item_variance`, of standardised targets
     standard: tuple[float, float]
     output: Output
 
     def __post_init__(self) -> None:
-        self.shared = Shared(*self.shared)
         # Antithetic pairs, drawn once: a prediction uses no randomness, and its mean is steadier.
         half = np.random.default_rng(0).standard_normal(
             (2, -(-self.recipe.samples // 2), len(self.origin))
@@ -168,69 +166,68 @@ class Sampled:
         origin, root = means[known].mean(axis=0, dtype=float), np.linalg.cholesky(population)
         _, slopes = _linearise(recipe, shared, origin, data.items[:: 1 + len(data.items) // 4096])
         basis = root @ np.linalg.eigh(root.T @ slopes.T @ slopes @ root)[1][:, ::-1]
-        tastes = np.linalg.solve(basis, (means - origin).T).T * known[:, None]
+        user_weights = np.linalg.solve(basis, (means - origin).T).T * known[:, None]
         everything = np.arange(len(shared.item_mean))
         self = cls(
             recipe,
             shared,
             origin,
             basis,
-            tastes,
-            tastes.copy(),
+            user_weights,
+            user_weights.copy(),
             known,
             everything,
             noise,
             standard,
             output,
         )
-        # Each item's doubt: how far its own draws move the scores of a spread of users.
+        # Each item's item_variance: how far its own draws move the scores of a spread of users.
         users = origin + self.user_normal @ basis.T
         drawn, plain = (
             _sample_scores(recipe, shared, users, scale * self.item_normal, everything)
             for scale in (1, 0)
         )
-        self.doubt = ((drawn - plain) ** 2).mean(axis=0) + 1e-6
+        self.item_variance = ((drawn - plain) ** 2).mean(axis=0) + 1e-6
         for start in range(0, len(data.items), 1 << 16):
             owners, items, targets, weights = (column[start : start + (1 << 16)] for column in data)
             values, slopes = _linearise(recipe, shared, means[owners], items)
-            pull = weights * (values - targets) / (noise + self.doubt[items])
-            np.add.at(self.shift, owners, pull[:, None] * slopes @ basis)
+            pull = weights * (values - targets) / (noise + self.item_variance[items])
+            np.add.at(self.information, owners, pull[:, None] * slopes @ basis)
         return self
 
     @property
     def n_items(self) -> int:
-        return len(self.doubt)
+        return len(self.item_variance)
 
-    def standardised(self, answers: Answers) -> Array:
-        return (answers.targets - np.float32(self.standard[0])) / np.float32(self.standard[1])
+    def standardised(self, observations: Observations) -> Array:
+        return (observations.targets - np.float32(self.standard[0])) / np.float32(self.standard[1])
 
-    def belief(self, user: int, answers: Answers, kept: float, lean: Array | None) -> Array:
+    def belief(
+        self, user: int, observations: Observations, retained: float, prior_mean: Array | None
+    ) -> Array:
         identity = np.eye(len(self.origin))
-        prior = weights = np.zeros(len(self.origin)) if lean is None else lean
+        prior = weights = np.zeros(len(self.origin)) if prior_mean is None else prior_mean
         if self.knows(user):
-            prior, weights = kept * self.shift[user], self.tastes[user]
-        if not len(answers.items):
+            prior, weights = retained * self.information[user], self.user_weights[user]
+        if not len(observations.items):
             return gaussian.from_precision(identity, prior)
-        # In a fixed order, so that rounding does not depend on when answers came.
-        answers = Answers(*(column[np.argsort(answers.items)] for column in answers))
-        precisions = answers.weights / (self.noise + self.doubt[answers.items])
+        # In a fixed order, so that rounding does not depend on when observations came.
+        observations = observations.select(np.argsort(observations.items))
+        precisions = observations.weights / (self.noise + self.item_variance[observations.items])
         for step in range(_NEWTON_STEPS):
             values, slopes = _linearise(
-                self.recipe, self.shared, self.origin + self.basis @ weights, answers.items
+                self.recipe, self.shared, self.origin + self.basis @ weights, observations.items
             )
             slopes = slopes @ self.basis
             weighted = slopes.T * precisions
-            pull = weighted @ (self.standardised(answers) - values + slopes @ weights)
+            pull = weighted @ (self.standardised(observations) - values + slopes @ weights)
             belief = gaussian.from_precision(identity + weighted @ slopes, prior + pull)
-            move = belief[-1] - weights
+            move = gaussian.mean(belief) - weights
             if np.abs(move).max() < 1e-3:
                 break
             # Later steps are damped, since Gauss–Newton can swing about a bend.
             weights = weights + move * (1 if step < 2 else 0.5)
         return belief
-
-    def update(self, *_: Any) -> None:
-        return None
 
     def scores(self, belief: Array, pool: Pool) -> Scores:
         return SampledScores(self, self.shared, belief, pool.items())
@@ -243,20 +240,12 @@ class Sampled:
 
     def forget(self, user: int) -> None:
         if self.knows(user):
-            self.known[user], self.tastes[user], self.shift[user] = False, 0, 0
+            self.known[user], self.user_weights[user], self.information[user] = False, 0, 0
 
-    def lines(self) -> Array:
+    def loadings(self) -> Array:
         values, slopes = _linearise(self.recipe, self.shared, self.origin, np.arange(self.n_items))
         centre, unit = self.standard
         return np.column_stack([centre + unit * values, unit * slopes @ self.basis])
-
-    def state(self) -> dict[str, Any]:
-        fixed = {
-            name: getattr(self, name)
-            for name in ("shared", "origin", "basis", "doubt", "noise", "standard")
-        }
-        erasable = {name: getattr(self, name).copy() for name in ("tastes", "shift", "known")}
-        return {**fixed, **erasable, "output": vars(self.output)}
 
 
 class SampledScores(Scores):
@@ -265,10 +254,10 @@ class SampledScores(Scores):
     def __init__(self, model: Sampled, shared: Shared, belief: Array, items: Array) -> None:
         self.model, self.shared, self.belief, self.items = model, shared, belief, items
         self.bounded = model.output.is_chance
-        weights = belief[-1] + model.user_normal @ gaussian.covariance_root(belief).T
+        weights = gaussian.mean(belief) + model.user_normal @ gaussian.covariance_root(belief).T
         samples = self._scores(weights, model.item_normal)
         self.mean, total = samples.mean(axis=0), samples.var(axis=0)
-        self.item_var = np.minimum(model.standard[1] ** 2 * model.doubt[items], total)
+        self.item_var = np.minimum(model.standard[1] ** 2 * model.item_variance[items], total)
         self.user_var = total - self.item_var
 
     def _scores(self, weights: Array, item_normal: Array) -> Array:
@@ -288,25 +277,35 @@ class SampledScores(Scores):
         return self._scores(weights, np.zeros_like(weights))[0] + own
 
 
-class FineTuned:
+@dataclass(eq=False)
+class FineTuned(FactorPosterior):
     """The paper's feedback. A belief is a retrained copy of the model, and the user's row in it."""
 
-    def __init__(self, sampled: Sampled, params: Params, data: Data, seed: int) -> None:
-        self.sampled, self.params, self.data, self.seed = sampled, params, data, seed
-        self.output, self.n_items = sampled.output, sampled.n_items
-        self.knows, self.lines, self.update = sampled.knows, sampled.lines, sampled.update
+    sampled: Sampled
+    params: Params
+    data: Data
+    seed: int
+
+    def __post_init__(self) -> None:
+        self.output = self.sampled.output
+
+    def knows(self, user: int) -> bool:
+        return self.sampled.knows(user)
+
+    def loadings(self) -> Array:
+        return self.sampled.loadings()
 
     def belief(
-        self, user: int, answers: Answers, kept: float, lean: Array | None
+        self, user: int, observations: Observations, retained: float, prior_mean: Array | None
     ) -> tuple[Array, Shared]:
         model, params, recipe = self.sampled, self.params, self.sampled.recipe
         row = user if self.knows(user) else len(model.known)
-        order, theirs = np.argsort(answers.items), self.data.users == row
+        order, theirs = np.argsort(observations.items), self.data.users == row
         own = Data(
             np.full(len(order), row, np.int32),
-            answers.items[order],
-            model.standardised(answers)[order],
-            answers.weights[order],
+            observations.items[order],
+            model.standardised(observations)[order],
+            observations.weights[order],
         )
         before = np.flatnonzero(theirs)[np.argsort(self.data.items[theirs])]
         if len(before) != len(order) or not all(
@@ -319,7 +318,7 @@ class FineTuned:
                 recipe, params, data, recipe.finetune_iterations, self.seed, _FINETUNE_PACE
             )
         if not len(order):
-            return model.belief(-1, answers, kept, lean), model.shared
+            return model.belief(-1, observations, retained, prior_mean), model.shared
         mean = np.linalg.solve(model.basis, params["users"]["mean"][row] - model.origin)
         scaled = model.basis * np.exp(-params["users"]["log_sd"][row])[:, None]
         precision = scaled.T @ scaled
@@ -340,11 +339,3 @@ class FineTuned:
                 self.params["users"],
             )
             self.params = {**self.params, "users": users}
-
-    def state(self) -> dict[str, Any]:
-        return {
-            "sampled": self.sampled.state(),
-            "params": self.params,
-            "data": self.data,
-            "seed": self.seed,
-        }

@@ -18,15 +18,15 @@ from starlette.staticfiles import StaticFiles
 
 import palate
 from palate.errors import InputError, LateReward
-from palate.picking import name_of
-from palate.recommender import Recommender
-from palate.service import choosing, recommending
+from palate.policies.picks import name_of
+from palate.recommender.recommender import Recommender
+from palate.service import bandit_routes, recommender_routes
 from palate.service.context import Service
 from palate.service.guard import Guard
 from palate.service.journal import Journal
 from palate.service.replica import Replica
+from palate.service.schemas import Problem, QuickRoute, reply
 from palate.service.settings import Settings
-from palate.service.shapes import Problem, QuickRoute, reply
 from palate.service.statistics import Statistics
 from palate.store.backends import Unavailable
 from palate.store.database import Store
@@ -68,7 +68,7 @@ def create_app(settings: Settings) -> FastAPI:
     app.add_middleware(Guard, settings=settings, statistics=statistics)
     for kind in (InputError, Unavailable, HTTPException):
         app.add_exception_handler(kind, _problem)
-    routes: Any = recommending if is_recommender else choosing
+    routes: Any = recommender_routes if is_recommender else bandit_routes
     routes.add_routes(app, Service(settings, journal, statistics))
     statistics.version.set_function(lambda: replica.model.version)
     if is_recommender:

@@ -10,14 +10,14 @@ from starlette.responses import Response
 
 from palate.data.ids import key
 from palate.errors import InputError
-from palate.picking import is_deterministic
 from palate.policies import Mixed, Policy
+from palate.policies.picks import is_deterministic
+from palate.policies.propensities import Decision
 from palate.service.guard import has_key
 from palate.service.journal import Journal
+from palate.service.schemas import reply
 from palate.service.settings import MAX_ID_LENGTH, Settings
-from palate.service.shapes import reply
 from palate.service.statistics import Statistics
-from palate.slate import Decision
 from palate.store.replay import events_of
 from palate.store.schema import DecisionRow, EventRow
 
@@ -40,7 +40,7 @@ def row(
     event_id: str | None = None,
     **detail: Any,
 ) -> EventRow:
-    """`detail` may hold `said`, for a value that is no number, and `above`."""
+    """`detail` may hold `said`, for a value that is no number, `above` and `inferred`."""
     user = None if user is None else stored_key(user, "user")
     item = None if item is None else key(item, "item")
     detail = {

@@ -10,7 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple, TypeVar
 
 from palate.errors import InputError
-from palate.rests import Rests
+from palate.recommender.cooldown import Cooldown
 from palate.service.replica import Replica
 from palate.store.backends import Unavailable
 from palate.store.database import HEARTBEAT
@@ -38,7 +38,7 @@ class Journal:
         self.failure: Unavailable | None = None  # why the last commit failed, until one succeeds
         self.decisions: list[DecisionRow] = []  # not yet written
         self.shown_new: list[Any] = []
-        self.rests = Rests(replica.settings.rest)
+        self.cooldown = Cooldown(replica.settings.rest)
         self._tag = os.urandom(3).hex()  # ends the id of each decision that this process makes
         self._visitors: set[str] = set()  # whose slates from other replicas are wanted
         self._jobs: list[_Job] = []
@@ -68,7 +68,7 @@ class Journal:
 
     async def current(self, visitor: str | None = None) -> Any:
         """The model, with all that any replica has acknowledged, or has shown to a `visitor`."""
-        if self.store.shared and visitor and self.rests.seconds:
+        if self.store.shared and visitor and self.cooldown.seconds:
             self._visitors.add(visitor)
         if self.store.shared or self.failure:
             await self.commit([])
@@ -162,11 +162,11 @@ class Journal:
             return
         self.failure, outcomes = None, iter(results)
         if erased:
-            self.rests.erase(lambda user: digest(user) in erased)
+            self.cooldown.erase(lambda user: digest(user) in erased)
             self.decisions[:] = [
                 row for row in self.decisions if digest(row.user or "") not in erased
             ]
-        self.rests.note_others(slates)
+        self.cooldown.note_others(slates)
         for job in jobs:
             own = [next(outcomes) for _ in job.events]
             errors = [outcome for outcome in own if isinstance(outcome, InputError)]
@@ -202,5 +202,5 @@ class Journal:
                 job.done.set_exception(Unavailable(str(error)))
 
     def _slates(self, users: list[str]) -> Sequence[Any]:
-        since = time.time() - self.rests.seconds
+        since = time.time() - self.cooldown.seconds
         return self.store.slates(users, since, self._tag) if users else ()

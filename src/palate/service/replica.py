@@ -12,9 +12,9 @@ from palate import loading
 from palate.errors import InputError
 from palate.events import Event
 from palate.policies import Policy, absent, from_command_line
-from palate.recommender import Recommender
+from palate.recommender.recommender import Recommender
 from palate.service.settings import Settings
-from palate.service.succession import check_succession
+from palate.service.succession import check_descent, check_kind, on_offer
 from palate.store import files
 from palate.store.backends import Unavailable
 from palate.store.database import Store
@@ -33,7 +33,7 @@ class Replica:
         self._refit_time = self._expiry_time = time.monotonic()
         self.model: Any = None
         self._policy = from_command_line(settings.policy) if settings.policy else None
-        self._erased: list[str] = []  # digests, until their rests are dropped
+        self._erased: list[str] = []  # digests, until their recent slates are dropped
         self.last_refit: dict[str, Any] = {}
         self._start()
         self._erased.clear()
@@ -52,13 +52,18 @@ class Replica:
         return self._adopt()
 
     def _take_over(self, model: Any, origin: str, saved: Snapshot | None) -> None:
-        if saved:
-            serving = self._stored_model()[1]
+        is_recommender, offered = isinstance(model, Recommender), on_offer(model)
+        serving = self._stored_model()[1] if saved else None
+        if serving:
             self._catch_up(serving, self.store.events(serving.sequence))
-            check_succession(serving, model, origin, self.store, self.settings)
-            del serving
+            check_kind(serving, model, self.store, self.settings)
         model.sequence, model.version = 0, saved.version + 1 if saved else 1
-        self._install(model, origin, model.rebasing() if isinstance(model, Recommender) else None)
+        self._install(model, origin, model.rebasing() if is_recommender else None)
+        if serving and not self.settings.force:
+            # A file with no items of its own gets them all from the store's events.
+            check_descent(
+                serving, model, offered or on_offer(model), origin, self.store, self.settings
+            )
         self._snapshot(saved)
 
     @property
@@ -68,7 +73,7 @@ class Replica:
 
     def _restored(self, state: dict[str, Any]) -> Any:
         model = loading.restore(state, policy=loading.stand_in(state))
-        model.auto_refit = False
+        model.auto_refit = model.remembers_slates = False
         return model
 
     def _stored_model(self) -> tuple[str, Any]:
@@ -107,8 +112,7 @@ class Replica:
                     # A replica that has not yet taken up a new file may have found an item new.
                     apply(event._replace(kind="put_items") if event.kind == "add_items" else event)
                 except InputError as error:
-                    if event.kind == row.kind:
-                        refused[row.sequence] = error
+                    refused[row.sequence] = error
                 except Exception:
                     # A stored event must never be able to stop every later start.
                     _log.exception("Event %d could not be applied", row.sequence)
@@ -143,7 +147,7 @@ class Replica:
         return {self._erased.pop() for _ in range(len(self._erased))}
 
     def _snapshot(self, replacing: Snapshot | None) -> None:
-        # A row can stand for several events, and a snapshot must not fall between them.
+        # So that it falls between rows, with the sequence number of the last.
         with self._applying:
             finish = self.model.begin_state()
         state = finish()

@@ -3,7 +3,7 @@
 import json
 from typing import Any
 
-from palate.bandit import Bandit
+from palate.bandit.bandit import Bandit
 from palate.errors import InputError
 from palate.events import Event
 from palate.service.settings import Settings
@@ -13,10 +13,11 @@ _LEAST_SHARED = 0.1  # of the items or arms on offer
 _SAMPLE = 2000
 
 
-def check_succession(
-    serving: Any, model: Any, origin: str, store: Store, settings: Settings
-) -> None:
-    """Every replica will take the model up, so a slip in one command must not get this far."""
+def on_offer(model: Any) -> list[Any]:
+    return model.arms if isinstance(model, Bandit) else model.items
+
+
+def check_kind(serving: Any, model: Any, store: Store, settings: Settings) -> None:
     if type(serving) is not type(model):
         kind = type(model).__name__.lower()
         raise InputError(f"{store.name}: is not a {kind}'s store; choose another")
@@ -28,11 +29,15 @@ def check_succession(
                 f"{settings.model}: does not suit the store's decisions ({error}); "
                 "give it a store of its own"
             ) from None
-    if settings.force:
-        return
+
+
+def check_descent(
+    serving: Any, model: Any, own: list[Any], origin: str, store: Store, settings: Settings
+) -> None:
+    """Every replica will take the model up, so a slip in one command must not get this far."""
     if store.has_served(origin):
         fault = "has moved on from this file"
-    elif (share := _shared(serving, model)) < _LEAST_SHARED:
+    elif (share := _shared(serving, model, own)) < _LEAST_SHARED:
         fault = f"offers other {'arms' if isinstance(model, Bandit) else 'items'}: this file has {share:.0%} of them"
     else:
         return
@@ -42,9 +47,9 @@ def check_succession(
     )
 
 
-def _shared(serving: Any, model: Any) -> float:
+def _shared(serving: Any, model: Any, own: list[Any]) -> float:
     """The share of what is on offer that the model has too. Two shops may number their items alike."""
-    offered, own = (one.arms if isinstance(one, Bandit) else one.items for one in (serving, model))
+    offered = on_offer(serving)
     sample, known = offered[:: 1 + len(offered) // _SAMPLE], set(map(str, own))
     shared = [id for id in sample if str(id) in known]
     if not isinstance(model, Bandit):

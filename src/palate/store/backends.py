@@ -135,14 +135,9 @@ class SQLite(Backend):
 
     @contextlib.contextmanager
     def _writer(self, quick: bool) -> Iterator[sa.Connection]:
-        # SQLite would make this process's threads poll for their turn.
-        if not self._writing.acquire(timeout=LOCK_WAIT if quick else -1):
-            raise self.unavailable("it is busy with a long write")
-        try:
-            with self.connection(quick) as connection:
-                yield connection
-        finally:
-            self._writing.release()
+        # Waiting behind this process's own snapshot is no failure, and SQLite would poll.
+        with self._writing, self.connection(quick) as connection:
+            yield connection
 
     @contextlib.contextmanager
     def transaction(self, quick: bool = True, ordered: bool = True) -> Iterator[sa.Connection]:

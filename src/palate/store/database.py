@@ -96,12 +96,13 @@ class Store:
         """Commit a group. Returns each event with its sequence number, or None if it was a retry.
 
         The rows of the users in `erase` go in the same transaction, those of this group included.
-        A `beat` shows that a service is running, and fails if events could not be written.
+        A `beat` shows that a service is running, and fails if any table is locked.
         """
         fingerprints, insert = [event.fingerprint() for event in events], self._backend.insert
         with self._backend.transaction() as connection:
             if beat:
-                connection.execute(sa.delete(schema.events).where(sa.false()))
+                for table in (schema.events, schema.decisions, schema.snapshots, schema.receipts):
+                    connection.execute(sa.delete(table).where(sa.false()))
                 beats = schema.heartbeat.c.beats
                 connection.execute(sa.update(schema.heartbeat).values(beats=beats + 1))
             unseen = set(filter(None, fingerprints))

@@ -34,9 +34,5 @@ def events_of(
         ):
             yield Event(kind, time, name, sequence=sequence)
         return
-    yield Event(
-        kind, time, user, more.get("item", item), more.get("value", value), decision, sequence
-    )
-    # The items above a click were seen and passed over.
-    for passed in more.get("above", ()):
-        yield Event("miss", time, user, passed, None, decision, sequence)
+    said = more.get("item", item), more.get("value", value)
+    yield Event(kind, time, user, *said, decision, sequence, more.get("above", ()))

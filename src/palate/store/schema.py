@@ -27,9 +27,14 @@ class EventRow(NamedTuple):
         text = self.event_id
         # A decision is made once and rewarded once, whatever a second try says.
         if self.kind not in ("choose", "reward"):
-            said = json.loads(self.detail).get("value") if self.detail else None
-            value = (self.value or 0.0) if said is None else json.dumps(said, sort_keys=True)
-            text = f"{text}\0{self.kind}\0{self.user}\0{self.item}\0{value}"
+            detail = json.loads(self.detail) if self.detail else {}
+            value = (
+                json.dumps(detail["value"], sort_keys=True)
+                if "value" in detail
+                else self.value or 0.0
+            )
+            decision = None if detail.get("inferred") else self.decision
+            text = f"{text}\0{self.kind}\0{self.user}\0{self.item}\0{value}\0{decision}"
         return hashlib.sha256(text.encode()).digest()[:16]
 
 

@@ -17,7 +17,10 @@ def upgrade() -> None:
     named = sa.select(events).where(events.c.event_id.is_not(None)).order_by(events.c.sequence)
     after = 0
     while page := op.get_bind().execute(named.where(events.c.sequence > after).limit(20_000)).all():
-        op.bulk_insert(receipts, [{"fingerprint": EventRow(*row).fingerprint()} for row in page])
+        # These rows do not say whether the client named the decision.
+        rows = (EventRow(*row) for row in page)
+        either = {own.fingerprint() for row in rows for own in (row, row._replace(decision=None))}
+        op.bulk_insert(receipts, [{"fingerprint": fingerprint} for fingerprint in either])
         after = page[-1].sequence
     op.drop_index("events_by_id", "events")
 

@@ -1,0 +1,1 @@
+"""`Bandit`, its arms, its pending decisions, and logs of decisions."""

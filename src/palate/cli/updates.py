@@ -1,0 +1,123 @@
+"""Commands that change a model file."""
+
+import contextlib
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from palate.cli import options, terminal
+from palate.cli.queries import open_recommender
+from palate.errors import InputError
+
+if TYPE_CHECKING:
+    from palate.recommender.recommender import Recommender
+
+app = typer.Typer()
+Table = Annotated[Path, typer.Argument(help="Items, a row each, with any attributes.")]
+
+
+@contextlib.contextmanager
+def changing(path: Path) -> Iterator["Recommender"]:
+    """Load, change and save under a lock, so that commands run at once lose nothing."""
+    import filelock
+
+    from palate.store.files import existing
+
+    with filelock.FileLock(f"{existing(path).resolve()}.lock"):
+        rec = open_recommender(path)
+        yield rec
+        rec.save(path)
+
+
+@app.command(context_settings={"ignore_unknown_options": True})  # so that -2.5 is a value
+def observe(
+    model: options.ModelPath,
+    user: str,
+    item: str,
+    value: Annotated[float | None, typer.Argument(help="On the log's own scale.")] = None,
+    event: Annotated[str | None, typer.Option(help="Such as view or purchase.")] = None,
+    skip: Annotated[bool, typer.Option("--skip", help="Shown and not taken up.")] = False,
+    as_json: options.Json = False,
+) -> None:
+    """Record one answer in the model file."""
+    if unknown := [word for word in (user, item) if word.startswith("--")]:
+        raise InputError(f"No such option: {unknown[0]}")
+    if (value is not None) + (event is not None) + skip != 1:
+        raise InputError("give one of a VALUE, --event and --skip")
+    with changing(model) as rec:
+        if skip:
+            rec.skip(user, item)
+        else:
+            rec.observe(user, item, value, event=event)
+    answers = len(rec.history(user))
+    if as_json:
+        terminal.as_json({"user": user, "item": item, "answers": answers})
+    else:
+        terminal.say(f"Recorded. Answers from {user}: {answers}.")
+
+
+@app.command()
+def refit(model: options.ModelPath) -> None:
+    """Fit a model file again, on its log and all feedback since."""
+    with terminal.progress(), changing(model) as rec:
+        rec.refit()
+    terminal.say(f"{rec.summary}\nWrote {model}.")
+
+
+@app.command()
+def retract(model: options.ModelPath, user: str, item: str) -> None:
+    """Take back one answer."""
+    with changing(model) as rec:
+        rec.retract(user, item)
+    terminal.say(f"Answers from {user}: {len(rec.history(user))}.")
+
+
+@app.command()
+def merge(model: options.ModelPath, visitor: str, user: str) -> None:
+    """Give a visitor's answers to a user."""
+    with changing(model) as rec:
+        rec.merge_users(visitor, user)
+    terminal.say(f"Answers from {user}: {len(rec.history(user))}.")
+
+
+@app.command()
+def forget(model: options.ModelPath, user: str) -> None:
+    """Erase a user."""
+    with changing(model) as rec:
+        names, answers = rec.names(user), len(rec.history(user))
+        is_known = names[0] in rec.names()
+        rec.forget(user)
+    if is_known:
+        terminal.say(f"Erased {', '.join(names)}. Answers erased: {answers}.")
+    else:
+        terminal.say(f"No user {user!r} is known, so nothing was erased.")
+
+
+@app.command()
+def add_items(
+    model: options.ModelPath,
+    table: Table,
+    update: Annotated[bool, typer.Option("--update", help="Update those already there.")] = False,
+) -> None:
+    """Put new items on offer."""
+    with changing(model) as rec:
+        rec.add_items(table, update=update)
+    terminal.say(f"Items on offer: {len(rec.items):,}.")
+
+
+@app.command()
+def update_items(model: options.ModelPath, table: Table) -> None:
+    """Change items' attributes. A blank keeps the old value."""
+    with changing(model) as rec:
+        rec.update_items(table)
+    terminal.say(f"Updated {model}.")
+
+
+@app.command()
+def remove_items(model: options.ModelPath, items: list[str]) -> None:
+    """Stop offering items."""
+    with changing(model) as rec:
+        rec.remove_items(items)
+    terminal.say(f"Items on offer: {len(rec.items):,}.")

@@ -1,0 +1,20 @@
+"""How work is run: compiled kernels, threads, sorting and Ray."""
+
+from palate.compute.forking import cached_property
+from palate.compute.kernels import Array, inline, kernel, prefetch, span
+from palate.compute.progress import steps, watch
+from palate.compute.threads import cores, serial_blas, spread
+
+__all__ = [
+    "Array",
+    "cached_property",
+    "cores",
+    "inline",
+    "kernel",
+    "prefetch",
+    "serial_blas",
+    "span",
+    "spread",
+    "steps",
+    "watch",
+]

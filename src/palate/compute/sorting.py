@@ -1,0 +1,48 @@
+"""The counting sort that groups answers by user or by item."""
+
+from typing import Any
+
+import numpy as np
+
+from palate.compute.kernels import Array, kernel, span
+from palate.compute.threads import spread
+
+_WORTH_THREADS = 50_000
+
+
+def sorted_by(keys: Array, size: int, *fields: Array) -> tuple[Any, ...]:
+    """Where the run of each key below `size` starts, and then each field in that order. Stable."""
+    keys = np.require(keys, np.int32, "C")
+    starts = _starts(keys, size)
+
+    def arrange(field: Array) -> Array:
+        # NumPy asks for huge pages and Numba does not, which halves the time of scattered writes.
+        out = np.empty(len(keys), field.dtype)
+        _scatter(starts.copy(), keys, field, out)
+        return out
+
+    many = len(keys) > _WORTH_THREADS
+    return starts, *(spread(arrange, list(fields)) if many else map(arrange, fields))
+
+
+def group(keys: Array, size: int) -> tuple[Array, Array]:
+    """Where each key's run starts, and the order that makes the runs."""
+    return sorted_by(keys, size, np.arange(len(keys), dtype=np.int32))
+
+
+@kernel
+def _starts(keys: Array, size: int) -> Array:
+    counts = np.zeros(size + 1, np.int64)
+    for entry in span(0, len(keys)):
+        counts[np.uint32(keys[entry] + 1)] += 1
+    for key in range(size):
+        counts[key + 1] += counts[key]
+    return counts
+
+
+@kernel
+def _scatter(places: Array, keys: Array, field: Array, out: Array) -> None:
+    for entry in span(0, len(keys)):
+        key = np.uint32(keys[entry])
+        out[np.uint64(places[key])] = field[entry]
+        places[key] += 1

@@ -1,0 +1,146 @@
+"""The items or users that are known by id, with their attributes."""
+
+import functools
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from palate.compute import Array
+from palate.data.attributes import Attributes, Records
+from palate.data.column import Column
+from palate.data.ids import Id, Vocabulary, as_list, key
+from palate.errors import InputError
+
+_CACHED_FILTERS = 32
+
+
+@dataclass(eq=False)
+class Catalogue:
+    """Rows are never reused. `available` is replaced, not changed, so a reader may keep the old one.
+
+    A change is checked first and returns the function that makes it, which cannot fail.
+    """
+
+    ids: Vocabulary
+    attributes: Attributes
+    available: Array
+    updated: Column  # when each row was last described or withdrawn
+
+    def __post_init__(self) -> None:
+        self._filters: dict[str, Array] = {}
+        self.title = functools.lru_cache(50_000)(
+            lambda item: self.attributes.title(self.row(item)) or str(item)
+        )
+
+    def _changed(self, rows: Array, time: float) -> None:
+        self.updated.put(rows, np.full((len(rows), 1), time))
+        self._filters.clear()
+        self.title.cache_clear()
+
+    def is_newer(self, row: int, time: float) -> bool:
+        """Whether what is known of a row dates from after that time."""
+        return self.updated.cell(row) > [time]
+
+    @classmethod
+    def of(
+        cls, ids: list[Id], table: Records | None = None, complete: bool = False, time: float = 0.0
+    ) -> "Catalogue":
+        """If the table is `complete`, its ids are added, and only they are available."""
+        vocabulary, attributes = Vocabulary(ids), Attributes()
+        if table is None:
+            return cls(
+                vocabulary, attributes, np.ones(len(ids), bool), Column(np.empty((0, 1)), None)
+            )
+        rows = vocabulary.find(table.ids)
+        if complete:
+            rows = np.array([vocabulary.add(id) for id in table.ids], np.int32)
+        inside = np.flatnonzero(rows >= 0)
+        cells = table.cells
+        if len(inside) < len(rows):
+            cells = {name: [column[at] for at in inside] for name, column in cells.items()}
+        available = np.full(len(vocabulary), not complete)
+        available[rows[inside]] = True
+        attributes.setting(rows[inside], cells)()
+        return cls(
+            vocabulary, attributes, available, Column(np.full((len(available), 1), time), None)
+        )
+
+    def row(self, item: Any) -> int:
+        row = self.ids.rows.get(item if type(item) is str else key(item, "the item"))
+        return int(self.rows([item])[0]) if row is None else row
+
+    def rows(self, items: Any, what: str = "the items") -> Array:
+        items = as_list(items, what)
+        rows = self.ids.find(items, what)
+        if len(rows) and rows.min() < 0:
+            unknown = items[int(rows.argmin())]
+            raise InputError(
+                f"item {unknown!r} is not in the catalogue; check the id, or add the item first"
+            )
+        return rows
+
+    def matching(self, where: Mapping[str, Any]) -> Array:
+        name = repr(where)
+        if name not in self._filters:
+            if len(self._filters) >= _CACHED_FILTERS:
+                del self._filters[next(iter(self._filters))]
+            self._filters[name] = self.attributes.matching(where, len(self.ids))
+        return self._filters[name]
+
+    def adding(self, records: Records, time: float, again: bool = False) -> Callable[[], Array]:
+        """Adding a removed id brings it back. With `again`, a present one is updated."""
+        rows = self.ids.find(records.ids)
+        present = [
+            id
+            for id, row in zip(records.ids, rows, strict=True)
+            if row >= 0 and self.available[row]
+        ]
+        if present and not again:
+            raise InputError(
+                f"item {present[0]!r} is already in the catalogue; update it, or add with update"
+            )
+        fresh = np.flatnonzero(rows < 0)
+        rows[fresh] = len(self.ids) + np.arange(len(fresh))
+        set_cells = self.attributes.setting(rows, records.cells)
+
+        def add() -> Array:
+            for place in fresh.tolist():
+                self.ids.add(records.ids[place])
+            self.available = np.append(self.available, np.ones(len(fresh), bool))
+            self.available[rows] = True
+            set_cells()
+            self._changed(rows, time)
+            return rows[fresh]
+
+        return add
+
+    def updating(self, records: Records, time: float) -> Callable[[], None]:
+        set_cells = self.attributes.setting(rows := self.rows(records.ids), records.cells)
+
+        def update() -> None:
+            set_cells()
+            self._changed(rows, time)
+
+        return update
+
+    def removing(self, items: list[Id], time: float) -> Callable[[], None]:
+        rows = self.rows(items)
+
+        def remove() -> None:
+            self.available = self.available.copy()
+            self.available[rows] = False
+            self.updated.put(rows, np.full((len(rows), 1), time))
+
+        return remove
+
+    def erase(self, id: str) -> None:
+        if (row := self.ids.erase(id)) >= 0:
+            self.attributes.erase(row)
+            self.updated.erase(row)
+
+    def copy(self) -> "Catalogue":
+        return Catalogue(
+            self.ids.copy(), self.attributes.copy(), self.available, self.updated.copy()
+        )

@@ -1,0 +1,51 @@
+"""Decisions that may still get feedback, by id and by user. Both recommenders and bandits keep one."""
+
+from collections import OrderedDict
+from collections.abc import Iterable
+from typing import Protocol, TypeVar
+
+
+class Record(Protocol):
+    @property
+    def user(self) -> str | None: ...
+
+
+R = TypeVar("R", bound=Record)
+
+
+class DecisionLog(OrderedDict[str, R]):
+    """Oldest first. Change it only through these methods, which keep the index of users."""
+
+    def __init__(self, records: Iterable[tuple[str, R]] = ()) -> None:
+        super().__init__()
+        self._by_user: dict[str, dict[str, R]] = {}
+        for id, record in records:
+            self.add(id, record)
+
+    def add(self, id: str, record: R, capacity: int | None = None) -> None:
+        """Past the `capacity`, the oldest is dropped."""
+        if id in self:
+            self.take(id)
+        self[id] = record
+        if record.user is not None:
+            self._by_user.setdefault(record.user, {})[id] = record
+        if capacity and len(self) > capacity:
+            self.take(next(iter(self)))
+
+    def take(self, id: str) -> R:
+        record = self.pop(id)
+        if record.user is not None:
+            del (own := self._by_user[record.user])[id]
+            if not own:
+                del self._by_user[record.user]
+        return record
+
+    def users(self) -> list[str]:
+        return list(self._by_user)
+
+    def of(self, user: str) -> dict[str, R]:
+        return self._by_user.get(user, {})
+
+    def erase(self, user: str) -> None:
+        for id in self._by_user.pop(user, ()):
+            del self[id]

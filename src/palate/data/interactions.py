@@ -1,0 +1,232 @@
+"""What users did, an event a row, and the one rule that merges the events of a pair."""
+
+import itertools
+import struct
+import zlib
+from collections.abc import Collection, Iterable
+from typing import NamedTuple
+
+import numpy as np
+
+from palate.compute import Array, inline, kernel
+from palate.compute.sorting import group
+from palate.data.scale import MISSED, TAKEN, Scale, is_taken_up
+
+
+class Interaction(NamedTuple):
+    item: int
+    value: float  # NaN where an item was taken up and not rated
+    time: float
+    outcome: int  # an `Outcome`
+    weight: float = 1.0  # how many impressions the value is the mean of
+    logged: bool = False  # whether it came from the log that was fitted
+    basket: int = 0  # a `tag`, like the next, or 0 for none
+    decision: int = 0
+
+
+_FORMAT = "iddBf?II"
+_PACK = struct.Struct(f"<{_FORMAT}").pack
+_RECORD = np.dtype(
+    [(name, f"<{code}") for name, code in zip(Interaction._fields, _FORMAT, strict=True)]
+)
+RECORD_BYTES = _RECORD.itemsize
+
+
+def to_bytes(events: Iterable[Interaction]) -> bytes:
+    """Records, which take a sixth of the memory of tuples, and become columns at once."""
+    return b"".join(itertools.starmap(_PACK, events))
+
+
+def without_items(records: bytes, items: Collection[int]) -> bytes:
+    table = np.frombuffer(records, _RECORD)
+    return table[~is_among(table["item"], items)].tobytes() if records else records
+
+
+def is_among(items: Array, some: Collection[int]) -> Array:
+    """`np.isin` takes 20 µs however short its inputs are."""
+    return items == next(iter(some)) if len(some) == 1 else np.isin(items, list(some))
+
+
+def tag(id: object) -> int:
+    """Stands for a basket or a decision. Only one user's are ever compared, so 32 bits are enough."""
+    return 0 if id is None else zlib.crc32(str(id).encode(errors="replace")) or 1
+
+
+class Interactions(NamedTuple):
+    """The same by column. A column that is one number throughout may be a broadcast of it."""
+
+    items: Array
+    values: Array
+    times: Array
+    outcomes: Array
+    weights: Array
+    logged: Array
+    baskets: Array
+    decisions: Array
+
+    @classmethod
+    def from_bytes(cls, records: bytes) -> "Interactions":
+        table = np.frombuffer(records, _RECORD)
+        return cls(*(table[name].copy() for name in Interaction._fields))
+
+    @property
+    def size(self) -> int:
+        return len(self.items)
+
+    def rows(self) -> list[Interaction]:
+        return list(map(Interaction, *(column.tolist() for column in self)))
+
+    def select(self, rows: Array | slice) -> "Interactions":
+        if isinstance(rows, slice) or len(rows) < _WORTH_BROADCASTS:
+            return Interactions(*(column[rows] for column in self))
+        items = self.items[rows]
+        others = (_repeated(c, len(items)) if c.strides == (0,) else c[rows] for c in self[1:])
+        return Interactions(items, *others)
+
+    def joined(self, other: "Interactions") -> "Interactions":
+        def join(mine: Array, theirs: Array) -> Array:
+            if (
+                mine.strides == (0,)
+                and len(mine) >= _WORTH_BROADCASTS
+                and (theirs == mine[0]).all()
+            ):
+                return _repeated(mine, len(mine) + len(theirs))
+            return np.concatenate([mine, theirs])
+
+        return Interactions(*map(join, self, other))
+
+
+NO_INTERACTIONS = Interactions.from_bytes(b"")
+_WORTH_BROADCASTS = 50_000  # rows
+
+
+def _repeated(column: Array, size: int) -> Array:
+    return np.broadcast_to(column[0], size)
+
+
+def merged(events: Interactions, scale: Scale) -> Interactions:
+    """One user's events as one row an item."""
+    items = np.sort(events.items)
+    if not (items[1:] == items[:-1]).any():
+        return events
+    return merge_pairs(events, items.searchsorted(events.items), scale)[1]
+
+
+def label_pairs(users: Array, n_users: int, items: Array, n_items: int) -> Array:
+    """For each row, the first row that has its user and item."""
+    return _first_of_pair(*group(users, n_users), items, n_items)
+
+
+def merge_pairs(
+    events: Interactions, pairs: Array, scale: Scale
+) -> tuple[Array | slice, Interactions]:
+    """One row for each label in `pairs`, and which events those rows stand in place of.
+
+    A row has the rate of clicks, the total of logged counts, the strongest event, or else the latest.
+    """
+    repeated = np.flatnonzero(np.bincount(pairs)[pairs] > 1)
+    if not len(repeated):
+        return slice(None), events
+    order = repeated[np.lexsort((events.times[repeated], pairs[repeated]))]
+    runs, labels = (
+        Interactions(*(column[order] for column in events)),
+        pairs[order].astype(np.int64),
+    )
+    if scale.counts_impressions and runs.decisions.any():
+        _count_each_slate_once(runs, labels)
+    stands = _fold(
+        labels,
+        runs.values,
+        runs.outcomes,
+        runs.weights,
+        runs.logged,
+        averages=scale.impressions and scale.values == "binary",
+        counts_misses=scale.counts_impressions,
+        totals=scale.values == "counts",
+        strongest=scale.values == "events",
+        zero_is_unrated=scale.zero_is_unrated,
+    )
+    keep = np.ones(events.size, bool)
+    keep[order[~stands]] = False
+    kept = np.flatnonzero(keep)
+    places, changed = kept.searchsorted(order[stands]), {}
+    for name in ("values", "outcomes", "weights", "logged"):
+        changed[name] = getattr(events, name)[kept]
+        changed[name][places] = getattr(runs, name)[stands]
+    return kept, events.select(kept)._replace(**changed)
+
+
+def _count_each_slate_once(runs: Interactions, pairs: Array) -> None:
+    """Of a pair's events in one decision, only the best keeps its weight."""
+    order = np.lexsort((runs.values, runs.decisions, pairs))
+    pairs, decisions = pairs[order], runs.decisions[order]
+    is_outdone = (pairs[:-1] == pairs[1:]) & (decisions[:-1] == decisions[1:]) & (decisions[1:] > 0)
+    runs.weights[order[:-1][is_outdone]] = 0
+
+
+@kernel
+def _fold(
+    pairs: Array,
+    values: Array,
+    outcomes: Array,
+    weights: Array,
+    logged: Array,
+    averages: bool,
+    counts_misses: bool,
+    totals: bool,
+    strongest: bool,
+    zero_is_unrated: bool,
+) -> Array:
+    """Marks the row that stands for each run of a pair, and writes any sums into it."""
+    stands, old = np.ones(len(pairs), np.bool_), 0
+    for new in range(1, len(pairs)):
+        if pairs[new] != pairs[old]:
+            old = new
+            continue
+        was_taken, is_taken = is_taken_up(outcomes[old]), is_taken_up(outcomes[new])
+        if averages or (counts_misses and not was_taken and not is_taken):
+            weight = np.float64(weights[old]) + weights[new]
+            clicks = values[old] * weights[old] + values[new] * weights[new]
+            values[new], weights[new] = clicks / max(weight, 1e-30), weight
+            outcomes[new], logged[new] = (
+                max(outcomes[old], outcomes[new]),
+                logged[old] & logged[new],
+            )
+        elif totals and logged[old] and logged[new]:
+            values[new] += values[old]
+            outcomes[new] = TAKEN if values[new] > 0 else MISSED
+        else:
+            if not is_taken:
+                # Passing an item over does not unsay a rating or a purchase.
+                replaces = outcomes[new] >= outcomes[old]
+            else:
+                is_weaker = outcomes[new] < outcomes[old] or (
+                    strongest and values[new] < values[old]
+                )
+                loses_rating = _is_rated(values[old], zero_is_unrated) and not _is_rated(
+                    values[new], zero_is_unrated
+                )
+                replaces = not (was_taken and (is_weaker or loses_rating))
+            winner, loser = (new, old) if replaces else (old, new)
+            weights[winner] = max(weights[winner], 1)
+            stands[loser], old = False, winner
+            continue
+        stands[old], old = False, new
+    return stands
+
+
+@inline
+def _is_rated(value: float, zero_is_unrated: bool) -> bool:
+    return value == value and not (zero_is_unrated and value == 0)
+
+
+@kernel
+def _first_of_pair(starts: Array, order: Array, items: Array, n_items: int) -> Array:
+    first = np.empty(len(order), np.int32)
+    last_user, seen_at = np.full(n_items, -1, np.int32), np.empty(n_items, np.int32)
+    for user in range(len(starts) - 1):
+        for row in order[starts[user] : starts[user + 1]]:
+            if last_user[items[row]] != user:
+                last_user[items[row]], seen_at[items[row]] = user, row
+            first[row] = seen_at[items[row]]
+    return first

@@ -1,0 +1,249 @@
+"""`palate estimate`: candidate policies beside the one that made the log."""
+
+import functools
+import json
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from palate.bandit.bandit import Bandit
+from palate.bandit.choice import Choice
+from palate.bandit.logs import Logged, is_store, read_decisions
+from palate.compute import Array, steps
+from palate.errors import InputError, choose
+from palate.evaluate.off_policy import METHODS, Worth, cross_fitted, replay, weigh
+from palate.evaluate.report import Report
+from palate.evaluate.results import Cell, Figure, Plot, Section, Series
+from palate.loading import load_for_command
+from palate.policies import Greedy, Policy, Random, by_name
+from palate.policies.picks import is_deterministic, pick
+from palate.recommender.attribution import Shown
+from palate.recommender.cooldown import Cooldown
+from palate.recommender.recommender import Recommender
+from palate.store import open_store
+from palate.store.replay import events_of
+
+_DRAWS = 20  # of a policy with no closed form: noisy for a row, and unbiased over the log
+Found = dict[str, dict[str, Worth]]
+
+
+def evaluate_decisions(
+    source: Any,
+    policies: Iterable[Any] | None = None,
+    models: list[str] | None = None,
+    methods: list[str] | None = None,
+    rest: float = 600.0,
+    seed: int = 0,
+    **columns: Any,
+) -> Report:
+    """`policies` are names or objects. Each model is a bandit model's name, which is cross-fitted, or a file."""
+    for method in methods or ():
+        choose(dict.fromkeys((*METHODS, "replay")), method, "method")
+    given = list(dict.fromkeys(map(str, models or ["filter"])))
+    names = [Path(model).name for model in given]
+    loaded = {
+        name if names.count(name) == 1 else model: load_for_command(model)
+        if Path(model).is_file()
+        else model
+        for name, model in zip(names, given, strict=True)
+    }
+    store, found = open_store(source) if is_store(source) else None, Found()
+    if store and (first := next(store.decisions(), None)) and first.user is not None:
+        if not all(isinstance(model, Recommender) for model in loaded.values()) or {
+            *(methods or ())
+        } - {"ips", "snips"}:
+            raise InputError(
+                "a recommender's store needs --model with a model file, and takes ips or snips"
+            )
+        for model, rec in loaded.items():
+            chosen = by_name(policies or ("balanced", "ucb", "thompson"))
+            rewards, weights = _slates(store, rec, chosen, rest)  # type: ignore[arg-type]
+            for name, own in weights.items():
+                found[f"{model}, {name}"] = {
+                    m: weigh(rewards, own, m) for m in methods or ["snips"]
+                }
+        return _report(store.name, rewards, found, "likes a slate")
+    log = read_decisions(source, **columns)
+    chosen = by_name(policies or ("greedy", "random"))
+    for model, candidate in loaded.items():
+        for name, worths in _arms(log, candidate, chosen, methods or ["dr", "snips"], seed).items():
+            found[f"{model}, {name}"] = worths
+    return _report(log.source, log.rewards, found, "reward a decision")
+
+
+def _distribution(policy: Policy, choice: Choice) -> Array:
+    """The policy's chance for each arm that the choice was among."""
+    _, scores, _, turn = choice.inputs
+    size = len(scores.items)
+    if isinstance(policy, Random):
+        return np.full(size, 1 / size)
+    draws = 1 if is_deterministic(policy) else _DRAWS
+    picks = np.concatenate([pick(policy, scores, 1, turn) for _ in range(draws)])
+    return np.bincount(scores.places(picks), minlength=size) / draws
+
+
+def _arms(
+    log: Logged, model: Any, chosen: dict[str, Policy], methods: list[str], seed: int
+) -> Found:
+    if isinstance(model, Recommender):
+        raise InputError("this log is a bandit's, and that model file holds a recommender")
+    everything, n = list(dict.fromkeys(log.arms)), len(log.arms)
+    in_log = set(map(str, everything))
+    if isinstance(model, Bandit):
+        everything += [arm for arm in model.arms if str(arm) not in in_log]
+    # For each policy and row: its chance for the logged arm, its expected guess, and its unlogged share.
+    sums, logged_guess = np.zeros((len(chosen), 3, n)), np.empty(n)
+    for row, critic in cross_fitted(log, "filter" if isinstance(model, Bandit) else model, seed):
+        context, offered = log.contexts[row], (log.offered and log.offered[row]) or everything
+        actor = model if isinstance(model, Bandit) else critic
+        guesses = {
+            str(arm): mean for arm, (mean, _) in critic.predict(context, arms=offered).items()
+        }
+        choice = actor.propose(context, offered, f"estimate-{row}", Greedy(), warming=False)
+        labels = np.array(list(map(str, actor.on_offer(offered).ids)))
+        means, logged_guess[row] = [guesses[label] for label in labels], guesses[str(log.arms[row])]
+        for at, policy in enumerate(chosen.values()):
+            chances = _distribution(policy, choice)
+            unlogged = (
+                0
+                if isinstance(offered, dict)
+                else chances @ [label not in in_log for label in labels]
+            )
+            sums[at, :, row] = chances @ (labels == str(log.arms[row])), chances @ means, unlogged
+    found: Found = {}
+    for (name, policy), (chance, expected, unlogged) in zip(chosen.items(), sums, strict=True):
+        learner = (
+            model.copy(policy)
+            if isinstance(model, Bandit)
+            else Bandit(model=model, policy=policy, seed=seed)
+        )
+        found[name] = {
+            method: replay(learner, log, seed)
+            if method == "replay"
+            else weigh(
+                log.rewards,
+                chance / log.propensities,
+                method,
+                (logged_guess, expected),
+                float(unlogged.mean()),
+            )
+            for method in methods
+        }
+    return found
+
+
+def _slates(
+    store: Any, rec: Recommender, chosen: dict[str, Policy], rest: float
+) -> tuple[Array, dict[str, Array]]:
+    """Replays the store, asking each policy for a slate wherever the service gave one."""
+    decisions = sorted(
+        (row for row in store.decisions() if row.items != "[]"), key=lambda row: row.time
+    )
+    if not decisions:
+        raise InputError(f"{store.name}: holds no slates")
+    slates, cooldown, rec.auto_refit = (
+        [json.loads(row.items) for row in decisions],
+        Cooldown(rest),
+        False,
+    )
+    # An empty slot earns 0 under any policy, so it has weight 1.
+    rewards = np.zeros((len(decisions), max(map(len, slates))))
+    weights, places = (
+        {name: np.ones_like(rewards) for name in chosen},
+        {row.id: at for at, row in enumerate(decisions)},
+    )
+    events: Iterator[Any] = store.events()
+    event, apply = next(events, None), rec.rebasing()
+
+    def catch_up(time: float) -> None:
+        nonlocal event
+        while event and event.time < time:
+            try:
+                for change in events_of(event, rec):
+                    apply(change)
+                    if (
+                        change.kind in ("rate", "event")
+                        and (at := places.get(change.decision or "")) is not None
+                    ):
+                        slots = np.flatnonzero([str(item) == change.item for item in slates[at]])
+                        rewards[at, slots] = rec.scale.is_like(change.value)
+            except InputError:
+                pass  # the service refused it too
+            event = next(events, None)
+
+    for at in steps("Replaying the store", len(decisions)):
+        row, shown = decisions[at], slates[at]
+        catch_up(row.time)
+        request = json.loads(row.context)
+        k, exclude = request.pop("k"), request.pop("exclude", None)
+        for name, policy in chosen.items():
+            draws, hits = 0, np.zeros(len(shown))
+            while draws < _DRAWS:
+                # Not the logged id, or the policy would share the logged one's luck.
+                options = {"policy": policy, "id": f"{row.id}+{draws}", **request}
+                ask = functools.partial(rec.recommend, row.user, k, **options)
+                slate, draws = cooldown.slate(row.user, row.time, k, exclude, ask), draws + 1
+                same = [
+                    str(ours) == str(theirs)
+                    for ours, theirs in zip(slate.items, shown, strict=False)
+                ]
+                hits[: len(same)] += same
+                if is_deterministic(policy) and (slate.propensity == 1).all():
+                    break
+            weights[name][at, : len(shown)] = hits / draws / json.loads(row.propensities)
+        cooldown.note(row.id, Shown(row.user, row.time, shown))
+    catch_up(np.inf)
+    return rewards, weights
+
+
+def _report(source: str, rewards: Array, found: Found, unit: str) -> Report:
+    def cell(worth: Worth) -> Cell:
+        return "cannot say" if worth.problem else Figure(worth.value, worth.low, worth.high)  # type: ignore[arg-type]
+
+    methods = list(next(iter(found.values())))
+    logged = Figure.of(rewards.reshape(len(rewards), -1).sum(axis=1))
+    section = Section(
+        "estimates",
+        unit.capitalize(),
+        f"The verdict goes by {methods[0]}.",
+        {"logging policy": {methods[0]: logged}},
+    )
+    drawn, sentences = {"logging policy": logged}, []
+    for name, worths in found.items():
+        first = worths[methods[0]]
+        section.rows[name] = {
+            **{method: cell(worth) for method, worth in worths.items()},
+            "effective rows": float(round(first.effective_sample_size)),
+            "largest weight": first.largest_weight,
+            "not covered": f"{first.uncovered:.0%}",
+        }
+        if isinstance(figure := cell(first), Figure):
+            drawn[name] = figure
+            how = (
+                "clearly better than"
+                if figure.low > logged.high
+                else "clearly worse than"
+                if figure.high < logged.low
+                else "not clearly different from"
+            )
+            sentences.append(f"{name} is {how} the logging policy.")
+        else:
+            sentences.append(f"The log cannot judge {name}: {first.problem}.")
+    section.verdict = "\n".join(sentences)
+    reach = [min(max(f.high - f.mean, f.mean - f.low), 1e9) for f in drawn.values()]
+    section.plots = [
+        Plot(
+            "Estimates, with the wider side of each interval",
+            unit,
+            "",
+            [Series("", list(drawn), [f.mean for f in drawn.values()], reach)],
+            "bar",
+        )
+    ]
+    return Report(
+        f"What other policies would earn on {Path(source).name}",
+        f"{len(rewards):,} logged decisions. Intervals are 95%.",
+        [section],
+    )

@@ -1,0 +1,37 @@
+"""A report, saved as a page and as JSON."""
+
+import dataclasses
+import json
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+from palate.evaluate.results import Section
+from palate.store.files import replacing
+
+
+@dataclass
+class Report:
+    title: str
+    about: str
+    sections: list[Section]
+
+    def __getitem__(self, key: str) -> Section:
+        return {section.key: section for section in self.sections}[key]
+
+    def to_json(self) -> str:
+        # JSON has no infinity, which is where an interval from one sample ends.
+        plain = json.loads(json.dumps(dataclasses.asdict(self)), parse_constant=lambda _: None)
+        return json.dumps(plain, indent=1)
+
+    def save(self, path: str | os.PathLike[str]) -> tuple[Path, Path]:
+        """Write one self-contained HTML page, and the same figures as JSON beside it."""
+        from palate.evaluate.page import to_html
+
+        paths = Path(path).with_suffix(".html"), Path(path).with_suffix(".json")
+        for target, text in zip(
+            paths, (to_html(self.title, self.about, self.sections), self.to_json()), strict=True
+        ):
+            with replacing(target) as scratch:
+                scratch.write_text(text, encoding="utf-8")
+        return paths

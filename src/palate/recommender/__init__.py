@@ -1,0 +1,1 @@
+"""`Recommender`, and the state behind it: histories, beliefs, cold items and explanations."""

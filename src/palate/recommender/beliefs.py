@@ -1,0 +1,128 @@
+"""Users' beliefs, as a bounded cache of the fit and their histories."""
+
+from collections import OrderedDict
+from typing import Any
+
+import numpy as np
+
+from palate.compute import Array
+from palate.data.interactions import NO_INTERACTIONS, Interaction, Interactions
+from palate.data.scale import SKIPPED
+from palate.factor.model import Observations
+from palate.recommender.decay import TimeDecay
+from palate.recommender.fitted import FittedModel
+from palate.recommender.users import Users
+
+CACHE_BYTES = 256 << 20
+
+
+class CachedUser:
+    """A belief, and the items that the user has met."""
+
+    __slots__ = ("_done", "_items", "_later_items", "_n_done", "belief", "retained", "row")
+
+    def __init__(self, row: int, belief: Any, retained: float, pairs: Interactions) -> None:
+        self.row, self.belief = row, belief
+        self.retained = retained  # how much is left, after decay, of what the fit knew of them
+        self._items, self._later_items = pairs.items.copy(), set[int]()
+        self._done = pairs.items[pairs.outcomes >= SKIPPED]
+        self._n_done = len(self._done)
+
+    @property
+    def n_items(self) -> int:
+        return len(self._items) + len(self._later_items)
+
+    @property
+    def done(self) -> Array:
+        """The items that they have skipped, rated or bought."""
+        return self._done[: self._n_done]
+
+    def has_met(self, item: int) -> bool:
+        return item in self._later_items or (len(self._items) > 0 and item in self._items)
+
+    def meet(self, event: Interaction) -> None:
+        """Only ever appends, so the part of `done` that an earlier slate holds stays as it was."""
+        self._later_items.add(event.item)
+        if event.outcome >= SKIPPED:
+            if self._n_done == len(self._done):
+                self._done = np.concatenate(
+                    [self._done, np.empty(64 + self._n_done // 2, np.int32)]
+                )
+            self._done[self._n_done] = event.item
+            self._n_done += 1
+
+
+class BeliefCache:
+    def __init__(self, fitted: FittedModel, users: Users, decay: TimeDecay) -> None:
+        self._fitted, self._users, self._decay = fitted, users, decay
+        self._cached: OrderedDict[str, CachedUser] = OrderedDict()
+        self._stranger = self._build("", NO_INTERACTIONS)
+        self._capacity = max(16, CACHE_BYTES // (_bytes(self._stranger.belief) + 2560))
+
+    def __len__(self) -> int:
+        return len(self._cached)
+
+    def __getitem__(self, user: str) -> CachedUser:
+        cached = self._cached.get(user)
+        if cached is not None:
+            self._cached.move_to_end(user)
+            return cached
+        events = self._users.histories.get(user)
+        if events is NO_INTERACTIONS and user not in self._users.profiles.ids.rows:
+            return self._stranger
+        cached = self._cached[user] = self._build(user, events)
+        if len(self._cached) > self._capacity:
+            self._cached.popitem(last=False)
+        return cached
+
+    def _build(self, user: str, events: Interactions) -> CachedUser:
+        fitted, decay, row, retained = (
+            self._fitted,
+            self._decay,
+            self._users.histories.row(user),
+            1.0,
+        )
+        pairs = fitted.merged(events)
+        if decay.half_life and fitted.posterior.knows(row):
+            retained = float(decay(events.times.min(initial=decay.now)))
+        belief = self.given(user, fitted.observations(pairs, events, decay)[0], retained)
+        return CachedUser(row, belief, retained, pairs)
+
+    def given(self, user: str, observations: Observations, retained: float) -> Any:
+        """The belief that a user would have with these observations."""
+        posterior, row = self._fitted.posterior, self._users.histories.row(user)
+        prior_mean = None if posterior.knows(row) else self._users.prior_mean(user)
+        return posterior.belief(row, observations, retained, prior_mean)
+
+    def update(self, user: str, event: Interaction) -> None:
+        """Take one step where that is exact, and otherwise leave the belief to be rebuilt."""
+        cached, fitted, decay = self._cached.get(user), self._fitted, self._decay
+        if cached is None:
+            return
+        if (
+            event.weight != 1
+            or cached.has_met(event.item)
+            or (decay.half_life and fitted.posterior.knows(cached.row))
+        ):
+            del self._cached[user]
+            return
+        cached.meet(event)
+        target = fitted.encoding.target(event.value, event.outcome)
+        if target is not None and event.item < len(fitted.warm):
+            weight = float(decay(event.time)) if decay.half_life else 1.0
+            cached.belief = fitted.posterior.update(
+                cached.belief, cached.row, event.item, target, weight, cached.retained
+            )
+            if cached.belief is None:
+                del self._cached[user]
+
+    def drop(self, *users: str) -> None:
+        for user in users:
+            self._cached.pop(user, None)
+
+    def clear(self) -> None:
+        self._cached.clear()
+
+
+def _bytes(belief: Any) -> int:
+    return sum(map(_bytes, belief)) if isinstance(belief, tuple) else getattr(belief, "nbytes", 0)

@@ -1,0 +1,130 @@
+"""Scores of cold items, alone and beside the warm ones."""
+
+from typing import Any
+
+import numpy as np
+
+from palate import gaussian
+from palate.compute import Array, cached_property, kernel, span
+from palate.factor.model import Pool, Posterior
+from palate.policies.scores import Bonus, Scores
+from palate.recommender.cold_items import ColdItems, user_variances
+
+_PATIENCE = 50  # showings without feedback that halve an item's bonus
+
+
+class ColdScores(Scores):
+    def __init__(self, cold: ColdItems, belief: Array, places: Array) -> None:
+        self.belief, self.items, self.coefficients = belief, cold.rows[places], cold.means[places]
+        self.mean, self.item_var = _moments(
+            self.coefficients, cold.covariances, cold.slots[places], gaussian.mean(belief)
+        )
+        self.new = np.ones(len(places), bool)
+        self.patience = np.exp2(-cold.ignored[places] / _PATIENCE)
+
+    @cached_property
+    def user_var(self) -> Array:
+        root = gaussian.covariance_root(self.belief)[: self.coefficients.shape[1] - 1]
+        return (self.coefficients[:, 1:] @ (root @ root.T) * self.coefficients[:, 1:]).sum(axis=1)
+
+    def given(self, weights: Array, rng: np.random.Generator) -> Array:
+        """A draw, for a draw of the user."""
+        slopes = self.coefficients[:, 1:]
+        return rng.normal(
+            self.coefficients[:, 0] + slopes @ weights[: slopes.shape[1]], np.sqrt(self.item_var)
+        )
+
+    def draw(self, rng: np.random.Generator) -> Array:
+        return self.given(gaussian.sample(self.belief, rng), rng)
+
+    def moments(self, items: Array) -> Array:
+        places = self.places(items)
+        user_var = user_variances(self.coefficients[places, 1:], self.belief)
+        return np.array([self.mean[places], user_var + self.item_var[places]])
+
+
+class MixedScores(Scores):
+    """Warm items, searched by their bounds, beside cold ones, which are all scored."""
+
+    any_new = True
+
+    def __init__(self, posterior: Posterior, belief: Any, pool: Pool, cold: ColdScores) -> None:
+        self.posterior, self.belief, self.pool, self.cold = posterior, belief, pool, cold
+        self.warm = posterior.scores(belief, pool)
+        self.bounded = cold.bounded = self.warm.bounded
+
+    @cached_property
+    def _order(self) -> Array:
+        return np.argsort(np.concatenate([self.warm.items, self.cold.items]), kind="stable")
+
+    def _both(self, name: str) -> Array:
+        return np.concatenate([getattr(self.warm, name), getattr(self.cold, name)])[self._order]
+
+    items = cached_property(lambda self: self._both("items"))
+    mean = cached_property(lambda self: self._both("mean"))
+    user_var = cached_property(lambda self: self._both("user_var"))
+    item_var = cached_property(lambda self: self._both("item_var"))
+    new = cached_property(lambda self: self._both("new"))
+
+    @cached_property
+    def patience(self) -> Array:
+        return np.append(np.ones(len(self.warm.items)), self.cold.patience)[self._order]
+
+    def _narrowed(self, warm: Array) -> "MixedScores":
+        return MixedScores(
+            self.posterior, self.belief, self.pool._replace(candidates=np.sort(warm)), self.cold
+        )
+
+    def draw(self, rng: np.random.Generator) -> Array:
+        # A model's draw starts with the user's weights, so rewinding gives both parts the same.
+        start = rng.bit_generator.state
+        weights = gaussian.sample(self.cold.belief, rng)
+        rng.bit_generator.state = start
+        return np.concatenate([self.warm.draw(rng), self.cold.given(weights, rng)])[self._order]
+
+    def best_draw(self, k: int, rng: np.random.Generator) -> Array:
+        start = rng.bit_generator.state
+        finalists = self._narrowed(self.warm.best_draw(k, rng))
+        rng.bit_generator.state = start
+        return Scores.best_draw(finalists, k, rng)
+
+    def best(self, k: int, bonus: Bonus, new_limit: int | None = None) -> Array:
+        warm = self.warm.best(k, bonus)
+        if not len(warm):
+            return self.cold.best(k, bonus)
+        return Scores.best(self._narrowed(warm), k, bonus, new_limit)
+
+    def moments(self, items: Array) -> Array:
+        is_cold = self.cold.items.take(self.cold.places(items), mode="clip") == items
+        if is_cold.all():
+            return self.cold.moments(items)
+        found = np.empty((2, len(items)))
+        found[:, is_cold] = self.cold.moments(items[is_cold])
+        found[:, ~is_cold] = self.warm.moments(items[~is_cold])
+        return found
+
+
+@kernel
+def _moments(
+    coefficients: Array, covariances: Array, slots: Array, weights: Array
+) -> tuple[Array, Array]:
+    size = coefficients.shape[1]
+    inputs, outer = np.ones(size), np.empty(size * size)
+    for a in range(1, size):
+        inputs[a] = weights[a - 1]
+    for a in range(size):
+        for b in range(size):
+            outer[a * size + b] = inputs[a] * inputs[b]
+    flat = covariances.reshape(len(covariances), -1)
+    mean, variance, shared = np.empty(len(coefficients)), np.empty(len(coefficients)), -1.0
+    for item in span(0, len(coefficients)):
+        total, slot = 0.0, np.uint32(slots[item])
+        for a in span(0, size):
+            total += coefficients[item, a] * inputs[a]
+        mean[item], total = total, 0.0
+        if slot or shared < 0:
+            for cell in span(0, size * size):
+                total += flat[slot, cell] * outer[cell]
+            shared = shared if slot else total
+        variance[item] = max(total, 0.0) if slot else shared
+    return mean, variance

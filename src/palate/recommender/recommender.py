@@ -1,0 +1,488 @@
+"""`Recommender`: the public class for ids. It checks input, takes the lock, and makes events."""
+
+import datetime
+import logging
+import threading
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, NamedTuple, Self, overload
+
+import numpy as np
+
+from palate import gaussian, policies
+from palate.base import DecisionMaker, Time
+from palate.compute import Array, cluster, forking
+from palate.data.ids import Id, as_list, distinct, key
+from palate.data.log import Log, describe_dropped
+from palate.data.records import looks_like_table, read_records, with_features
+from palate.data.scale import SKIPPED, Outcome, Scale, stated_value
+from palate.errors import InputError, choose, finite, whole
+from palate.events import Event, duration, stamp
+from palate.factor import MODELS
+from palate.factor.factors import Factors
+from palate.factor.model import Feedback, Model, feedback_for, handled_by
+from palate.factor.output import Prediction
+from palate.policies import Policy, Turn
+from palate.policies.picks import name_of, pick, snapshot_of
+from palate.recommender import training
+from palate.recommender.attribution import Shown, passed_over
+from palate.recommender.changes import prepare
+from palate.recommender.explanations import Reason, explain
+from palate.recommender.histories import HistoryTable, PackedHistories
+from palate.recommender.predictions import predict
+from palate.recommender.rebase import Rebase
+from palate.recommender.refit_guard import would_be_worse
+from palate.recommender.similarity import Similar, similar
+from palate.recommender.slate import Slate
+from palate.recommender.state import ModelState
+from palate.recommender.summary import summarise, unmatched
+from palate.recommender.targets import TargetEncoding
+from palate.recommender.variety import varied
+from palate.serialising import from_state, to_state
+
+_log = logging.getLogger("palate")
+_OUTCOME_NAMES = [outcome.name.lower() for outcome in Outcome]
+_SLATES_REMEMBERED = 20_000
+_DEFAULT_MODELS = {"like": "likes", "rating": "pmf"}
+Duration = float | datetime.timedelta | None
+
+
+class HistoryEntry(NamedTuple):
+    item: Id
+    value: float | None  # None where the item was passed over, or taken up with no rating
+    kind: str  # "taken", "browsed", "skipped" or "missed"
+    time: float
+
+
+class Belief(NamedTuple):
+    mean: Array
+    covariance: Array
+    entropy: float
+
+
+class Recommender(DecisionMaker):
+    """Learns each user's taste from their feedback, and knows how sure it is.
+
+    `objective` is "like" (rank by the chance that the user takes an item up and likes it) or
+    "rating" (predict the rating); it is "like" unless `model` names a rating model. `like_at`
+    overrides the lowest value that counts as a like. With `repeats`, rated and bought items are
+    offered again. `half_life` and `item_half_life`, in seconds, let tastes and items drift.
+    Every method is safe to call from any thread.
+    """
+
+    def __init__(
+        self,
+        objective: str | None = None,
+        *,
+        model: str | Model | None = None,
+        policy: str | Policy = "balanced",
+        like_at: float | None = None,
+        repeats: bool = False,
+        half_life: Duration = None,
+        item_half_life: Duration = None,
+        seed: int = 0,
+    ) -> None:
+        default = choose(_DEFAULT_MODELS, objective or "like", "objective")
+        self.model = MODELS.resolve(model or default)
+        takes_ratings = Feedback.RATINGS in handled_by(self.model)
+        self.objective = objective or ("rating" if takes_ratings else "like")
+        if self.objective == "rating" and not takes_ratings:
+            raise InputError(
+                f"the {name_of(self.model)} model predicts no ratings; use objective='like'"
+            )
+        self.policy = policy
+        self.like_at = None if like_at is None else finite(like_at, "like_at")
+        self.repeats, self.seed = bool(repeats), whole(seed, "seed", 0)
+        self._half_lives = (
+            duration(half_life, "half_life"),
+            duration(item_half_life, "item_half_life"),
+        )
+        self.summary = "Not fitted."
+        self.version = self.sequence = 0
+        self.auto_refit = True
+        self.remembers_slates = True  # a service remembers them itself, across its replicas
+        self._decisions = 0
+        self._state = training.blank(self.objective, self.like_at, self._half_lives)
+        self._lock, self._fit_lock = threading.RLock(), threading.Lock()
+        self._during_refit: list[Event] | None = None
+        forking.register(self)
+
+    def _after_fork(self) -> None:
+        self._fit_lock, self._during_refit = threading.Lock(), None
+
+    @property
+    def scale(self) -> Scale:
+        return self._state.fitted.encoding.scale
+
+    @property
+    def items(self) -> list[Id]:
+        """The items on offer."""
+        with self._lock:
+            catalogue = self._state.catalogue
+            return [catalogue.ids.ids[row] for row in np.flatnonzero(catalogue.available).tolist()]
+
+    @property
+    def new_items(self) -> dict[Id, int]:
+        """The cold items on offer, and how many users each has learned from."""
+        with self._lock:
+            cold, catalogue = self._state.cold, self._state.catalogue
+            if cold is None:
+                return {}
+            rows = cold.rows[catalogue.available[cold.rows]].tolist()
+            return {catalogue.ids.ids[row]: len(cold.terms.get(row, ())) for row in rows}
+
+    def new_among(self, items: list[Id]) -> list[Id]:
+        cold, row = self._state.cold, self._state.catalogue.row
+        return [item for item in items if cold.place(row(item)) >= 0] if cold else []
+
+    def names(self, user: Id | None = None) -> list[str]:
+        """A user's id and its aliases; or, with no user, every id that anything is known about."""
+        with self._lock:
+            users = self._state.users
+            return users.everyone() if user is None else users.names(users.owner(user))
+
+    def attributes(self, item: Id) -> dict[str, Any]:
+        catalogue = self._state.catalogue
+        return catalogue.attributes.row(catalogue.row(item))
+
+    def title(self, item: Id) -> str:
+        """Its title or name, or else its id."""
+        return self._state.catalogue.title(item)
+
+    # Fitting
+
+    def fit(self, log: Any, *, items: Any = None, users: Any = None) -> "Recommender":
+        """Start afresh from a log, or anything that `palate.read` takes, and tables of features."""
+        if not isinstance(log, Log):
+            from palate.data.read import read
+            from palate.recommender.shards import Shards, read_shards
+
+            if not isinstance(log, Shards):
+                log = read_shards(log) if cluster.current() else read(log)
+        items = None if items is None else read_records(items, "item")
+        users = None if users is None else read_records(users, "user")
+        notes = describe_dropped(log.dropped)
+        notes += unmatched("item", items, log.item_ids) + unmatched("user", users, log.user_ids)
+        scale = log.scale.with_like_at(self.like_at)
+        encoding = TargetEncoding(
+            feedback_for(self.model, self.objective, scale.impressions), scale
+        )
+        data = training.from_log(log, encoding, items, users, self._half_lives, stamp(None, 0))
+        with self._fit_lock:
+            state = training.learn(self.model, data, self.seed)
+            summary, is_odd = summarise(state.fitted, data, notes)
+            with self._lock:
+                self._state, self.summary, self.auto_refit = state, summary, False
+                self.version += 1
+        _log.log(logging.WARNING if is_odd else logging.INFO, summary)
+        return self
+
+    def refit(self, cautious: bool = False) -> "Recommender":
+        """Fit again on the log and all feedback since. Other threads carry on meanwhile.
+
+        If `cautious`, a fit that is clearly worse on the latest feedback is thrown away, and
+        `version` stays as it was.
+        """
+        with self._fit_lock:
+            self._refit(cautious)
+        return self
+
+    def _refit(self, cautious: bool = False) -> None:
+        with self._lock:
+            finish, self._during_refit = training.from_state(self._state), []
+            self._state.new_interactions = 0
+        try:
+            data = finish()
+            if cautious and would_be_worse(self.model, data, self.seed):
+                return
+            state = training.learn(self.model, data, self.seed)
+            summary, _ = summarise(state.fitted, data, [])
+            with self._lock:
+                self._state, self.summary = state, summary
+                for event in self._during_refit:
+                    prepare(state, event)()
+                self.version += 1
+        finally:
+            with self._lock:
+                self._during_refit = None
+
+    # Deciding
+
+    @overload
+    def recommend(self, user: Id, k: int = ..., **options: Any) -> Slate: ...
+    @overload
+    def recommend(self, user: Iterable[Id], k: int = ..., **options: Any) -> list[Slate]: ...  # type: ignore[overload-cannot-match,unused-ignore]
+
+    def recommend(  # type: ignore[misc]
+        self,
+        user: Any,
+        k: int = 10,
+        *,
+        candidates: Iterable[Id] | None = None,
+        exclude: Iterable[Id] | None = None,
+        where: Mapping[str, Any] | None = None,
+        variety: float = 0.0,
+        policy: str | Policy | None = None,
+        id: str | None = None,
+    ) -> Slate | list[Slate]:
+        """Up to k items for a user, or a slate each for a list of users.
+
+        `variety`, from 0 to 1, trades rank for items unlike those above them. `policy` stands in
+        for the usual one. `id` names the decision and seeds its randomness; by default decisions are numbered.
+        """
+        if type(k) is not int or k < 1:
+            k = whole(k, "k")
+        policy = self._policy if policy is None else policies.resolve(policy)
+        if variety:
+            policy = varied(policy, variety, self._state)
+        with self._lock:
+            catalogue = self._state.catalogue
+            rows = (
+                None if candidates is None else distinct(catalogue.rows(candidates, "candidates"))
+            )
+            excluded = None if exclude is None else catalogue.ids.find(exclude, "exclude")
+            among = None if where is None else catalogue.matching(where) & catalogue.available
+        if type(user) is str or not isinstance(user, Iterable) or isinstance(user, str | bytes):
+            return self._slate(key(user, "the user"), k, rows, excluded, among, policy, id)
+        users = [key(one, "each user") for one in as_list(user, "the users")]
+        ids = [None if id is None else f"{id}-{place}" for place in range(len(users))]
+        return [
+            self._slate(one, k, rows, excluded, among, policy, at)
+            for one, at in zip(users, ids, strict=True)
+        ]
+
+    def _slate(
+        self,
+        user: str,
+        k: int,
+        candidates: Array | None,
+        excluded: Array | None,
+        among: Array | None,
+        policy: Policy,
+        id: str | None,
+    ) -> Slate:
+        with self._lock:
+            state, catalogue = self._state, self._state.catalogue
+            owner = state.users.aliases.get(user, user)
+            cached = state.beliefs[owner]
+            barred = cached.done
+            if self.repeats:
+                pairs = state.pairs(owner)
+                barred = pairs.items[pairs.outcomes == SKIPPED]
+            if excluded is not None:
+                barred = np.concatenate([barred, excluded[excluded >= 0]])
+            if among is not None and len(among) < len(catalogue.ids):
+                among = np.pad(among, (0, len(catalogue.ids) - len(among)))
+            scores = state.scores(cached.belief, barred, candidates, among)
+            turn = Turn(self.seed, self._decisions if id is None else id, cached.n_items)
+            before = snapshot_of(policy)
+            picks = pick(policy, scores, min(k, len(catalogue.available)) or 1, turn)
+            self._decisions += id is None
+            decision, rows, ids = str(turn.key), picks.tolist(), catalogue.ids.ids
+            if len(rows) > 1 and self.remembers_slates:
+                state.shown.add(decision, Shown(user, 0.0, rows), _SLATES_REMEMBERED)
+            items = [ids[row] for row in rows]
+        return Slate(
+            decision, items, (before, scores, picks, turn), state.fitted.posterior.output.link
+        )
+
+    def predict(self, users: Any, items: Any, times: Any = None) -> Prediction:
+        """Expected feedback for pairs. One user or one item is paired with each of the other.
+
+        With `times`, in seconds, a rating allows for how the user rated around that moment.
+        """
+        with self._lock:
+            return predict(self._state, users, items, times)
+
+    def similar(self, item: Id, k: int = 10, *, where: Mapping[str, Any] | None = None) -> Similar:
+        """The items on offer whose appeal varies most like this one's, from user to user."""
+        with self._lock:
+            return similar(self._state, self._state.catalogue.row(item), whole(k, "k"), where)
+
+    def explain(self, user: Id, item: Id, k: int = 3) -> list[Reason]:
+        """The interactions without which the user's mean for this item would differ most."""
+        with self._lock:
+            state = self._state
+            return explain(state, state.users.owner(user), state.catalogue.row(item), whole(k, "k"))
+
+    def belief(self, user: Id) -> Belief:
+        """A user's taste as a Gaussian, in a basis where a new user's is N(0, I)."""
+        with self._lock:
+            if not self._state.fitted.factors:
+                raise InputError(f"the {name_of(self.model)} model has no Gaussian belief")
+            belief = self._state.gaussian(self._state.users.owner(user))
+        root = gaussian.covariance_root(belief)
+        return Belief(gaussian.mean(belief).copy(), root @ root.T, gaussian.entropy(belief))
+
+    def history(self, user: Id) -> list[HistoryEntry]:
+        """One entry for each item that a user has met, oldest first."""
+        with self._lock:
+            pairs, ids = (
+                self._state.pairs(self._state.users.owner(user)),
+                self._state.catalogue.ids.ids,
+            )
+        order = np.argsort(pairs.times, kind="stable")
+        columns = (
+            column[order].tolist()
+            for column in (pairs.items, pairs.values, pairs.outcomes, pairs.times)
+        )
+        return [
+            HistoryEntry(ids[item], stated_value(value, outcome), _OUTCOME_NAMES[outcome], time)
+            for item, value, outcome, time in zip(*columns, strict=True)
+        ]
+
+    # Changing
+
+    def observe(
+        self,
+        user: Id,
+        item: Id,
+        value: float | None = None,
+        *,
+        event: str | None = None,
+        decision: str | None = None,
+        time: Time = None,
+    ) -> None:
+        """Learn from a value on the log's own scale, or from a named event.
+
+        With the `decision` of a recent slate, the items above a click count as misses.
+        """
+        if value is not None and event is not None:
+            raise InputError("give a value or an event, not both")
+        kind, said = ("rate", value) if event is None else ("event", event)
+        change = Event(kind, stamp(time, self._state.user_decay.now), user, item, said, decision)
+        self.apply(change if decision is None else self._attributed(change))
+
+    def _attributed(self, event: Event) -> Event:
+        with self._lock:
+            state, owner = self._state, self._state.users.owner
+            shown = state.shown.get(str(event.decision))
+            if shown is None or owner(shown.user) != owner(event.user):
+                return event
+            self.check(event)
+            slate = [state.catalogue.ids.ids[row] for row in shown.items]
+            return event._replace(
+                above=passed_over(slate, key(event.item), event.value, self.scale)
+            )
+
+    def skip(self, user: Id, item: Id, *, decision: str | None = None, time: Time = None) -> None:
+        """The user saw the item and passed. It is not offered to them again."""
+        self.apply(
+            Event("skip", stamp(time, self._state.user_decay.now), user, item, None, decision)
+        )
+
+    def retract(self, user: Id, item: Id) -> None:
+        """Take back all that a user did with an item."""
+        self._apply_now("retract", user, item)
+
+    def merge_users(self, visitor: Id, user: Id) -> None:
+        """Give a visitor's history to a user. The visitor's id then stands for that user."""
+        self._apply_now("merge", visitor, value=user)
+
+    def forget(self, user: Id) -> None:
+        """Erase a user's history, belief, attributes and aliases."""
+        self._apply_now("forget", user)
+
+    def add_items(self, ids: Any, features: Any = None, *, update: bool = False) -> None:
+        """Put new items on offer: a table, or ids with `features` in the same order.
+
+        With `update`, those that are on offer already are updated, and not refused.
+        """
+        is_table = features is None and looks_like_table(ids)
+        records = read_records(ids, "item") if is_table else with_features(ids, features, "item")
+        self._apply_now("put_items" if update else "add_items", value=records)
+
+    def update_items(self, table: Any) -> None:
+        """Change attributes. A blank leaves the old value, and beliefs stay as they are."""
+        self._apply_now("update_items", value=read_records(table, "item"))
+
+    def remove_items(self, ids: Iterable[Id]) -> None:
+        """Stop offering items. Late feedback on them is still accepted."""
+        self._apply_now("remove_items", value=list(as_list(ids, "the items")))
+
+    def add_users(self, table: Any) -> None:
+        """Give users attributes, which set their prior if `fit` was given `users=`."""
+        self._apply_now("add_users", value=read_records(table, "user"))
+
+    def _apply_now(self, kind: str, user: Any = None, item: Any = None, value: Any = None) -> None:
+        self.apply(Event(kind, stamp(None, 0), user, item, value))
+
+    def check(self, event: Event) -> None:
+        """Raise as `apply` would, and change nothing."""
+        with self._lock:
+            prepare(self._state, event)
+
+    def apply(self, event: Event) -> None:
+        """The one way in which anything but a fit changes a recommender."""
+        with self._lock:
+            prepare(self._state, event)()
+            self.sequence = event.sequence or self.sequence + 1
+            if self._during_refit is not None:
+                self._during_refit.append(event)
+        if self.auto_refit and self.refit_due and self._fit_lock.acquire(blocking=False):
+            try:
+                self._refit()
+            except InputError as error:
+                # The event itself was good, and has been applied.
+                _log.warning("Did not refit: %s", error)
+            finally:
+                self._fit_lock.release()
+
+    def rebasing(self) -> Callable[[Event], None]:
+        """An `apply` for events that this one may postdate. It is for one thread, and no refits."""
+        return Rebase(self._state, self.apply)
+
+    @property
+    def refit_due(self) -> bool:
+        """Whether the evidence has grown by a quarter since the last fit."""
+        return self._state.new_interactions >= max(200, self._state.fitted.n_interactions / 4)
+
+    # Keeping
+
+    def begin_state(self) -> Callable[[], dict[str, Any]]:
+        with self._lock:
+            scan = self._state.users.histories.scan()
+            state: dict[str, Any] = {
+                "kind": "recommender",
+                "model": MODELS.to_json(self.model),
+                "policy": policies.to_json(self.policy),
+                "settings": {name: getattr(self, name) for name in _SETTINGS},
+                "progress": {name: getattr(self, name) for name in _PROGRESS},
+                "posterior": self._state.fitted.posterior.state(),
+                "state": to_state(self._state),
+            }
+
+        def finish() -> dict[str, Any]:
+            # Nothing changes a table, so its arrays need no copies.
+            users, starts, rows = scan()
+            return {**state, "histories": (users.state(), starts, rows)}
+
+        return finish
+
+    @classmethod
+    def restore(
+        cls, state: dict[str, Any], model: Model | None = None, policy: str | Policy | None = None
+    ) -> Self:
+        model = MODELS.resolve(model) if model else MODELS.from_json(state["model"])
+        # Until its first fit, a recommender has empty factors, whatever its model.
+        maker = model if state["state"]["fitted"]["n_interactions"] else Factors
+        histories = PackedHistories(from_state(HistoryTable, state["histories"]))
+        own = from_state(
+            ModelState,
+            state["state"],
+            posterior=maker.restore(state["posterior"]),
+            histories=histories,
+        )
+        rec = cls(
+            model=model,
+            policy=policy or policies.from_json(state["policy"]),
+            half_life=own.user_decay.half_life,
+            item_half_life=own.item_decay.half_life,
+            **state["settings"],
+        )
+        vars(rec).update({name: state["progress"][name] for name in _PROGRESS})
+        rec._state = own
+        return rec
+
+
+_SETTINGS = ("objective", "like_at", "repeats", "seed")
+_PROGRESS = ("summary", "version", "sequence", "auto_refit", "_decisions")

@@ -1,0 +1,241 @@
+"""From histories to a new state."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from palate import gaussian
+from palate.compute import Array, serial_blas
+from palate.data.attributes import Records
+from palate.data.catalogue import Catalogue
+from palate.data.decision_log import DecisionLog
+from palate.data.features import Encoder, Regression
+from palate.data.log import Log
+from palate.data.scale import Scale, is_taken_up
+from palate.errors import InputError
+from palate.factor.factors import Factors
+from palate.factor.model import Evidence, Feedback, Model, model_for
+from palate.factor.output import Output
+from palate.factor.rows import Rows
+from palate.recommender.attribution import Shown
+from palate.recommender.beliefs import BeliefCache
+from palate.recommender.cold_items import ColdItems
+from palate.recommender.cold_start import COLD_START
+from palate.recommender.decay import TimeDecay
+from palate.recommender.fitted import FittedModel
+from palate.recommender.histories import HistoryTable, PackedHistories
+from palate.recommender.state import ModelState
+from palate.recommender.targets import TargetEncoding
+from palate.recommender.users import Users
+
+if TYPE_CHECKING:
+    from palate.recommender.shards import Shards
+
+HalfLives = tuple[float | None, float | None]  # of users and of items
+
+
+@dataclass(frozen=True, eq=False)
+class TrainingData:
+    """What a fit starts from. Nothing else changes these, so a fit needs no lock."""
+
+    encoding: TargetEncoding
+    events: HistoryTable
+    pairs: HistoryTable  # the events, merged
+    catalogue: Catalogue
+    profiles: Catalogue
+    user_decay: TimeDecay
+    item_decay: TimeDecay
+    uses_item_features: bool = False
+    rows: Rows | None = None  # the pairs' targets, if a cluster has them in blocks already
+    # The rest is what a refit carries over.
+    aliases: dict[str, str] = field(default_factory=dict)
+    previous: FittedModel | None = None
+    ignored: dict[int, float] = field(default_factory=dict)  # showings, for each item that was cold
+    shown: DecisionLog[Shown] = field(default_factory=DecisionLog)  # which the fit does not read
+
+    @property
+    def has_log(self) -> bool:
+        return bool(self.events.rows.logged.any())
+
+
+def from_state(state: ModelState) -> Callable[[], TrainingData]:
+    """Quickly fix a moment, and return the slow remainder."""
+    fitted, cold, scan = state.fitted, state.cold, state.users.histories.scan()
+    data = TrainingData(
+        fitted.encoding,
+        HistoryTable.empty(),
+        HistoryTable.empty(),
+        state.catalogue.copy(),
+        state.users.profiles.copy(),
+        replace(state.user_decay),
+        replace(state.item_decay),
+        fitted.uses_item_features,
+        aliases=dict(state.users.aliases),
+        previous=fitted if fitted.n_interactions else None,
+        ignored=dict(zip(cold.rows.tolist(), cold.ignored.tolist(), strict=True)) if cold else {},
+        shown=state.shown,
+    )
+
+    def finish() -> TrainingData:
+        events = scan()
+        return replace(
+            data, events=events, pairs=events.merged(data.encoding.scale, len(data.catalogue.ids))
+        )
+
+    return finish
+
+
+def from_log(
+    log: "Log | Shards",
+    encoding: TargetEncoding,
+    items: Records | None,
+    users: Records | None,
+    half_lives: HalfLives,
+    now: float,
+) -> TrainingData:
+    if not len(log):
+        raise InputError("the log has no rows")
+    if encoding.feedback is Feedback.RATINGS and encoding.scale.values not in ("ratings", "binary"):
+        raise InputError(
+            f"objective='rating' needs ratings, and this log has {encoding.scale.describe()}"
+        )
+    if isinstance(log, Log):
+        pairs = HistoryTable.of_log(log)
+        events = pairs if log.events is log else HistoryTable.of_log(log.events)
+    else:
+        pairs, events = log.pairs, log.events
+    encoding, latest = encoding.bounded_for(pairs.rows), float(events.rows.times.max())
+    user_decay, item_decay = (TimeDecay(half_life, latest) for half_life in half_lives)
+    return TrainingData(
+        encoding,
+        events,
+        pairs,
+        Catalogue.of(log.item_ids.ids, items or log.item_table, items is not None, now),
+        Catalogue.of([], users, True, now),
+        user_decay,
+        item_decay,
+        uses_item_features=items is not None,
+        rows=None if isinstance(log, Log) else log.rows(encoding, item_decay),
+    )
+
+
+def blank(objective: str, like_at: float | None, half_lives: HalfLives) -> ModelState:
+    """A state with no log: feedback above 0 is a like, or ratings are out of five."""
+    if objective == "like":
+        encoding = TargetEncoding(Feedback.IMPRESSIONS, Scale(like_at=like_at))
+        output = Output.clipped(0, 1, 0.1, rate=0.1)
+    else:
+        encoding = TargetEncoding(Feedback.RATINGS, Scale("ratings", 1, 5, like_at or 4))
+        output = Output.clipped(1, 5, 1.0)
+    fitted = FittedModel(encoding, Factors.empty(output), np.zeros(0, bool), np.zeros(0, bool))
+    users = Users(PackedHistories(HistoryTable.empty()), Catalogue.of([]), {})
+    return ModelState(fitted, Catalogue.of([]), users, *map(TimeDecay, half_lives))  # type: ignore[arg-type]
+
+
+def learn(model: Model, data: TrainingData, seed: int) -> ModelState:
+    profile_rows = data.profiles.ids.find(data.events.users.ids) if len(data.profiles.ids) else None
+    evidence = _evidence(data, profile_rows, seed)
+    counts, eligible = (
+        evidence.by_item.counts,
+        np.full(evidence.n_items, data.encoding.scale.impressions),
+    )
+    eligible[list(data.ignored)] = True
+    is_cold = COLD_START.cold_after_fit(counts, eligible & data.catalogue.available, data.has_log)
+    if is_cold.all() and not data.has_log:
+        evidence = replace(evidence, is_all_cold=True)
+    with serial_blas():
+        fitted = FittedModel(
+            data.encoding,
+            model_for(model, evidence.feedback).fit(
+                evidence, data.previous and data.previous.posterior
+            ),
+            warm=~is_cold,
+            seen=counts > 0,
+            n_interactions=evidence.n_interactions,
+            uses_item_features=data.uses_item_features,
+            rates=evidence.rates if evidence.feedback is Feedback.IMPRESSIONS else None,
+        )
+        users = Users(PackedHistories(data.events), data.profiles, data.aliases)
+        if profile_rows is not None and fitted.factors:
+            users = replace(users, prior=_user_prior(fitted, users, data, profile_rows))
+        cold = None
+        if len(rows := np.flatnonzero(is_cold)):
+            cold = ColdItems.of(fitted, data.catalogue.attributes, rows, data.item_decay)
+            fitted = _with_described_items(fitted, cold, counts)
+        state = ModelState(
+            fitted, data.catalogue, users, data.user_decay, data.item_decay, cold, data.shown
+        )
+        if cold:
+            _teach_cold_items(state, data.pairs.select(is_cold[data.pairs.rows.items]))
+            cold.ignored[:] = [data.ignored.get(row, 0) for row in rows.tolist()]
+    return state
+
+
+def _evidence(data: TrainingData, profile_rows: Array | None, seed: int) -> Evidence:
+    encoding, scale, n_items = data.encoding, data.encoding.scale, len(data.catalogue.ids)
+    more: dict[str, Any] = {}
+    if encoding.feedback is Feedback.RATINGS:
+        more |= {"low": scale.low, "high": scale.high, "levels": scale.levels}
+    if encoding.feedback is Feedback.IMPLICIT:
+        more |= _self_selection(data.pairs)
+    if data.uses_item_features:
+        more["item_features"] = _features(data.catalogue, np.arange(n_items))
+    if profile_rows is not None:
+        rows = np.where(profile_rows < 0, len(data.profiles.ids), profile_rows)
+        more["user_features"] = _features(data.profiles, rows)
+    by_user, events = data.rows or encoding.rows(data.pairs, data.item_decay), data.events
+    evidence = Evidence(
+        by_user, n_items, encoding.feedback, events=(events.starts, events.rows), seed=seed, **more
+    )
+    if not evidence.n_interactions:
+        raise InputError("there is no feedback to learn from yet")
+    return evidence
+
+
+def _features(table: Catalogue, rows: Array) -> Array:
+    return Encoder.fit(table.attributes, rows).encode(table.attributes, rows)
+
+
+def _self_selection(table: HistoryTable) -> dict[str, Any]:
+    """Live interactions are like the log's if their user never passed anything over."""
+    pairs, counts = table.rows, table.counts
+    if pairs.logged.all():
+        return {"in_log": counts > 0}
+    owners = table.owners
+    in_log, passes = (
+        np.bincount(owners[rows], minlength=len(counts)) > 0
+        for rows in (pairs.logged, ~pairs.logged & ~is_taken_up(pairs.outcomes))
+    )
+    return {"self_selected": pairs.logged | ~passes[owners], "in_log": in_log}
+
+
+def _user_prior(
+    fitted: FittedModel, users: Users, data: TrainingData, profile_rows: Array
+) -> Regression | None:
+    """How users' weights depend on their attributes, from a sample of those who have both."""
+    rows = np.flatnonzero((profile_rows >= 0) & (data.pairs.counts > 0))
+    rows, beliefs = rows[:: 1 + len(rows) // 5000], BeliefCache(fitted, users, data.user_decay)
+    if len(rows) < 10:
+        return None
+    names = (str(data.pairs.users.ids[row]) for row in rows.tolist())
+    weights = np.array([gaussian.mean(fitted.gaussian(beliefs[name].belief)) for name in names])
+    return Regression.fit(data.profiles.attributes, profile_rows[rows], weights)
+
+
+def _with_described_items(fitted: FittedModel, cold: ColdItems, counts: Array) -> FittedModel:
+    """A like of an item with few interactions says what a like of items with its attributes says."""
+    is_implicit = fitted.encoding.feedback is Feedback.IMPLICIT
+    if not (cold.prior.parts and is_implicit and isinstance(fitted.posterior, Factors)):
+        return fitted
+    few = counts[cold.rows] < COLD_START.described_below
+    return replace(
+        fitted, posterior=fitted.posterior.with_loadings(cold.rows[few], cold.prior_means[few])
+    )
+
+
+def _teach_cold_items(state: ModelState, about_them: HistoryTable) -> None:
+    for row in np.flatnonzero(about_them.counts).tolist():
+        user = str(about_them.users.ids[row])
+        state.teach(user, state.gaussian(user), about_them.of(row))

@@ -1,0 +1,210 @@
+"""The bodies of requests and responses."""
+
+import inspect
+import re
+from collections.abc import Callable, Coroutine
+from typing import Annotated, Any, Self
+
+import pydantic_core
+from fastapi import Request
+from fastapi.routing import APIRoute
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Field,
+    StringConstraints,
+    ValidationError,
+    model_validator,
+)
+from starlette.convertors import PathConvertor, register_url_convertor
+from starlette.responses import Response
+
+from palate.errors import InputError
+from palate.service.settings import MAX_BATCH, MAX_ID_LENGTH, MAX_IDS, MAX_K
+
+Name = Annotated[
+    str, StringConstraints(min_length=1, max_length=MAX_ID_LENGTH, pattern=r"^[^\x00]*$")
+]
+Id = Name | int
+Ids = Annotated[list[Id], Field(max_length=MAX_IDS, fail_fast=True)]
+K = Annotated[int, Field(ge=1, le=MAX_K)]
+Vector = Annotated[list[float], Field(fail_fast=True)]
+Attributes = dict[Name, Any]
+EventId = Annotated[
+    Name | None, Field(description="A retry with the same id and content counts once.")
+]
+_IS_JSON = re.compile(r"(?i)application/([^;]*\+)?json\s*(;|$)").match
+_MOST_FAULTS = 1000  # that are worth listing to find the first
+
+
+class AnyText(PathConvertor):
+    regex = r"[\s\S]*"  # Starlette's own stops at a newline
+
+
+register_url_convertor("id", AnyText())
+
+
+def reply(content: Any, status: int = 200) -> Response:
+    """Skips FastAPI's second validation of what was just computed, which costs more than computing it."""
+    return Response(
+        pydantic_core.to_json(content, inf_nan_mode="null"), status, media_type="application/json"
+    )
+
+
+class QuickRoute(APIRoute):
+    """Parses a body straight from its bytes. FastAPI's general path costs as much as a slate."""
+
+    def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
+        parameters = inspect.signature(self.endpoint).parameters
+        if "body" not in parameters:
+            return super().get_route_handler()
+        shape = parameters["body"].annotation
+
+        async def handle(request: Request) -> Response:
+            for guard in self.dependencies:
+                await guard.dependency(request)  # type: ignore[misc]
+            if not _IS_JSON(request.headers.get("content-type", "")):
+                raise InputError("body: send it as JSON, with 'Content-Type: application/json'")
+            try:
+                body = shape.model_validate_json(await request.body())
+            except ValidationError as error:
+                raise InputError(_first_fault(error)) from None
+            return await self.endpoint(body=body, **request.path_params)
+
+        return handle
+
+
+def _first_fault(error: ValidationError) -> str:
+    if error.error_count() > _MOST_FAULTS:
+        return f"body: has {error.error_count():,} fields that are unknown or badly named"
+    first = error.errors(include_url=False, include_context=False, include_input=False)[0]
+    # A union's branches appear in the location, and are no fields.
+    place = [
+        part[:100]
+        for part in map(str, first["loc"])
+        if not part.startswith(("constrained", "list[", "dict["))
+        and part not in ("float", "int", "bool")
+    ]
+    return f"{'.'.join(place) or 'body'}: {first['msg']}"
+
+
+class Body(BaseModel):
+    model_config = ConfigDict(extra="forbid", strict=True, allow_inf_nan=False)
+
+
+class Recommend(Body):
+    user: Id
+    k: K = 10
+    candidates: Ids | None = None
+    exclude: Ids | None = None
+    where: Attributes | None = None
+    variety: float = Field(0.0, ge=0, le=1)
+    explain: bool = Field(False, description="Add the answer that lifted each item most.")
+    preview: bool = Field(False, description="A look that is not logged, rested or randomised.")
+
+
+class Feedback(Body):
+    user: Id
+    item: Id
+    value: float | bool | None = None
+    event: Name | None = Field(None, description="Such as view or purchase.")
+    skipped: bool = False
+    decision: Name | None = None
+    event_id: EventId = None
+
+    @model_validator(mode="after")
+    def _says_one_thing(self) -> Self:
+        if (self.value is not None) + (self.event is not None) + self.skipped != 1:
+            raise ValueError("give exactly one of value, event and skipped")
+        return self
+
+
+class FeedbackBatch(Body):
+    events: list[Feedback] = Field(max_length=MAX_BATCH, fail_fast=True)
+
+
+class Pair(Body):
+    user: Id
+    item: Id
+
+
+class Explain(Pair):
+    k: K = 3
+
+
+class Similar(Body):
+    item: Id
+    k: K = 10
+    where: Attributes | None = None
+
+
+class Merge(Body):
+    visitor: Id
+    user: Id
+
+
+class Person(Body):
+    attributes: Attributes
+
+
+class Item(Body):
+    item: Id
+    attributes: Attributes = {}
+
+
+class Items(Body):
+    items: list[Item] = Field(min_length=1, max_length=MAX_BATCH, fail_fast=True)
+    event_id: EventId = None
+
+
+class Choose(Body):
+    context: Vector | dict[str, Any] | None = None
+    arms: Ids | Annotated[dict[Name, Any], Field(max_length=MAX_IDS)] | None = Field(
+        None, description="Ids, or ids with features."
+    )
+    id: Name | None = Field(None, description="Your own name for the decision.")
+
+
+class Reward(Body):
+    decision: Name
+    reward: float | bool
+    event_id: Name | None = Field(None, description="Not needed: a decision's reward counts once.")
+
+
+class Arm(Body):
+    arm: Id
+    features: Vector | dict[str, Any] | None = None
+
+
+class Scored(BaseModel):
+    item: Id
+    mean: float
+    std: float
+    propensity: float
+    title: str | None = None
+    reason: dict[str, Any] | None = None
+
+
+class Slate(BaseModel):
+    decision: str
+    items: list[Scored]
+    estimated: bool = Field(description="Whether the propensities come from sampling.")
+    version: int
+
+
+class Choice(BaseModel):
+    decision: str
+    arm: Id
+    mean: float
+    std: float
+    propensity: float
+    estimated: bool
+
+
+class Receipt(BaseModel):
+    accepted: int
+    duplicates: int
+
+
+class Problem(BaseModel):
+    error: str
