@@ -18,6 +18,7 @@ SUITES = (
     "scaling_out",
     "off_policy",
     "interfaces",
+    "ablation",
 )
 PAGE = Path(__file__).parent.parent / "docs" / "benchmarks.md"
 

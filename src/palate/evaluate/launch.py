@@ -11,7 +11,7 @@ from palate.compute.sorting import group
 from palate.data.attributes import Records
 from palate.data.log import Log
 from palate.errors import InputError
-from palate.evaluate.new_users import Policies, answerer
+from palate.evaluate.new_users import Policies, responder
 from palate.evaluate.results import Figure, Plot, Section, Series, verdict
 from palate.evaluate.splits import Truth
 from palate.recommender.recommender import Recommender
@@ -63,7 +63,7 @@ class Launch:
 
     def by_recommender(self, rec: Recommender, **options: Any) -> Array:
         """`options` go to `recommend`."""
-        answers = [answerer(rec, self.log, truth.user, truth) for truth in self.truths]
+        answers = [responder(rec, self.log, truth.user, truth) for truth in self.truths]
         shown: list[list[Any]] = [[] for _ in self.truths]
 
         def pick(user: int) -> int:

@@ -31,7 +31,7 @@ def under_each(
     return dict(zip(policies, results, strict=True))
 
 
-def answerer(rec: Recommender, log: Log, user: Id, truth: Truth) -> Callable[[Id, int], None]:
+def responder(rec: Recommender, log: Log, user: Id, truth: Truth) -> Callable[[Id, int], None]:
     """A function that gives a user's true answer to an item, and a skip where they have none."""
     answers = dict(
         zip(
@@ -58,7 +58,7 @@ def session(
     rec: Recommender, log: Log, truth: Truth, length: int, among: list[Id] | None = None
 ) -> Iterator[tuple[int, float]]:
     """Each pick's row and predicted mean, yielded once answered. The user is then forgotten."""
-    answer, rows = answerer(rec, log, NEWCOMER, truth), log.item_ids.rows
+    answer, rows = responder(rec, log, NEWCOMER, truth), log.item_ids.rows
     # A view leaves an item on offer, but the protocols show nothing twice.
     shown: list[Id] | None = [] if log.scale.values == "events" else None
     for _ in range(length):

@@ -34,6 +34,18 @@ class Scores:
     any_new = False  # whether `best` heeds its `new_limit`
     bounded = False  # whether the mean is a chance
 
+    @classmethod
+    def of(
+        cls, items: Array, mean: Array, user_var: Array | float = 0.0, item_var: Array | float = 0.0
+    ) -> "Scores":
+        """Scores that are already worked out, and whose draws are independent."""
+        scores = cls()
+        scores.items, scores.mean = items, mean
+        scores.user_var, scores.item_var = (
+            np.broadcast_to(x, len(items)) for x in (user_var, item_var)
+        )
+        return scores
+
     @cached_property
     def std(self) -> Array:
         return np.sqrt(self.user_var + self.item_var)

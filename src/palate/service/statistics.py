@@ -29,7 +29,7 @@ class Statistics:
             "decisions": "Slates and choices",
             "slots": "Items shown",
             "explored": "Slots given to random or new items",
-            "feedback": "Observations and rewards",
+            "feedback": "Interactions and rewards",
         }
         self._counters = {
             name: prometheus.Counter(f"palate_{name}", text, registry=self.registry)

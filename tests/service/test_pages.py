@@ -46,7 +46,7 @@ def test_both_pages_in_a_browser(width):
             page.keyboard.press(key)
         page.get_by_role("button", name="4 ★").click()
         page.keyboard.press("5")
-        expect(page.locator("#count")).to_have_text("Observations so far: 9")
+        expect(page.locator("#count")).to_have_text("Answers so far: 9")
         assert page.locator("#top b").all_inner_texts() != first and doubt() < before
         expect(page.locator("#top small").first).to_contain_text("you gave")
         assert looks_right("try")

@@ -5,8 +5,8 @@ import signal
 import numpy as np
 import polars as pl
 import pytest
+from click_logs import click_log, held
 from serving import ADMIN, Server, answers, in_process, items, post
-from test_impressions import click_log, held
 
 import palate
 from palate.store.database import Store
@@ -156,3 +156,24 @@ def test_a_fit_on_the_stores_export_counts_nothing_twice(
         totals.append(dict(sorted(found.items())))
     assert list(totals[0]) == list(totals[1])
     np.testing.assert_allclose(*(list(found.values()) for found in totals), atol=1e-6)
+
+
+def test_a_file_that_has_seen_the_stores_events_counts_them_once(serve, store, rng, tmp_path):
+    palate.Recommender().fit(click_log(rng)).save(tmp_path / "clicks")
+    with serve(tmp_path / "clicks") as client:
+        for value, decision in ((0, "a"), (0, "b"), (1, "c"), (1, None), (0, None)):
+            post(
+                client, "feedback", user="ana", item=3, value=value, decision=decision, event_id="e"
+            )
+        post(client, "refit", ADMIN)
+    snapshot(store, tmp_path).refit().save(tmp_path / "newer")
+    with serve(tmp_path / "newer"):
+        assert held(snapshot(store, tmp_path), "ana")[3][:2] == (0.4, 5)
+
+
+def test_a_file_with_no_items_takes_them_from_the_store(serve, tmp_path):
+    for repeats in (False, True):
+        palate.Recommender(repeats=repeats).save(tmp_path / "blank")
+        with serve(tmp_path / "blank") as client:
+            post(client, "items", ADMIN, items=[{"item": "a"}], event_id="once")
+            assert items(post(client, "recommend", user="ana")) == ["a"]

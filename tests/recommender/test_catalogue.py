@@ -1,17 +1,14 @@
-import dataclasses
 import json
-import threading
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import polars as pl
 import pytest
 from numpy.testing import assert_allclose
 
 import palate
 from palate.evaluate.launch import Launch
-from palate.factor import Likes
-from palate.recommender import training
 
 DAY = 86_400
 
@@ -187,104 +184,6 @@ def test_filters_follow_updates_and_beliefs_stay(likes, world):
     assert 12 in likes.items
 
 
-def impressions(rng, rates, shown):
-    items = np.repeat(np.arange(len(rates)), shown)
-    return {
-        "user": rng.integers(0, 400, len(items)),
-        "item": items,
-        "clicked": rng.random(len(items)) < np.array(rates)[items],
-    }
-
-
-@pytest.mark.parametrize("taste", [0, 0.9])
-@pytest.mark.parametrize("each", [8, 40])
-def test_rare_clicks_are_not_mistaken_for_taste(taste, each, rng):
-    rates, sides = rng.beta(0.5, 8, 100), (rng.choice([-1, 1], size) for size in (2000, 100))
-    truth = rates * (1 + taste * np.outer(*sides))
-    users, items = np.nonzero(rng.random(truth.shape) < each / 100)
-    clicked = rng.random(len(users)) < truth[users, items]
-    rec = palate.Recommender().fit({"user": users, "item": items, "clicked": clicked})
-    unseen = np.ones(truth.shape, bool)
-    unseen[users, items] = False
-    asked = [rows[::10] for rows in unseen.nonzero()]
-    plain = np.bincount(items, clicked) / np.bincount(items)
-    guesses = rec.predict(*asked).mean, plain[asked[1]]
-    mine, rates_alone = (np.sqrt(np.mean((guess - truth[*asked]) ** 2)) for guess in guesses)
-    assert mine < (0.7 * rates_alone if taste and each > 8 else rates_alone + 0.01)
-
-
-def test_impression_logs_rank_by_rate(rng):
-    rec = palate.Recommender().fit(
-        impressions(rng, [0.08, 0.3, 0.02, *[0.04] * 20], [6000, 80, 3000, *[300] * 20])
-    )
-    assert [rec.recommend("ana", 2).items for _ in range(5)] == [[1, 0]] * 5
-    assert means(rec, "ana", [0, 2]) == pytest.approx([0.08, 0.02], abs=0.015)
-
-
-def test_a_refit_on_own_feedback_ranks_by_rate(likes, rng):
-    often, seldom = likes.recommend("ana", 30).items[::29]
-    for item, rate, shown in ((often, 0.15, 1500), (seldom, 0.5, 80)):
-        for visitor in range(shown):
-            likes.skip(f"v{visitor}", 0 if 0 not in (often, seldom) else 1)
-            likes.observe(f"v{visitor}", item, 5) if rng.random() < rate else likes.skip(
-                f"v{visitor}", item
-            )
-    assert likes.refit().recommend("ana", candidates=[often, seldom]).items == [seldom, often]
-
-
-def test_a_refit_keeps_histories_and_a_live_users_scores(rec, world):
-    for item in range(12):
-        rec.observe("ana", item, 5) if world.genres[item] == "Horror" else rec.skip("ana", item)
-    history, before = rec.history("ana") + rec.history(3), rec.recommend("ana").mean.mean()
-    rec.refit()
-    assert rec.history("ana") + rec.history(3) == history
-    assert rec.recommend("ana").mean.mean() == pytest.approx(before, rel=0.2)
-    assert rec.scale.like_at == 4
-
-
-def test_feedback_during_a_refit_is_kept(likes, monkeypatch):
-    learn = training.learn
-
-    def slow(*arguments):
-        other = threading.Thread(
-            target=lambda: (
-                likes.add_items(["late"]),
-                likes.observe("ana", "late", 5),
-                likes.forget(3),
-            )
-        )
-        other.start()
-        other.join()
-        return learn(*arguments)
-
-    monkeypatch.setattr(training, "learn", slow)
-    likes.refit()
-    assert ([answer.item for answer in likes.history("ana")], likes.history(3)) == (["late"], [])
-
-
-def test_a_cautious_refit_refuses_a_worse_model(world):
-    rec, rest = palate.Recommender().fit(world.log[world.log.user_rows < 200]), range(200, 300)
-    liked = set(
-        zip(world.log.users[world.log.liked], world.log.items[world.log.liked], strict=True)
-    )
-    for _ in range(25):
-        for user in rest:
-            (item,) = rec.recommend(user, 1).items
-            rec.observe(user, item, 5) if (user, item) in liked else rec.skip(user, item)
-
-    class Upended(Likes):
-        def fit(self, evidence, previous=None):
-            fit = super().fit(evidence)
-            return dataclasses.replace(
-                fit, output=dataclasses.replace(fit.output, link=fit.output.link ** [[1], [0.05]])
-            )
-
-    good, rec.model = rec.model, Upended()
-    assert rec.refit(cautious=True).version == 1
-    rec.model = good
-    assert rec.refit(cautious=True).version == 2
-
-
 def test_variety_similar_and_explain(rec, world):
     for item in (1, 7, 13):
         rec.observe("ana", item, 5)
@@ -308,30 +207,6 @@ def test_repeats(world):
     rec.observe("ana", 1, event="purchase")
     rec.skip("ana", 2)
     assert rec.recommend("ana", candidates=[1, 2]).items == [1]
-
-
-def test_merge_and_forget(rec, tmp_path):
-    for user, item, value in (
-        ("visitor-17", 1, 1),
-        ("login-ana", 1, 5),
-        ("visitor-17", 2, 4),
-        ("both", 1, 5),
-        ("both", 2, 4),
-    ):
-        rec.observe(user, item, value)
-    for _ in range(2):
-        rec.merge_users("visitor-17", "login-ana")
-    assert_allclose(
-        [means(rec, "login-ana"), means(rec, "visitor-17")], [means(rec, "both")] * 2, atol=1e-6
-    )
-    rec.add_users({"login-ana": {"town": "Secretville"}})
-    rec.refit().forget("visitor-17")
-    rec.save(tmp_path / "model")
-    assert_allclose(means(rec, "login-ana"), means(rec, "stranger"))
-    assert not any(
-        trace in (tmp_path / "model").read_bytes()
-        for trace in (b"visitor-17", b"login-ana", b"Secretville")
-    )
 
 
 def test_tastes_and_items_drift(world, tmp_path):
@@ -428,30 +303,36 @@ def test_features_go_to_the_ids_that_they_name(likes):
         likes.add_items(["e"], {"price": {0: 1}})
 
 
-def test_a_live_zero_on_an_impression_log_is_a_miss(rng):
-    rec = palate.Recommender().fit(impressions(rng, [0.1, 0.2], [300, 300]))
-    for item, value in ((0, 0), (1, 1), (1, 0)):
-        rec.observe("ana", item, value)
-    assert (rec.recommend("ana").items, rec.history("ana")[-1].value) == ([0], 0.5)
+def test_a_product_feed(run, likes):
+    likes.save("m")
+    Path("feed.csv").write_text(
+        'Handle,Variant SKU,price,in_stock,Tags\nh,1,POA,WAHR,"a, b"\ni,new,5,WAHR,b\nj,2,7,WAHR,c\n'
+    )
+    assert "121" in run("add-items", "m", "feed.csv", "--update")
+    Path("feed.csv").write_text("sku,In Stock\n2,FALSE\n")
+    run("update-items", "m", "feed.csv")
+
+    def matching(*conditions):
+        where = [word for condition in conditions for word in ("--where", condition)]
+        slate = json.loads(run("recommend", "m", "ana", "--json", *where))
+        return {str(entry["item"]) for entry in slate["items"]}
+
+    assert matching("price>=1", "price<=9") == {"new", "2"}
+    assert matching("in_stock=true") == matching("tags=b") == {"1", "new"}
+    assert matching("tags=a", "tags=c") == {"1", "2"}
+    assert "nothing was erased" in run("forget", "m", "nobody")
 
 
-def test_taste_is_found_in_a_few_clicks_a_user(rng):
-    odds = np.exp(rng.normal(-3, 0.5, 200) + rng.normal(size=(2000, 2)) @ rng.normal(size=(2, 200)))
-    truth = odds / (1 + odds)
-    users, items = np.nonzero(rng.random(truth.shape) < 0.1)
-    clicked = rng.random(len(users)) < truth[users, items]
-    rec = palate.Recommender(policy="greedy").fit({"user": users, "item": items, "click": clicked})
-    earned = [truth[user, rec.recommend(user, 5).items] for user in range(500)]
-    assert np.mean(earned) > 1.3 * np.sort(truth.mean(axis=0))[-5:].mean()
+def test_add_items_takes_a_table(likes):
+    likes.add_items(pl.DataFrame({"sku": ["a"], "price": [1]}))
+    likes.add_items({"b": {"price": 2}})
+    assert set(likes.similar(1, where={"price": {"min": 0}})) == {"a", "b"}
 
 
-def test_a_new_item_starts_at_the_usual_rate_however_low(rng):
-    users, items = np.nonzero(np.ones((250, 5)))
-    totals = {"impressions": np.full(1250, 1000), "clicks": rng.binomial(1000, 1e-4, 1250)}
-    rec = palate.Recommender().fit({"user": users, "item": items, **totals})
-    assert rec.predict("ana", "new").mean == pytest.approx(1e-4, rel=1)
-
-
-def test_misses_count_where_the_rating_is_a_click(rng):
-    rec = palate.Recommender("rating").fit(impressions(rng, [0.05, 0.2], [1000, 1000]))
-    assert_allclose(rec.predict("ana", rec.items).mean, [0.05, 0.2], atol=0.03)
+def test_likes_of_new_products_teach_about_the_buyer(world):
+    rec = palate.Recommender().fit(world.log, items={"item": range(120), "genre": world.genres})
+    rec.add_items(["n0", "n1", "n2"], {"genre": ["Horror"] * 3})
+    assert "n0" not in rec.similar(list(world.genres).index("Horror"), 3).items
+    for item in ("n0", "n1", "n2"):
+        rec.observe("ana", item, 5)
+    assert {world.genres[item] for item in rec.refit().recommend("ana", 5)} == {"Horror"}

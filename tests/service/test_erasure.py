@@ -71,3 +71,13 @@ def test_another_replicas_unwritten_slate_does_not_outlive_an_erasure(model, pos
             post(first, "recommend", user=f"secret-{turn}")
             second.delete(f"/v1/users/secret-{turn}", headers=ADMIN).raise_for_status()
     assert list(Store(url).decisions()) == []
+
+
+def test_forgetting_leaves_no_earlier_or_refused_attribute(likes, tmp_path):
+    for email in ("first-secret", "second-secret"):
+        likes.add_users({"ana": {"email": email, "age": 30}})
+    with pytest.raises(palate.InputError):
+        likes.add_users({"bo": {"email": "refused-secret", "age": "old"}})
+    likes.forget("ana")
+    likes.save(tmp_path / "model")
+    assert b"secret" not in (tmp_path / "model").read_bytes()

@@ -282,3 +282,28 @@ def test_a_movielens_release_is_never_taken_for_another(tmp_path):
         1,
         10,
     ]
+
+
+def test_an_analytics_export(tmp_path):
+    (tmp_path / "log.csv").write_text(
+        "event_name,user_id,user_pseudo_id,item_id\n"
+        "page_view,,v1,(not set)\nview_item,,v1,A\nbegin_checkout,ana,v2,B\n"
+        "refund,ana,v2,B\nshare,ana,v2,A\nlike,ana,v2,A\nview_item_list,bo,v3,C\nTotal,7,,\n"
+    )
+    with pytest.raises(palate.InputError, match="'like', 'share'"):
+        palate.read(tmp_path / "log.csv")
+    log = palate.read(tmp_path / "log.csv", strengths={"share": None, "like": None})
+    assert list(zip(log.users, log.items, log.ratings, strict=True)) == [
+        ("v1", "A", 1),
+        ("ana", "B", 2),
+        ("bo", "C", 0),
+    ]
+    assert log.dropped == {"with no item": 1, "with an ignored event": 3}
+
+
+@pytest.mark.parametrize(("items_shown", "by_rate"), [(5, False), (100, True)])
+def test_one_widgets_impressions_do_not_make_an_impression_log(items_shown, by_rate, rng):
+    items = np.append(rng.integers(0, 100, 1000), rng.integers(0, items_shown, 5000))
+    events = ["click"] * 1000 + ["impression"] * 5000
+    log = palate.read({"user": rng.integers(0, 500, 6000), "item": items, "event": events})
+    assert log.scale.impressions == by_rate

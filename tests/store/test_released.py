@@ -15,7 +15,7 @@ import palate
 from palate.service.app import create_app
 from palate.service.settings import Settings
 
-RELEASES = sorted(path.parent for path in Path(__file__).parent.glob("released/*/said.json.gz"))
+RELEASES = sorted(path.parent for path in Path(__file__).parents[1].glob("released/*/said.json.gz"))
 A_MOMENT_LATER = 1.7e9 + 121
 
 

@@ -11,8 +11,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
-from palate import gaussian
-from palate.evaluate import metrics
 from palate.factor import spectral
 from palate.factor.factors import Factors, item_table
 from palate.factor.model import Evidence, Observations, Pool
@@ -48,43 +46,6 @@ def random_factors(rng, items, rank, tail=1.0):
         information,
         Output.clipped(0, 1, 0.5),
     )
-
-
-@given(seeds, st.integers(1, 20))
-def test_steps_equal_batch_regression(seed, size):
-    rng = np.random.default_rng(seed)
-    inputs, targets, weights = (
-        rng.normal(size=(30, size)),
-        rng.normal(size=30),
-        rng.random(30) + 0.1,
-    )
-    belief, mean, covariance = (
-        gaussian.from_precision(np.eye(size), np.zeros(size)),
-        np.zeros(size),
-        np.eye(size),
-    )
-    for x, y, w in zip(inputs, targets, weights, strict=True):
-        belief = gaussian.condition(belief, x, y, w)
-        gaussian.kalman(mean, covariance, x, y, 1 / w)
-    expected = np.linalg.inv(np.eye(size) + (inputs.T * weights) @ inputs)
-    assert_allclose([belief[-1], mean], [expected @ (inputs.T * weights) @ targets] * 2, atol=1e-9)
-    assert_allclose(covariance, expected, atol=1e-9)
-    assert_allclose(
-        gaussian.variance(belief, inputs[0], np.empty(size)), inputs[0] @ expected @ inputs[0]
-    )
-    assert_allclose(
-        gaussian.entropy(belief), scipy.stats.multivariate_normal(cov=expected).entropy()
-    )
-
-
-def test_a_million_nearly_collinear_updates_match_a_batch_solve(rng):
-    inputs = rng.normal(size=6) + 1e-5 * rng.normal(size=(1_000_000, 6))
-    targets = inputs @ rng.normal(size=6) + rng.normal(size=len(inputs))
-    belief = gaussian.from_precision(np.eye(6), np.zeros(6))
-    for x, y in zip(inputs, targets.tolist(), strict=True):
-        gaussian.absorb(belief, x, y, 1.0)
-    batch = np.linalg.lstsq(np.vstack([inputs, np.eye(6)]), np.append(targets, np.zeros(6)))[0]
-    assert_allclose(belief[-1], batch, atol=1e-7)
 
 
 def test_a_known_users_belief_is_weighted_regression_on_every_item(rng):
@@ -184,18 +145,6 @@ def test_ordinal_targets_are_truncated_normal_means(rng):
     targets, tally = table.of(evidence.by_user, scores)
     assert_allclose(targets, expected.mean(), atol=1e-4)
     assert_allclose(stars.update(table, tally), expected.var().sum(), rtol=1e-4)
-
-
-def test_metrics_on_a_worked_example():
-    hits, relevant = np.array([[1, 0, 1]]), np.array([4])
-    assert metrics.recall(hits, relevant) == 0.5
-    assert metrics.capped_recall(hits, relevant) == pytest.approx(2 / 3)
-    assert metrics.average_precision(hits, relevant) == pytest.approx((1 + 2 / 3) / 3)
-    assert metrics.mean_running_precision(hits) == pytest.approx((1 + 1 / 2 + 2 / 3) / 3)
-    assert metrics.ndcg(hits, relevant) == pytest.approx(1.5 / (1.5 + 1 / np.log2(3)))
-    ratings, picks = np.array([5.0, 3, 4, 1]), np.array([1, 0, 3])
-    assert metrics.regrets(ratings, picks).tolist() == [2, 0, 3]
-    assert metrics.discounted_regret(ratings, picks, 0.5) == 2 - 0.5 + 0.5
 
 
 def test_items_rates_are_recovered_though_a_policy_chose_what_to_show():

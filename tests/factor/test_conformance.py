@@ -3,10 +3,12 @@
 import dataclasses
 import subprocess
 import sys
+from unittest import mock
 
 import numpy as np
 import pytest
 import scipy.stats
+from item_neighbours import ItemNeighbours
 from numpy.testing import assert_allclose
 
 import palate
@@ -25,9 +27,14 @@ def quick(name, **more):
     return make(**{key: value for key, value in QUICK.items() if key in fields}, **more)
 
 
-@pytest.fixture(scope="module", params=MODELS)
+@pytest.fixture(scope="module", params=[*MODELS, ItemNeighbours.name])
 def original(request, world):
-    return palate.Recommender(model=quick(request.param)).fit(world.log)
+    with mock.patch.dict(MODELS, {ItemNeighbours.name: ItemNeighbours}):
+        yield palate.Recommender(model=quick(request.param)).fit(world.log)
+
+
+def has_factors(rec):
+    return rec._state.fitted.factors is not None
 
 
 @pytest.fixture
@@ -41,16 +48,58 @@ def summary(rec, user):
 
 
 def test_a_new_user_is_uncertain_and_then_learns(rec, world):
-    before, stranger = rec.belief("ana"), summary(rec, "ana")
-    assert_allclose(before.covariance, np.eye(len(before.mean)), atol=1e-9)
+    stranger = summary(rec, "ana")
     assert (stranger[1] > 0).all()
     horror = world.genres == "Horror"
     for item in range(36):
         rec.observe("ana", item, 5 if horror[item] else 2)
     gain = (summary(rec, "ana")[0] - stranger[0])[36:]
     assert gain[horror[36:]].mean() > gain[~horror[36:]].mean()
-    assert rec.belief("ana").entropy < before.entropy
     assert_allclose(summary(rec, "someone else"), stranger)
+
+
+def test_a_gaussian_belief_starts_standard_and_narrows(rec):
+    if not has_factors(rec):
+        with pytest.raises(palate.InputError, match="no Gaussian belief"):
+            rec.belief("ana")
+        return
+    before = rec.belief("ana")
+    assert_allclose(before.covariance, np.eye(len(before.mean)), atol=1e-9)
+    for item in range(12):
+        rec.observe("ana", item, 5)
+    assert rec.belief("ana").entropy < before.entropy
+
+
+def test_similar_explain_and_variety(rec, world):
+    for item in (1, 7, 13, 19, 25, 31, 37, 43, 0, 2, 3, 4):
+        rec.observe("ana", item, 5 if item % 6 == 1 else 2)
+    alike = [world.genres[rec.similar(item, 5).items] == world.genres[item] for item in range(120)]
+    assert np.mean(alike) > 0.2  # by chance it would be 0.16
+    assert rec.recommend("ana", 6, variety=0.9).items != rec.recommend("ana", 6).items
+    (reason,), before = rec.explain("ana", 49, k=1), rec.predict("ana", 49).mean
+    rec.retract("ana", reason.item)
+    assert_allclose(before - rec.predict("ana", 49).mean, reason.effect, atol=1e-5)
+
+
+def test_cold_items_learn_and_a_refit_keeps_everything(rec):
+    rec.add_items(["hit", "flop"])
+    for user in range(20):
+        rec.observe(user, "hit", 5)
+        rec.observe(user, "flop", 1)
+    history = rec.history(3)
+    for one in (rec.copy(), rec.refit(cautious=True)):
+        assert one.recommend("ana", candidates=["flop", "hit"], policy="greedy").items == [
+            "hit",
+            "flop",
+        ]
+        assert one.history(3) == history
+
+
+@pytest.mark.parametrize("name", ["likes", "gibbs", "svi-nnmf"])
+def test_one_that_is_not_yet_fitted_reloads(name):
+    rec = palate.Recommender(model=name)
+    rec.add_items(["a"])
+    assert rec.copy().recommend("ana").items == ["a"]
 
 
 def test_the_order_of_answers_does_not_matter(rec):
@@ -70,7 +119,7 @@ def test_draws_agree_with_the_moments_and_are_joint(rec, rng):
     draws = np.array([seen[0].draw(rng) for _ in range(600)])
     assert (np.abs(draws.mean(axis=0) - seen[0].mean) < 0.3 * seen[0].std).all()
     assert_allclose(draws.std(axis=0), seen[0].std, rtol=0.3)
-    assert np.corrcoef(draws[:, 0], draws[:, 6])[0, 1] > 0.2  # one genre
+    assert not has_factors(rec) or np.corrcoef(draws[:, 0], draws[:, 6])[0, 1] > 0.2  # one genre
 
 
 def test_every_policy_works(rec):

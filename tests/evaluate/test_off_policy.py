@@ -3,7 +3,6 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from fixed_scores import FixedScores
 from hypothesis import given
 from hypothesis import strategies as st
 from logs_with_truth import WORLDS, coverage
@@ -14,6 +13,7 @@ from palate import policies
 from palate.bandit.logs import Logged
 from palate.data import vowpal
 from palate.policies import propensities
+from palate.policies.scores import Scores
 from palate.service.app import create_app
 from palate.service.settings import Settings
 from palate.store import files
@@ -77,7 +77,7 @@ def test_bad_propensities_are_refused_by_row(bad, tmp_path):
 
 def test_the_services_mixing_has_exact_propensities():
     scores, policy = (
-        FixedScores(np.arange(30), -np.arange(30.0), np.ones(30), np.ones(30)),
+        Scores.of(np.arange(30), -np.arange(30.0), np.ones(30), np.ones(30)),
         policies.Mixed(policies.Greedy(), 0.4, 3),
     )
     turns = [policies.Turn(0, key, 0) for key in range(6000)]

@@ -3,14 +3,10 @@
 import json
 import tracemalloc
 
-import numpy as np
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 from serving import ADMIN, in_process
 
 import palate
-from palate.data.attributes import Attributes
 from palate.store.database import Store
 
 JSON = {"content-type": "application/json; charset=utf-8", **ADMIN}
@@ -104,38 +100,11 @@ def test_one_users_attributes_cost_only_their_own_size(world):
     assert peak_bytes(lambda: rec.copy().refit().recommend("ana")) < 40e6
 
 
-@given(
-    st.lists(
-        st.tuples(
-            st.sampled_from([0, 1, 2, 900, 3000, 3001, 90_000]),
-            st.sampled_from([None, 0, 1, 2, 90]),  # tags, or None to erase the row
-            st.booleans(),
-        ),
-        max_size=15,
-    )
-)
-def test_sparse_columns_agree_with_a_dict(changes):
-    attributes, expected, rows = Attributes(), {}, np.array([90_000, 2, 3001, 0, 900, 1, 3000])
-    for turn, (row, tags, reload) in enumerate(changes):
-        if tags is None:
-            attributes.erase(row)
-            expected.pop(row, None)
-        else:
-            cells = {
-                "tags": [f"t{turn + n}" for n in range(tags)],
-                "vector": [turn, 0.5][: 2 * tags],
-            }
-            attributes.setting(np.array([row]), {name: [cell] for name, cell in cells.items()})()
-            expected |= {row: cells} if tags else {}
-        attributes = attributes.copy() if reload else attributes
-    for name, column in attributes.columns.items():
-        cells = [expected[row][name] if row in expected else [] for row in rows]
-        places, values = column.entries(rows)
-        values = values if column.labels is None else np.take(column.labels.ids, values)
-        assert [column.cell(row) for row in rows] == cells
-        assert [values[places == place].ravel().tolist() for place in range(len(rows))] == cells
-    if expected:
-        matching = attributes.matching({"tags": "t14"}, 90_001)
-        assert set(np.flatnonzero(matching)) == {
-            row for row in expected if "t14" in expected[row]["tags"]
-        }
+def test_neither_repeating_nor_merging_gets_round_the_limits(world):
+    rec = palate.Recommender().fit(world.log, users={"user": range(20_000), "town": ["a"] * 20_000})
+    widest = {"ana": {"town": list(map(str, range(100))), "v": [0.5] * 1000}}
+    assert peak_bytes(lambda: [rec.add_users(widest) for _ in range(700)]) < 3e6
+    for visitor in range(3):
+        rec.add_users({f"v{visitor}": {f"{visitor}-{n}": [1.5, None] for n in range(100)}})
+        rec.merge_users(f"v{visitor}", "ana")
+    assert len(rec._state.users.profiles.attributes.columns) == 100

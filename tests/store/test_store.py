@@ -102,11 +102,11 @@ def test_sqlite_with_999_variables(model, tmp_path, monkeypatch):
     assert list(store.events()) == []
 
 
-@pytest.mark.parametrize("mode", ["SHARE", "ACCESS EXCLUSIVE"])
-def test_a_locked_table_gives_503_and_recovers(mode, model, postgres):
+@pytest.mark.parametrize("lock", ["events IN SHARE", "snapshots IN ACCESS EXCLUSIVE"])
+def test_a_locked_table_gives_503_and_recovers(lock, model, postgres):
     with in_process(model, url := postgres.database()) as client:
         with psycopg.connect(url) as other, ThreadPoolExecutor(4) as pool:
-            other.execute(f"LOCK TABLE events IN {mode} MODE")
+            other.execute(f"LOCK TABLE {lock} MODE")
             assert eventually(lambda: client.get("/health").status_code == 503)
             requests = ("feedback", SAID), ("recommend", {"user": "a"}), ("refit", None)
             replies = pool.map(

@@ -2,17 +2,17 @@ import numpy as np
 import pytest
 import scipy.optimize
 import scipy.stats
-from fixed_scores import FixedScores
 
 import palate
 from palate import policies
 from palate.policies import Turn, propensities
+from palate.policies.scores import Scores
 
 
 @pytest.fixture
 def scores():
     mean, user_var = np.array([0.5, 0.45, 0.4, 0.3, 0.1]), np.array([0, 0.001, 0.09, 0.01, 0.04])
-    return FixedScores(np.arange(10, 15), mean, user_var, np.full(5, 1e-4))
+    return Scores.of(np.arange(10, 15), mean, user_var, np.full(5, 1e-4))
 
 
 @pytest.mark.parametrize(
@@ -31,7 +31,7 @@ def test_index_policies_rank_by_their_formula(name, value, scores):
 
 
 def test_kl_ucb_solves_the_bernoulli_bound(rng):
-    scores = FixedScores(
+    scores = Scores.of(
         np.arange(30), rng.uniform(0.05, 0.9, 30), rng.uniform(1e-4, 0.01, 30), np.zeros(30)
     )
     scores.bounded = True
@@ -88,7 +88,7 @@ def test_propensities_are_true_with_cold_items_on_offer(likes, named, k, variety
 
 
 def test_epsilon_applies_to_each_slot():
-    scores = FixedScores(np.arange(1000), -np.arange(1000.0), np.ones(1000), np.ones(1000))
+    scores = Scores.of(np.arange(1000), -np.arange(1000.0), np.ones(1000), np.ones(1000))
     slates = np.array(
         [policies.EpsilonGreedy(0.2)(scores, 5, Turn(0, key, 0)) for key in range(2000)]
     )

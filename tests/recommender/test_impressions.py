@@ -4,6 +4,7 @@ import itertools
 
 import numpy as np
 import pytest
+from click_logs import click_log, held
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
@@ -11,18 +12,6 @@ from serving import items, post
 
 import palate
 from palate.store.database import Store
-
-
-def click_log(rng, users=300, rates=(0.1,) * 12, each=10):
-    shown = rng.integers(len(rates), size=users * each)
-    clicked = rng.random(len(shown)) < np.take(rates, shown)
-    return {"user": np.repeat(np.arange(users), each), "item": shown, "clicked": clicked}
-
-
-def held(rec, user):
-    """Each item's value, weight and kind."""
-    pairs, ids = rec._state.pairs(str(user)), rec._state.catalogue.ids.ids
-    return {ids[row.item]: (row.value, row.weight, row.time, row.outcome) for row in pairs.rows()}
 
 
 def test_clicks_down_one_slate_are_whole_clicks(serve, store, rng, tmp_path):
@@ -111,46 +100,3 @@ def test_true_is_no_star(likes, serve, store):
     with serve() as client:
         reply = client.post("/v1/feedback", json={"user": "ana", "item": 1, "value": True})
     assert (reply.status_code, list(Store(store).events())) == (422, [])
-
-
-@pytest.mark.parametrize("rank", [1, 2, 4])
-def test_max_rank_holds_on_every_kind_of_log(rank, world, rng):
-    odds = np.exp(rng.normal(size=(400, 6)) @ rng.normal(size=(6, 60)) - 1)
-    users, shown = np.nonzero(np.ones(odds.shape))
-    clicks = {
-        "user": users,
-        "item": shown,
-        "clicked": rng.random(odds.size) < (odds / (1 + odds)).ravel(),
-    }
-    for model, log in itertools.product(
-        (palate.factor.Likes, palate.factor.PMF), (clicks, world.log)
-    ):
-        assert (
-            len(palate.Recommender(model=model(max_rank=rank)).fit(log).belief("ana").mean) <= rank
-        )
-
-
-@pytest.mark.parametrize("has_answered", [False, True])
-def test_a_fitted_user_is_the_same_under_a_new_id(rec, has_answered):
-    rec.add_items(["new"])
-    rec.observe(3, "new", 5)
-    same = rec.copy()
-    if has_answered:
-        rec.observe("login", 119, 2)
-        same.observe(3, 119, 2)
-    rec.merge_users(3, "login")
-    for change in (lambda one: one, palate.Recommender.copy, palate.Recommender.refit):
-        ours, theirs = (change(one).predict(3, one.items).mean for one in (rec, same))
-        assert_allclose(ours, theirs, atol=1e-4)
-
-
-def test_a_merge_keeps_the_visitors_attributes(world):
-    favourite = world.genres[(world.appeal - world.appeal.mean(axis=0)).argmax(axis=1)]
-    rec = palate.Recommender().fit(world.log, users={"user": range(300), "favourite": favourite})
-    rec.add_users({name: {"favourite": "Horror"} for name in ("visitor", "twin")})
-    rec.merge_users("visitor", "ana")
-    assert (
-        rec.recommend("ana").items == rec.recommend("twin").items != rec.recommend("stranger").items
-    )
-    rec.add_users({name: {"favourite": "Crime"} for name in ("visitor", "twin")})
-    assert rec.recommend("ana").items == rec.recommend("twin").items

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import palate
-from palate.evaluate import baselines, evaluate_log, splits
+from palate.evaluate import baselines, evaluate_log, metrics, splits
 from palate.evaluate.results import verdict
 
 
@@ -84,3 +84,15 @@ def test_protocols_scale_down_to_a_tiny_log(column, rng):
 def test_a_time_split_needs_times(world):
     with pytest.raises(palate.InputError, match="time column"):
         evaluate_log(world.log, by_time=True)
+
+
+def test_metrics_on_a_worked_example():
+    hits, relevant = np.array([[1, 0, 1]]), np.array([4])
+    assert metrics.recall(hits, relevant) == 0.5
+    assert metrics.capped_recall(hits, relevant) == pytest.approx(2 / 3)
+    assert metrics.average_precision(hits, relevant) == pytest.approx((1 + 2 / 3) / 3)
+    assert metrics.mean_running_precision(hits) == pytest.approx((1 + 1 / 2 + 2 / 3) / 3)
+    assert metrics.ndcg(hits, relevant) == pytest.approx(1.5 / (1.5 + 1 / np.log2(3)))
+    ratings, picks = np.array([5.0, 3, 4, 1]), np.array([1, 0, 3])
+    assert metrics.regrets(ratings, picks).tolist() == [2, 0, 3]
+    assert metrics.discounted_regret(ratings, picks, 0.5) == 2 - 0.5 + 0.5
