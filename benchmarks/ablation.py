@@ -3,13 +3,16 @@
 Each row changes one constant or special case of a fit, and gives the change in each log's figure, in
 percent, over three seeds. Above 0 is better. A constant that changed nothing has been deleted.
 
-| Fit | Figure | Logs, in order |
-|---|---|---|
-| likes | warm NDCG@10 | ml-100k, lastfm-2k, ml-latest-small, citeulike, online-retail, 5% of ml-1m, 40 users of ml-100k |
-| ratings | RMSE | ml-100k, ml-latest-small, jester, 5% of ml-1m, 40 users of ml-100k, roots of lastfm-2k's plays, online-retail's quantities |
-| clicks | squared error on unshown pairs, when users see 4 or 60 of the 300 most liked items | ml-1m, jester, lastfm-2k, online-retail; each at 4, then each at 60 |
-| live | a new user's likes in 20 picks, after a refit on 400 visitors who report a third of their likes | ml-100k, lastfm-2k, online-retail, jester |
-| launch, no log | likes a visit, in 12 rounds. On the two sparse logs, seeds alone move this by 20% | the same |
+- **Likes:** warm NDCG@10 on ml-100k, lastfm-2k, ml-latest-small, citeulike, online-retail, 5% of ml-1m, and
+  40 users of ml-100k.
+- **Ratings:** RMSE on ml-100k, ml-latest-small, jester, 5% of ml-1m, 40 users of ml-100k, the roots of
+  lastfm-2k's plays, and online-retail's quantities.
+- **Clicks:** squared error on unshown pairs, on ml-1m, jester, lastfm-2k and online-retail. Users see 4 of the
+  300 most liked items in the first four figures, and 60 in the rest.
+- **Live:** a new user's likes in 20 picks, after a refit on 400 visitors who report a third of their likes, on
+  ml-100k, lastfm-2k, online-retail and jester.
+- **Launch** and **no log:** likes a visit in 12 rounds, on the same four. On the middle two, seeds alone move
+  this by 20%.
 
 Jester is cut to 4,000 users.
 """
@@ -154,7 +157,7 @@ def studies():
             "40 users",
         ),
         setting(Likes, unobserved_weight=0.25, activity_power=0, oversampling=0, passes=1)
-        | setting(Likes, held_out_users=10, noise_margin=1, least_shared=1e-6),
+        | setting(Likes, held_out_users=10),
     )
     yield (
         "ratings",

@@ -222,9 +222,9 @@ def generated(rows):
             ).clip(1, 5)
         )
     owners = np.repeat(np.arange(users, dtype=np.int32), list(map(len, picks)))
-    answers = interpret(np.concatenate(ratings), "ratings")
+    columns = interpret(np.concatenate(ratings), "ratings")
     return palate.Log(
-        Vocabulary(range(users)), Vocabulary(range(items)), owners, np.concatenate(picks), *answers
+        Vocabulary(range(users)), Vocabulary(range(items)), owners, np.concatenate(picks), *columns
     )
 
 

@@ -1,4 +1,4 @@
-"""The errors that Palate raises on purpose, and the checks that every front door shares."""
+"""The errors that Palate raises on purpose, and the checks that the public classes share."""
 
 import importlib
 import math

@@ -310,3 +310,11 @@ def test_one_stray_reward_does_not_set_the_scale(rng):
     play(bandit, lambda x, arm: rng.random() < rates[arm], 800, rng)
     bandit.observe(bandit.choose([0, 0, 0], arms=["a"]), 1e6)
     assert play(bandit, lambda x, arm: rng.random() < rates[arm], 400, rng).count("b") > 300
+
+
+def test_asking_about_an_unknown_arm_does_not_register_it(trained):
+    known, context = len(trained._arms.ids), np.ones(3)
+    guesses = trained.predict(context, arms=["zz", "yy"])
+    assert trained.propose(context, ["zz"], "look").arm == "zz"
+    assert (len(trained._arms.ids), guesses["zz"]) == (known, guesses["yy"])
+    assert trained.choose(context, arms=["yy"]).mean == pytest.approx(guesses["yy"][0])

@@ -62,9 +62,11 @@ class Arms:
 
     def warming(self, rows: Array, warmup: int) -> Array:
         """Those of some rows that have had too few tries; or all of them, if none has."""
-        if self._fewest_tries < warmup:
-            self._fewest_tries = min(self.tries)
-            untried = rows[[self.tries[row] < warmup for row in rows.tolist()]]
+        if self._fewest_tries < warmup or (warmup and rows[-1] >= len(self.tries)):
+            self._fewest_tries = min(self.tries, default=0)
+            untried = rows[
+                [row >= len(self.tries) or self.tries[row] < warmup for row in rows.tolist()]
+            ]
             return untried if len(untried) else rows
         return rows
 

@@ -130,6 +130,7 @@ class Bandit(DecisionMaker):
             ]
 
     def _choose(self, context: Features, offer: Offer, id: str | None, now: float) -> Choice:
+        self._meet(offer)
         self._lapse(now)
         choice, place = self._decide(context, offer, id, self._policy, self.model.warmup)
         self._open(choice.id, now, self.wait, context, offer, place)
@@ -177,15 +178,14 @@ class Bandit(DecisionMaker):
         self._agent.check(context, len(self._arms.tries) + len(offer.fresh), bool(offer.features))
 
     def _meet(self, offer: Offer) -> None:
-        if offer.fresh:
+        if offer.fresh and str(offer.fresh[0]) not in self._arms.ids.rows:
             self._arms.meet(offer.fresh)
             self._agent.count_arms(len(self._arms.tries))
 
     def _offer(self, context: Features, arms: Given | None) -> Offer:
-        """Check a request. An arm must be met before it can be scored, so this comes last."""
+        """Check a request."""
         offer = self._arms.usual if arms is None else self._arms.offer(arms)
         self._check(context, offer)
-        self._meet(offer)
         return offer
 
     def _decide(
@@ -200,7 +200,11 @@ class Bandit(DecisionMaker):
         before, picks = snapshot_of(policy), pick(policy, scores, 1, turn)
         row = picks.item(0)
         self._decisions += id is None
-        place = row if len(offer.ids) == len(tries) else int(offer.rows.searchsorted(row))
+        place = (
+            row
+            if len(offer.ids) == len(tries) and not offer.fresh
+            else int(offer.rows.searchsorted(row))
+        )
         return Choice(str(turn.key), offer.ids[place], (before, scores, picks, turn)), place
 
     def _open(

@@ -90,17 +90,17 @@ def recommend(
         where=_conditions(where or []) or None,
         variety=variety,
     )
-    answers = [
+    listed = [
         (name, one, _rows(rec, one.items, mean=one.mean.tolist(), std=one.std.tolist()))
         for name, one in zip(users, slates, strict=True)
     ]
     flat = [
         {"user": name, "rank": at, **row}
-        for name, _, rows in answers
+        for name, _, rows in listed
         for at, row in enumerate(rows, 1)
     ]
     if as_json:
-        for name, slate, rows in answers:
+        for name, slate, rows in listed:
             terminal.as_json({"user": name, "decision": slate.id, "items": rows})
     elif as_csv:
         titled = ["title"] if any("title" in row for row in flat) else []
@@ -130,18 +130,23 @@ def similar(
 def explain(
     model: options.ModelPath, user: str, item: str, k: options.K = 3, as_json: options.Json = False
 ) -> None:
-    """List the answers that moved an item's score most for a user."""
+    """List the interactions that moved an item's score most for a user."""
     reasons = (rec := open_recommender(model)).explain(user, item, k)
     columns = {name: [getattr(reason, name) for reason in reasons] for name in ("value", "effect")}
     rows = _rows(rec, [reason.item for reason in reasons], **columns)
-    _print(rows, as_json, f"No answer from {user} bears on it.")
+    _print(rows, as_json, f"No interaction from {user} bears on it.")
 
 
 @app.command()
 def history(model: options.ModelPath, user: str, as_json: options.Json = False) -> None:
-    """List a user's answers, oldest first."""
-    answers = (rec := open_recommender(model)).history(user)
+    """List a user's interactions, oldest first."""
+    interactions = (rec := open_recommender(model)).history(user)
     columns = {
-        name: [getattr(answer, name) for answer in answers] for name in ("value", "kind", "time")
+        name: [getattr(interaction, name) for interaction in interactions]
+        for name in ("value", "kind", "time")
     }
-    _print(_rows(rec, [a.item for a in answers], **columns), as_json, f"No answers from {user}.")
+    _print(
+        _rows(rec, [a.item for a in interactions], **columns),
+        as_json,
+        f"No interactions from {user}.",
+    )

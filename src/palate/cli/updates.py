@@ -41,7 +41,7 @@ def observe(
     skip: Annotated[bool, typer.Option("--skip", help="Shown and not taken up.")] = False,
     as_json: options.Json = False,
 ) -> None:
-    """Record one answer in the model file."""
+    """Record one interaction in the model file."""
     if unknown := [word for word in (user, item) if word.startswith("--")]:
         raise InputError(f"No such option: {unknown[0]}")
     if (value is not None) + (event is not None) + skip != 1:
@@ -51,11 +51,11 @@ def observe(
             rec.skip(user, item)
         else:
             rec.observe(user, item, value, event=event)
-    answers = len(rec.history(user))
+    interactions = len(rec.history(user))
     if as_json:
-        terminal.as_json({"user": user, "item": item, "answers": answers})
+        terminal.as_json({"user": user, "item": item, "answers": interactions})
     else:
-        terminal.say(f"Recorded. Answers from {user}: {answers}.")
+        terminal.say(f"Recorded. Interactions from {user}: {interactions}.")
 
 
 @app.command()
@@ -68,29 +68,29 @@ def refit(model: options.ModelPath) -> None:
 
 @app.command()
 def retract(model: options.ModelPath, user: str, item: str) -> None:
-    """Take back one answer."""
+    """Take back one interaction."""
     with changing(model) as rec:
         rec.retract(user, item)
-    terminal.say(f"Answers from {user}: {len(rec.history(user))}.")
+    terminal.say(f"Interactions from {user}: {len(rec.history(user))}.")
 
 
 @app.command()
 def merge(model: options.ModelPath, visitor: str, user: str) -> None:
-    """Give a visitor's answers to a user."""
+    """Give a visitor's interactions to a user."""
     with changing(model) as rec:
         rec.merge_users(visitor, user)
-    terminal.say(f"Answers from {user}: {len(rec.history(user))}.")
+    terminal.say(f"Interactions from {user}: {len(rec.history(user))}.")
 
 
 @app.command()
 def forget(model: options.ModelPath, user: str) -> None:
     """Erase a user."""
     with changing(model) as rec:
-        names, answers = rec.names(user), len(rec.history(user))
+        names, interactions = rec.names(user), len(rec.history(user))
         is_known = names[0] in rec.names()
         rec.forget(user)
     if is_known:
-        terminal.say(f"Erased {', '.join(names)}. Answers erased: {answers}.")
+        terminal.say(f"Erased {', '.join(names)}. Interactions erased: {interactions}.")
     else:
         terminal.say(f"No user {user!r} is known, so nothing was erased.")
 

@@ -1,4 +1,4 @@
-"""The counting sort that groups answers by user or by item."""
+"""The counting sort that groups interactions by user or by item."""
 
 from typing import Any
 

@@ -163,20 +163,25 @@ class Agent:
     def scores(
         self, context: Features, arms: Array, features: list[Features] | None, tries: list[int]
     ) -> ArmScores:
+        """`arms` ascend. Those past the end of `tries` have not been met, and share a spare head."""
+        heads = arms
+        if arms.item(-1) >= len(tries):
+            self.count_arms(max(self.n_arms, len(tries) + 1))
+            heads, tries = arms.clip(0, len(tries)), [*tries, 0]
         scale = self.binary, self.centre, self.unit
         if self.scaling is None:
             # Until two rewards differ, all that is known is which arms have been tried least.
-            variances = [1 / (1 + tries[arm]) for arm in arms.tolist()]
+            variances = [1 / (1 + tries[arm]) for arm in heads.tolist()]
             return ArmScores(arms, np.array([np.zeros(len(arms)), variances]), scale)
         if self.fitted_shared:
             rows = np.array([self.slots.row(context, own) for own in features or [{}] * len(arms)])
             inputs, heads = (
-                self._crossed(scaled(self.scaling, rows, False), arms),
+                self._crossed(scaled(self.scaling, rows, False), heads),
                 np.zeros_like(arms),
             )
         else:
             row: Any = context if self.slots.length == self.slots.width else self.slots.row(context)
-            inputs, heads = scaled(self.scaling, row[None], False), arms
+            inputs = scaled(self.scaling, row[None], False)
         moments = self.learner.moments(inputs, heads)
         if self.at_ceiling >= 3 and not self.binary:
             _cap(moments, (self.ceiling - self.centre) / self.unit)

@@ -122,17 +122,17 @@ class FollowTheLeader(Serialisable):
         self._enter(experts)
 
     def _learn_priors(self, expert: Expert) -> None:
-        """MacKay's fixed point: a variance is Σ weight² over the number of weights that data settled."""
+        """MacKay's fixed point: a variance is Σ weight² over the number of weights that data determined."""
         hidden, width = expert.weights.shape
         linear, prior_size, nonlinear, noise = self._beliefs(hidden)
         prior, squares = expert.prior, (expert.heads**2).sum(axis=0)
-        settled = (1 - np.einsum("aii->ai", expert.covariances) / prior).sum(axis=0)
+        determined = (1 - np.einsum("aii->ai", expert.covariances) / prior).sum(axis=0)
         own = slice(1, width)
-        pooled = (squares[own].sum() + prior_size * linear) / (settled[own].sum() + prior_size)
-        prior[own] = (squares[own] + 3 * pooled) / (settled[own] + 3)
+        pooled = (squares[own].sum() + prior_size * linear) / (determined[own].sum() + prior_size)
+        prior[own] = (squares[own] + 3 * pooled) / (determined[own] + 3)
         if hidden:
             prior[width:] = (squares[width:].sum() + 3 * nonlinear / hidden) / (
-                settled[width:].sum() + 3
+                determined[width:].sum() + 3
             )
         expert.sums[_NOISE] = max(
             (expert.sums[_MISFIT] + 2 * noise) / (expert.sums[_FREEDOM] + 2), 1e-3

@@ -56,7 +56,7 @@ class Retrained:
         return self.recipe.noise or max(self.misfit / self.freedom, 0.01)
 
     def _track(self, surprise: float, variance: float) -> None:
-        """Learn the noise from the share of each surprise that the model's own doubt leaves."""
+        """Learn the noise from the share of each surprise that the model's own variance leaves."""
         share = self.noise / (self.noise + variance)
         self.misfit = 0.998 * self.misfit + (surprise * share) ** 2
         self.freedom = 0.998 * self.freedom + share

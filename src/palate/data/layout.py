@@ -99,7 +99,7 @@ class Layout:
         return list({*self.found.values(), *filter(None, [self.shown, self.anonymous])})
 
     def parse(self, table: Table) -> tuple[Log, str]:
-        """The rows, still to be `settled`: an event is its number, and a blank time is NaN.
+        """The rows, still to be `interpreted`: an event is its number, and a blank time is NaN.
 
         Also how the times were read, on which shards must agree.
         """
@@ -225,7 +225,7 @@ def time_range(times: Array | None) -> tuple[float, float]:
     return np.fmin.reduce(times, initial=np.inf), np.fmax.reduce(times, initial=-np.inf)
 
 
-def settled(parsed: Log, scale: Scale, first: float, last: float) -> Log:
+def interpreted(parsed: Log, scale: Scale, first: float, last: float) -> Log:
     """Parsed rows as interactions on the whole log's scale. A blank time is the whole log's first."""
     ratings, outcomes = scale.interpret(parsed.ratings)
     times = np.full(len(parsed), first) if parsed.times is None and last > 0 else parsed.times

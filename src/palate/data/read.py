@@ -11,7 +11,7 @@ import numpy as np
 from palate.compute import Array
 from palate.data import movielens
 from palate.data.ids import Vocabulary
-from palate.data.layout import Layout, Options, settled, time_range
+from palate.data.layout import Layout, Options, interpreted, time_range
 from palate.data.log import Log
 from palate.data.parquet import Parquet
 from palate.data.scale import Scale, guess_values
@@ -57,7 +57,7 @@ def read(
         table = release.ratings if release else read_table(source, options.is_header)
     layout = Layout(table, options)
     log, _ = layout.parse(table)
-    log = settled(
+    log = interpreted(
         log, layout.scale(log.ratings, log.item_rows, log.dropped), *time_range(log.times)
     )
     if release:
@@ -66,7 +66,7 @@ def read(
 
 
 def interpret(numbers: Array, values: str, impressions: bool = False) -> tuple[Array, Array, Scale]:
-    """Checked numbers as a log's ratings, outcomes of answer and scale."""
+    """Checked numbers as a log's ratings, outcomes and scale."""
     scale = Scale.of(numbers, values, impressions)
     return *scale.interpret(numbers), scale
 
@@ -89,6 +89,6 @@ def _from_matrix(matrix: Any, values: str | None, impressions: bool | None) -> L
         )
     if values == "none":
         ratings = np.ones(len(ratings))
-    answers = interpret(ratings, values, bool(impressions))
+    columns = interpret(ratings, values, bool(impressions))
     user_ids, item_ids = (Vocabulary(range(size)) for size in stored.shape)
-    return Log(user_ids, item_ids, users, items, *answers).merged()
+    return Log(user_ids, item_ids, users, items, *columns).merged()

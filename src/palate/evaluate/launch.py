@@ -17,7 +17,7 @@ from palate.evaluate.splits import Truth
 from palate.recommender.recommender import Recommender
 
 _MOST_USERS, _MOST_ITEMS = 1000, 2000
-# Each is the prior's mean and its weight in answers.
+# Each is the prior's mean and its weight in impressions.
 _BETA_PRIORS = ((0.5, 2), (0.03, 10), (0.03, 40), (0.01, 30))
 
 
@@ -40,8 +40,8 @@ class Launch:
         self.truths = []
         for user in users.tolist():
             own = order[starts[user] : starts[user + 1]]
-            answers = log.item_rows[own], log.ratings[own], log.outcomes[own], liked[own]
-            self.truths.append(Truth(log.user_ids.ids[user], *answers))
+            columns = log.item_rows[own], log.ratings[own], log.outcomes[own], liked[own]
+            self.truths.append(Truth(log.user_ids.ids[user], *columns))
         self.likes = [set(truth.items[truth.liked].tolist()) for truth in self.truths]
         # Old items can be liked only if some of their rows are `hidden` from the fit.
         self.in_train = ~self.is_new[log.item_rows] & (rng.random(len(log)) >= hidden)
@@ -54,7 +54,7 @@ class Launch:
         return self.log[self.in_train]
 
     def play(self, pick: Callable[[int], int]) -> Array:
-        """Likes, as (users, rounds). `pick` chooses for a user, and learns from the answer."""
+        """Likes, as (users, rounds). `pick` chooses for a user, and learns from the feedback."""
         hits = np.zeros((len(self.truths), self.rounds), bool)
         for round, users in enumerate(self.visits.tolist()):
             for user in users:
@@ -63,14 +63,14 @@ class Launch:
 
     def by_recommender(self, rec: Recommender, **options: Any) -> Array:
         """`options` go to `recommend`."""
-        answers = [responder(rec, self.log, truth.user, truth) for truth in self.truths]
+        responders = [responder(rec, self.log, truth.user, truth) for truth in self.truths]
         shown: list[list[Any]] = [[] for _ in self.truths]
 
         def pick(user: int) -> int:
             (item,) = rec.recommend(self.truths[user].user, 1, exclude=shown[user], **options).items
             row = self.log.item_ids.rows[str(item)]
             shown[user].append(item)
-            answers[user](item, row)
+            responders[user](item, row)
             return row
 
         return self.play(pick)

@@ -1,4 +1,4 @@
-"""Protocols in which held-out users answer one recommendation at a time."""
+"""Protocols in which held-out users respond to one recommendation at a time."""
 
 from collections.abc import Callable, Iterator, Mapping
 from typing import NamedTuple, TypeVar
@@ -32,8 +32,8 @@ def under_each(
 
 
 def responder(rec: Recommender, log: Log, user: Id, truth: Truth) -> Callable[[Id, int], None]:
-    """A function that gives a user's true answer to an item, and a skip where they have none."""
-    answers = dict(
+    """A function that gives a user's true feedback on an item, and a skip where they have none."""
+    truths = dict(
         zip(
             truth.items.tolist(),
             zip(truth.ratings.tolist(), truth.outcomes, strict=True),
@@ -42,8 +42,8 @@ def responder(rec: Recommender, log: Log, user: Id, truth: Truth) -> Callable[[I
     )
     events = {strength: name for name, strength in log.scale.strengths.items()}
 
-    def answer(item: Id, row: int) -> None:
-        value, kind = answers.get(row, (0.0, Outcome.MISSED))
+    def respond(item: Id, row: int) -> None:
+        value, kind = truths.get(row, (0.0, Outcome.MISSED))
         if kind == Outcome.MISSED:
             rec.skip(user, item)
         elif log.scale.values == "events":
@@ -51,20 +51,20 @@ def responder(rec: Recommender, log: Log, user: Id, truth: Truth) -> Callable[[I
         else:
             rec.observe(user, item, float(value > 0) if log.scale.impressions else value)
 
-    return answer
+    return respond
 
 
 def session(
     rec: Recommender, log: Log, truth: Truth, length: int, among: list[Id] | None = None
 ) -> Iterator[tuple[int, float]]:
-    """Each pick's row and predicted mean, yielded once answered. The user is then forgotten."""
-    answer, rows = responder(rec, log, NEWCOMER, truth), log.item_ids.rows
+    """Each pick's row and predicted mean, yielded after the feedback. The user is then forgotten."""
+    respond, rows = responder(rec, log, NEWCOMER, truth), log.item_ids.rows
     # A view leaves an item on offer, but the protocols show nothing twice.
     shown: list[Id] | None = [] if log.scale.values == "events" else None
     for _ in range(length):
         slate = rec.recommend(NEWCOMER, 1, candidates=among, exclude=shown)
         (item,) = slate.items
-        answer(item, rows[str(item)])
+        respond(item, rows[str(item)])
         if shown is not None:
             shown.append(item)
         yield rows[str(item)], slate.mean[0]
@@ -131,7 +131,7 @@ def open_catalogue(rec: Recommender, split: Split, policies: Policies, length: i
         "open_catalogue",
         "New users, open catalogue",
         f"{len(truths)} held-out users each get {length} recommendations, one at a time, from all "
-        f"{n_items:,} items. They give their real answer, or skip an item that they never took up.",
+        f"{n_items:,} items. They give their real feedback, or skip an item that they never took up.",
         verdict=verdict({name: h.sum(axis=1) for name, h in hits.items()}, f"likes at {length}"),
     )
     for name, hit in hits.items():

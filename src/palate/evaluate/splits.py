@@ -12,7 +12,7 @@ from palate.errors import InputError
 
 
 class Truth(NamedTuple):
-    """One user's held-out answers, about items that the training log knows."""
+    """One user's held-out rows, about items that the training log knows."""
 
     user: Id
     items: Array  # rows in the training log
@@ -37,8 +37,8 @@ def hold_out(log: Log, in_train: Array, in_test: Array) -> Split:
     for user in np.flatnonzero(np.diff(starts)).tolist():
         own = rows[order[starts[user] : starts[user + 1]]]
         own = own[item_rows[own] >= 0]
-        answers = item_rows[own], log.ratings[own], log.outcomes[own], liked[own]
-        truths.append(Truth(log.user_ids.ids[user], *answers))
+        columns = item_rows[own], log.ratings[own], log.outcomes[own], liked[own]
+        truths.append(Truth(log.user_ids.ids[user], *columns))
     return Split(train, truths, in_test)
 
 

@@ -1,4 +1,4 @@
-"""Models over ids: each turns a log into a posterior, and a user's answers into a belief."""
+"""Models over ids: each turns a log into a posterior, and a user's interactions into a belief."""
 
 from palate.factor.gibbs import Gibbs
 from palate.factor.likes import Likes

@@ -61,7 +61,7 @@ class Prior:
 
 @dataclass(frozen=True)
 class Targets:
-    """Makes a block's targets and weights for a half sweep, so that no answer has any state.
+    """Makes a block's targets and weights for a half sweep, so that no interaction has any state.
 
     Its note is the stars' tally, and each row's summed squared error.
     """
@@ -119,7 +119,10 @@ class CoordinateAscent:
         self.rows = evidence.by_user, evidence.by_item
         self.count = sum(evidence.by_user.map(_measurements))
         self.noise, self.sweeps = max(settings.first_noise, self.least_noise), 0
-        self.variances = [np.zeros(0), np.zeros(0)]  # each side's Σ Cov(θ), over rows with answers
+        self.variances = [
+            np.zeros(0),
+            np.zeros(0),
+        ]  # each side's Σ Cov(θ), over rows with interactions
         self.understatement = 1.0  # of everyone's noise by `noise`, which leans to the trusted
 
         # More pairs make more of the singular vectors real.
@@ -145,7 +148,7 @@ class CoordinateAscent:
             counts, self._singular_vectors(counts, count), features, strict=True
         ):
             raw = np.column_stack([np.log(n), n**-0.5, vectors])
-            # Rows with no answers take the average, not the limit of having few.
+            # Rows with no interactions take the average, not the limit of having few.
             rated = raw[n > 1]
             scaled = (raw - rated.mean(axis=0)) / (
                 rated.std(axis=0) + 1e-3 * np.abs(rated).max(axis=0) + 1e-12
@@ -186,13 +189,13 @@ class CoordinateAscent:
         other = self.sides[1 - side]
         solved = solve_side(rows, other, self.noise, precision, prior_mean, own, certain, prepare)
         if not certain:
-            # Rows with no answers only echo the prior.
+            # Rows with no interactions only echo the prior.
             idle = np.count_nonzero(~self.priors[side].active)
             self.variances[side] = solved.covariance - idle * self.priors[side].covariance
         return solved
 
     def trial(self, sweeps: int) -> float:
-        """Sweep without the held-out answers, and return the squared error on them."""
+        """Sweep without the held-out interactions, and return the squared error on them."""
         for _ in steps("Trying a way to fit", sweeps):
             self.sweep(on_trial=True)
         means = self.sides[0].mean, self.sides[1].mean
@@ -260,5 +263,5 @@ class CoordinateAscent:
         )
 
     def usual_variance(self, moments: Moments) -> float:
-        """About a typical answer's score, from its item."""
+        """About a typical interaction's score, from its item."""
         return float(np.average(moments.item_variance.clip(0), weights=self.rows[1].counts))

@@ -22,7 +22,7 @@ def item_table(
 ) -> Array:
     """`doubt` is the variance that an item's own uncertainty adds to its score, and so to `noise`.
 
-    `unobserved_weight` is the weight, as a miss, of a known user's having no answer for it.
+    `unobserved_weight` is the weight, as a miss, of a known user's having no interaction for it.
     """
     columns = offsets, np.linalg.norm(vectors, axis=1), doubt, noise + doubt, unobserved_weight
     return np.column_stack(np.broadcast_arrays(*columns)).astype(np.float32)
@@ -183,7 +183,7 @@ class FactorScores(Scores):
 def _term(
     table: Array, known: float, item: int, target: float, weight: float
 ) -> tuple[float, float]:
-    """An answer's precision and its pull on the information. It takes the place of the item's unobserved_weight."""
+    """An observation's precision and information. It replaces the item's term as unobserved."""
     unobserved_weight = known * table[item, UNOBSERVED_WEIGHT] * min(weight, 1.0)
     offset, noise = float(table[item, OFFSET]), table[item, NOISE]
     return (weight - unobserved_weight) / noise, (

@@ -11,7 +11,7 @@ from palate.factor.model import Evidence
 from palate.factor.rows import Rows
 from palate.gaussian import normal_cdf
 
-# Standardised scores. Looking an answer up here is ten times quicker than working it out.
+# Standardised scores. Looking an interaction up here is ten times quicker than working it out.
 _REACH, _POINTS = 8.0, 513
 
 
@@ -24,7 +24,7 @@ class Expectation(NamedTuple):
     slopes: Array  # (2, levels, grid): of the log-likelihood, in the lower and the upper cut
 
     def of(self, block: Rows, scores: Array) -> tuple[Array, Array]:
-        """Each answer's target, and the tally of weight at each level and grid point."""
+        """Each interaction's target, and the tally of weight at each level and grid point."""
         return _look_up(block.targets, block.weights, scores, self.between, self.targets)
 
 

@@ -17,14 +17,14 @@ _POINTS = 1001
 class Prediction:
     mean: Array
     std: Array  # the uncertainty about the mean
-    spread: Array  # the standard deviation of the answer itself, noise included
+    spread: Array  # the standard deviation of the feedback itself, noise included
     low: float
     high: float
     levels: Array | None = None
     probabilities: Array | None = None  # (pairs, levels), where ratings are discrete
 
     def interval(self, level: float = 0.9) -> tuple[Array, Array]:
-        """A range for the answer itself, cut to the scale."""
+        """A range for the feedback itself, cut to the scale."""
         if not 0 < finite(level, "the level") < 1:
             raise InputError(f"the level must be between 0 and 1, such as 0.9, not {level!r}")
         reach = NormalDist().inv_cdf((1 + level) / 2) * self.spread
@@ -36,7 +36,7 @@ class Output:
     """The link is increasing, so ranking by score and by reported mean agree."""
 
     link: Array  # (2, n): evenly spaced scores, and the mean at each
-    noise: float  # the variance of an answer about its score
+    noise: float  # the variance of a target about its score
     low: float
     high: float
     is_chance: bool = False

@@ -1,4 +1,4 @@
-"""How items' rates of being liked vary, where answers are to what was shown."""
+"""How items' rates of being liked vary, in a log of impressions."""
 
 from typing import NamedTuple
 
@@ -8,7 +8,7 @@ from palate.compute import Array
 from palate.factor.rows import Rows
 
 _MOST_ITEMS = 5000
-# With few answers, the mean's log-odds and ln(ab / (a + b)) prior_mean to these, give or take. The second
+# With few impressions, the mean's log-odds and ln(ab / (a + b)) lean to these, give or take. The second
 # sets how much rates vary beside their mean, however rare likes are.
 _USUAL, _LEEWAY = np.array([-2.2, -0.3]), np.array([3.0, 1.0])
 
@@ -18,7 +18,7 @@ class Rates(NamedTuple):
 
     mean: float
     strength: float
-    noise: float  # the variance of a typical answer, given its item's rate
+    noise: float  # the variance of a typical impression, given its item's rate
 
     @classmethod
     def of(cls, totals: Array) -> "Rates":
@@ -49,7 +49,7 @@ class Rates(NamedTuple):
         )
 
     def expected(self, totals: Array) -> Array:
-        """Each item's rate, given its own answers too."""
+        """Each item's rate, given its own impressions too."""
         return (totals[:, 0] + self.mean * self.strength) / (totals.sum(axis=1) + self.strength)
 
 

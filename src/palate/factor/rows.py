@@ -1,4 +1,4 @@
-"""Sparse rows of answers, and the map over their blocks that every fit is made of."""
+"""Sparse rows of interactions, and the map over their blocks that every fit is made of."""
 
 import itertools
 from collections.abc import Callable, Sequence

@@ -12,8 +12,8 @@ class SVIPMF:
     """Mean-field PMF with biases.
 
     `feedback` is "fast" (update that user's belief alone) or "finetune" (the paper's way: train
-    the whole model for `finetune_iterations` more on the log and that user's answers).
-    `finetune_copies` splits each of those answers into lighter copies: the same objective, but
+    the whole model for `finetune_iterations` more on the log and that user's interactions).
+    `finetune_copies` splits each of those interactions into lighter copies: the same objective, but
     with the user in more of the minibatches.
     """
 

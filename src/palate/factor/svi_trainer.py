@@ -147,7 +147,7 @@ def train(
 ) -> tuple[Params, float]:
     """The trained parameters, and their squared error on the last batch."""
     size = len(data.targets)
-    # Shapes that change by a few rows would compile again after every answer.
+    # Shapes that change by a few rows would compile again after every interaction.
     padded = Data(*(jnp.asarray(np.pad(column, (0, -size % 4096))) for column in data))
     batch = recipe.batch or int(np.clip(len(padded.targets) // 20, 512, 65_536))
     seen = tuple(

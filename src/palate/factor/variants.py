@@ -2,7 +2,7 @@
 
 Where large errors are rare or belong to a few items, one scale for all lets a fit explain them away,
 by giving each such item a factor of its own. Then there are other variants, in which each item has its
-own centre and unit, and held-out answers choose among them.
+own centre and unit, and held-out interactions choose among them.
 """
 
 from dataclasses import replace
@@ -66,7 +66,7 @@ def variants_for(
 
 
 def at_entries(block: Rows, standard: Standard, side: int) -> Standard:
-    """For each answer of a block by user (side 0) or by item."""
+    """For each interaction of a block by user (side 0) or by item."""
     if not np.ndim(standard[0]):
         return standard
     items = block.owners + block.first if side else block.columns
@@ -79,7 +79,7 @@ def standardised(block: Rows, standard: Standard, side: int) -> Array:
 
 
 def held_out(block: Rows, side: int) -> Array:
-    """A tenth of the answers, the same from either side, on which variants are judged."""
+    """A tenth of the interactions, the same from either side, on which variants are judged."""
     pair = (block.owners + block.first).astype(np.uint32), block.columns.astype(np.uint32)
     mixed = pair[side] * np.uint32(0x9E3779B1) ^ pair[1 - side] * np.uint32(0x85EBCA77)
     return (mixed ^ mixed >> 15) * np.uint32(0xC2B2AE3D) < HELD_SHARE * 2**32

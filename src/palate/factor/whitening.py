@@ -54,7 +54,7 @@ def to_factors(
         vectors, offsets, unit**2 * fit.item_variance.clip(1e-6), unit**2 * fit.noise
     )
 
-    # Choose each user's prior so that the belief built from their answers has the fitted mean.
+    # Choose each user's prior so that the belief built from their interactions has the fitted mean.
     pull = np.empty(user_weights.shape, np.float32)
     evidence.by_user.map(_pull, user_weights, vectors, table, output, into=[pull])
     information = user_weights * (1 + known_precision) + pull

@@ -23,13 +23,13 @@ class Scores:
     """Candidates and their scores, on the model's own scale.
 
     A model sets or computes `items`, `mean`, `user_var` and `item_var`, and overrides `draw` to
-    make draws joint. It may override the rest to be quicker, with the same answers.
+    make draws joint. It may override the rest to be quicker, with the same results.
     """
 
     items: Array  # the candidates' rows
     mean: Array
-    user_var: Array  # the share of the variance that this user's answers would remove
-    item_var: Array  # the share that only other users' answers would
+    user_var: Array  # the share of the variance that this user's interactions would remove
+    item_var: Array  # the share that only other users' interactions would
     patience: Array | float = 1.0  # how much of its bonus a new item still gets
     any_new = False  # whether `best` heeds its `new_limit`
     bounded = False  # whether the mean is a chance
@@ -86,8 +86,8 @@ class Scores:
         values = self.with_bonus(bonus)
         if new_limit is not None and new_limit < k and not self.new.all():
             new = np.flatnonzero(self.new)
-            doubted = np.delete(new, top_places(values[new], new_limit))
-            values[doubted] = 2 * self.mean[doubted] - values[doubted]
+            unproved = np.delete(new, top_places(values[new], new_limit))
+            values[unproved] = 2 * self.mean[unproved] - values[unproved]
         return self.top(values, k)
 
     def best_draw(self, k: int, rng: np.random.Generator) -> Array:

@@ -19,7 +19,7 @@ class Turn:
 
     def __init__(self, seed: int, key: int | str, step: int) -> None:
         self.seed, self.key = seed, key
-        self.step = step  # answers so far: this user's, or all of a bandit's
+        self.step = step  # interactions so far: this user's, or all of a bandit's
 
     @property
     def number(self) -> int:

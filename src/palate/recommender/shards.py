@@ -18,7 +18,7 @@ from palate.compute import Array, cached_property, steps
 from palate.compute.cluster import Cluster, current
 from palate.compute.sorting import group
 from palate.data.ids import Id, Vocabulary
-from palate.data.layout import Layout, Options, settled, time_range
+from palate.data.layout import Layout, Options, interpreted, time_range
 from palate.data.log import REPEATS, Log
 from palate.data.parquet import Parquet
 from palate.data.read import read
@@ -103,7 +103,7 @@ class Shards:
     def __init__(
         self, cluster: Cluster, shards: list[Any], summaries: list[_Summary], source: Layout | Log
     ) -> None:
-        """The shards are parsed by a layout, and still to be settled; or they are a whole log."""
+        """The shards are parsed by a layout, and still to be interpreted; or they are a whole log."""
         self.cluster, self.item_table = cluster, getattr(source, "item_table", None)
         self.user_ids = Vocabulary(dict.fromkeys(id for s in summaries for id in s.users))
         self.item_ids = Vocabulary(dict.fromkeys(id for s in summaries for id in s.items))
@@ -200,7 +200,7 @@ def _split_by_user(
     users, items = numbering
     block_of = np.searchsorted(edges, users, side="right").astype(np.int32) - 1
     within = (users - np.take(edges, block_of)).astype(np.int32)
-    log = settled(shard, scale, *times) if times else shard
+    log = interpreted(shard, scale, *times) if times else shard
     log = replace(log, user_rows=within[log.user_rows], item_rows=items[log.item_rows])
     starts, order = group(block_of[shard.user_rows], len(edges) - 1)
     return [log.select(order[start:stop]) for start, stop in itertools.pairwise(starts)]

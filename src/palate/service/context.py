@@ -93,8 +93,8 @@ class Service:
         model = self.journal.model
         model.check(next(events_of(event, model)))
 
-    async def check_answer(self, event: EventRow) -> None:
-        """A good answer stays good, so only one that seems bad must wait for other replicas' news."""
+    async def check_feedback(self, event: EventRow) -> None:
+        """Good feedback stays good, so only what seems bad must wait for other replicas' news."""
         try:
             self.check(event)
         except InputError:

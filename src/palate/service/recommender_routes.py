@@ -113,12 +113,12 @@ def add_routes(app: FastAPI, service: Service) -> None:
         }
         return row(kind, user, item, value, decision, said.event_id, **detail)
 
-    async def take(answers: list[schemas.Feedback], batched: bool) -> Response:
+    async def take(interactions: list[schemas.Feedback], batched: bool) -> Response:
         events = []
-        for place, said in enumerate(answers):
+        for place, said in enumerate(interactions):
             try:
                 events.append(await event_of(said))
-                await service.check_answer(events[-1])
+                await service.check_feedback(events[-1])
             except InputError as error:
                 raise InputError(f"events.{place}: {error}" if batched else str(error)) from None
             if place % 200 == 199:
@@ -126,24 +126,24 @@ def add_routes(app: FastAPI, service: Service) -> None:
         stored = await journal.commit(events)
         likes = sum(
             fresh and not a.skipped and is_like(a.event or a.value or 0)
-            for a, fresh in zip(answers, stored, strict=True)
+            for a, fresh in zip(interactions, stored, strict=True)
         )
         service.statistics.count(feedback=sum(stored), reward=likes)
         return receipt(stored)
 
     @app.post("/v1/feedback", response_model=Receipt)
     async def feedback(body: schemas.Feedback) -> Response:
-        """One answer. The reply comes once it is durable."""
+        """One interaction. The reply comes once it is durable."""
         return await take([body], batched=False)
 
     @app.post("/v1/feedback/batch", response_model=Receipt)
     async def feedback_batch(body: schemas.FeedbackBatch) -> Response:
-        """Many answers: all are taken, or none."""
+        """Many interactions: all are taken, or none."""
         return await take(body.events, batched=True)
 
     @app.post("/v1/retract", response_model=Receipt)
     async def retract(body: schemas.Pair) -> Response:
-        """Take back an answer."""
+        """Take back an interaction."""
         return await service.record(row("retract", body.user, body.item))
 
     @app.post("/v1/similar")
@@ -158,7 +158,7 @@ def add_routes(app: FastAPI, service: Service) -> None:
 
     @app.post("/v1/explain")
     async def explain(body: schemas.Explain) -> Response:
-        """The user's answers that moved this item's score most."""
+        """The user's interactions that moved this item's score most."""
         return reply(
             {
                 "reasons": await asyncio.to_thread(
@@ -169,17 +169,17 @@ def add_routes(app: FastAPI, service: Service) -> None:
 
     @app.post("/v1/merge", response_model=Receipt)
     async def merge(body: schemas.Merge) -> Response:
-        """Give a visitor's answers to a user."""
+        """Give a visitor's interactions to a user."""
         return await service.record(row("merge", body.visitor, said=stored_key(body.user, "user")))
 
     @app.get("/v1/users/{user:id}")
     async def read_user(user: str) -> Response:
-        """A user's answers, oldest first. Misses inferred from clicks are listed apart."""
+        """A user's interactions, oldest first. Misses inferred from clicks are listed apart."""
         history = (await journal.current()).history(user)
         given = [
-            {**answer._asdict(), "skipped": answer.kind == "skipped"}
-            for answer in history
-            if answer.kind != "missed"
+            {**interaction._asdict(), "skipped": interaction.kind == "skipped"}
+            for interaction in history
+            if interaction.kind != "missed"
         ]
         return reply(
             {
