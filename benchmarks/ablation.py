@@ -1,7 +1,8 @@
 """What each constant is worth
 
 Each row changes one constant or special case of a fit, and gives the change in each log's figure, in
-percent, over three seeds. Above 0 is better. A constant that changed nothing has been deleted.
+percent, over three seeds. Above 0 is better. The noise margin, the plain variant and two of the click variants show
+little here, and are kept for kinds of log that the tests generate: tasteless, with stray users, or with rare clicks.
 
 - **Likes:** warm NDCG@10 on ml-100k, lastfm-2k, ml-latest-small, citeulike, online-retail, 5% of ml-1m, and
   40 users of ml-100k.
@@ -157,15 +158,15 @@ def studies():
             "40 users",
         ),
         setting(Likes, unobserved_weight=0.25, activity_power=0, oversampling=0, passes=1)
-        | setting(Likes, held_out_users=10),
+        | setting(Likes, held_out_users=10, noise_margin=1),
     )
     yield (
         "ratings",
         ratings,
         ("ml-100k", "ml-latest-small", "jester", "thin", "40 users", "plays", "quantities"),
-        setting(PMF, ridge=1, prior_scatter=0.01, spectral_start=0, first_noise=1, least_noise=0)
+        setting(PMF, ridge=1, prior_scatter=0.01, spectral_start=0, least_noise=0)
         | setting(PMF, trust_prior=1e6, heavy_tails=1e6, item_prior=1)
-        | without_variants("plain", "scaled", "regularised"),
+        | without_variants("plain", "regularised"),
     )
     yield (
         "clicks",

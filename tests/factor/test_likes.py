@@ -46,8 +46,8 @@ def test_shrinkage_matches_dense_covariances(rng):
         x[..., ::-1] for x in np.linalg.eigh(covariance / np.outer(scale, scale))
     )
     other = np.cov(held.T, aweights=held_weights, bias=True) / np.outer(scale, scale)
-    shared = np.diag(vectors.T @ (other - np.diag(other.diagonal())) @ vectors) / eigenvalues
-    assert_allclose(found.shared_variance(evidence_of(held), held_weights), shared, atol=2e-3)
+    shared = np.diag(vectors.T @ (other - 1.05 * np.diag(other.diagonal())) @ vectors) / eigenvalues
+    assert_allclose(found.shared_variance(evidence_of(held), held_weights, 1.05), shared, atol=2e-3)
 
     factors, kept = found.factors(np.array([0.64, 0.25]), 0.5), vectors[:, :2] * scale[:, None]
     explained = kept * (eigenvalues[:2] * [0.8, 0.5]) @ kept.T
@@ -59,7 +59,7 @@ def test_shrinkage_matches_dense_covariances(rng):
 def test_a_planted_factors_shared_variance_is_its_covariance_between_items(rng):
     (train, slopes), (held, _) = two_camps(rng, 20_000), two_camps(rng, 20_000)
     found = Components(evidence_of(train), np.ones(20_000), rng.normal(size=(40, 10)), passes=3)
-    shared = found.shared_variance(evidence_of(held), np.ones(20_000))
+    shared = found.shared_variance(evidence_of(held), np.ones(20_000), margin=1)
     between = (len(slopes) - 1) * slopes[0] ** 2
     assert shared[0] == pytest.approx(between / (between + 0.3 * 0.7), abs=0.03)
     assert np.abs(shared[1:]).max() < 0.15

@@ -31,7 +31,6 @@ class Hyperparameters(Protocol):
     ridge: ClassVar[float]
     prior_scatter: ClassVar[float]
     spectral_start: ClassVar[float]
-    first_noise: ClassVar[float]
     least_noise: ClassVar[float]
     trust_prior: ClassVar[int]
 
@@ -118,7 +117,7 @@ class CoordinateAscent:
         self.stars = Stars(evidence) if ordinal else None
         self.rows = evidence.by_user, evidence.by_item
         self.count = sum(evidence.by_user.map(_measurements))
-        self.noise, self.sweeps = max(settings.first_noise, self.least_noise), 0
+        self.noise, self.sweeps = 1.0, 0
         self.variances = [
             np.zeros(0),
             np.zeros(0),
@@ -202,8 +201,7 @@ class CoordinateAscent:
         return sum(self.rows[0].map(_held_error, self.standard, means))
 
     def sweep(self, on_trial: bool = False) -> None:
-        # At first every score is 0, and the noise is all of the targets' variance.
-        stars = self.stars.expectation(self.noise if self.sweeps else 1.0) if self.stars else None
+        stars = self.stars.expectation(self.noise) if self.stars else None
         # To distrust the users who gave rare ratings would be to prior_mean against those ratings.
         weighs_users, trust = self.sweeps and not self.has_tails, None
         for side, prior in enumerate(self.priors):

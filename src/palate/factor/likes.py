@@ -36,9 +36,11 @@ class Likes:
     passes: ClassVar[int] = 3
     # Enough to judge the components and calibrate. A small log gets them from up to four folds.
     held_out_users: ClassVar[int] = 300
+    # A sparse log's components are single popular items, and pass by chance without this margin.
+    noise_margin: ClassVar[float] = 1.05
     # Components with less of their variance shared between items would cost time, and add nothing.
     least_shared: ClassVar[float] = 0.01
-    # The leading factors that live impressions may move. They are too few to teach more.
+    # The leading factors that live impressions may move. An item that the log lacks has no others.
     moved_by_impressions: ClassVar[int] = 16
 
     def __post_init__(self) -> None:
@@ -83,7 +85,9 @@ class Likes:
             np.full(width, 0.5),
         )
         if trials:
-            shares = [one.shared_variance(held, own) for one, held, own in trials]
+            shares = [
+                one.shared_variance(held, own, self.noise_margin) for one, held, own in trials
+            ]
             shared = _decreasing(np.mean(shares, axis=0))
         shared = shared[: np.clip((shared > self.least_shared).sum(), 1, self.max_rank)].clip(
             self.least_shared, 1
@@ -136,14 +140,14 @@ class Components:
             evidence, 1, scales, self.mean, start, passes
         )
 
-    def shared_variance(self, held: Evidence, sample_weight: Array) -> Array:
+    def shared_variance(self, held: Evidence, sample_weight: Array, margin: float) -> Array:
         """The share of each component's variance that other users show too, beyond items' own noise."""
         share = sample_weight / sample_weight.sum()
         mean, variance = _item_moments(held, share)
         directions = self.right / self.scale[:, None].astype(np.float32)
         projected = spectral.multiply(held.by_user, directions)
         total = share @ (projected - mean.astype(np.float32) @ directions) ** 2
-        noise = variance.astype(np.float32) @ directions**2
+        noise = margin * variance.astype(np.float32) @ directions**2
         return (total - noise) / (self.eigenvalues + 1e-9 * self.eigenvalues[0] + 1e-30)
 
     def factors(self, shared: Array, unobserved_weight: float) -> Factors:

@@ -43,8 +43,6 @@ class Evidence:
     levels: tuple[float, ...] = ()  # the stars, where ratings are discrete
     # Where each user's events start, and the events, with no pair's repeats merged.
     events: tuple[Array, Interactions] | None = None
-    # There was no log and every item is cold, so only users' factors matter.
-    is_all_cold: bool = False
     # For implicit feedback, and None for all: the pairs that are no response to a slate, and the
     # users whose gaps are evidence.
     self_selected: Array | None = None

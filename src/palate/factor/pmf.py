@@ -34,8 +34,6 @@ class PMF:
     prior_scatter: ClassVar[float] = 1.0
     # Items' factors start at this multiple of the singular vectors of who rated what.
     spectral_start: ClassVar[float] = 0.3
-    # Starting with all of the variance as noise would shrink the first sweep's factors away.
-    first_noise: ClassVar[float] = 0.7
     # In a regularised fit, so that it cannot explain rare large errors away.
     least_noise: ClassVar[float] = 0.75
     # Ordinary ratings that each user is credited with, before items judge how far to trust them.

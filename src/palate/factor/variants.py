@@ -37,9 +37,6 @@ def variants_for(
     evidence: Evidence, ordinal: bool, on_trial: bool, heavy_tails: float, item_prior: int
 ) -> list[Variant]:
     """Those worth trying, plainest first. If `on_trial`, items' own standards omit the held-out pairs."""
-    if evidence.is_all_cold and evidence.is_chance:
-        # Cold items weigh users' factors for themselves, and gain more from bold ones.
-        return [Variant(evidence.standard, True)]
     if evidence.is_chance:
         means = evidence.rates.expected(np.concatenate(evidence.by_item.map(_clicks, on_trial)))
         own = _single(means, np.sqrt(means * (1 - means)))
@@ -62,7 +59,7 @@ def variants_for(
         weights + item_prior
     )
     own = _single(centre + unit * means, unit * np.sqrt(variances))
-    return [plain, Variant(own, True), Variant(own, True, SMALL_START)]
+    return [plain, Variant(own, True, SMALL_START)]
 
 
 def at_entries(block: Rows, standard: Standard, side: int) -> Standard:

@@ -143,8 +143,6 @@ def learn(model: Model, data: TrainingData, seed: int) -> ModelState:
     )
     eligible[list(data.ignored)] = True
     is_cold = COLD_START.cold_after_fit(counts, eligible & data.catalogue.available, data.has_log)
-    if is_cold.all() and not data.has_log:
-        evidence = replace(evidence, is_all_cold=True)
     with serial_blas():
         fitted = FittedModel(
             data.encoding,
