@@ -121,9 +121,11 @@ class Attributes:
                 known = ", ".join(self.columns) or "none; give some with items= or update_items"
                 raise InputError(f"unknown attribute {name!r} in where; the items have {known}")
             column, met = self.columns[name], np.zeros(size, bool)
-            meets, (apart, cells) = _condition(name, column.labels, wanted), column.outliers()
+            meets = _condition(name, column.labels, wanted)
             met[: len(column.values)] = meets(column.values[:size]).any(axis=1)
-            met[apart] = meets(cells).any(axis=1)
+            if column.has_outliers:
+                apart, cells = column.outliers()
+                met[apart] = meets(cells).any(axis=1)
             mask &= met
         return mask
 
@@ -176,8 +178,8 @@ def _parse(name: str, cells: Any, old: Column | None) -> Parsed:
             found = once.values[once.places.searchsorted(np.take(rows, places))]
             return Parsed(places, found, once.labels)
     every = [_parts(name, cell) for cell in cells]
-    places = np.flatnonzero(list(map(len, every)))
-    lists = [every[place] for place in places.tolist()]
+    places = np.array([place for place, parts in enumerate(every) if len(parts)], int)
+    lists = list(filter(len, every))
     widths = set(map(len, lists))
     _check_length(name, max(widths, default=0))
     words = [x for cell in lists for x in cell if not is_number(x) and x is not None]

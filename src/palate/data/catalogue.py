@@ -9,7 +9,6 @@ import numpy as np
 
 from palate.compute import Array
 from palate.data.attributes import Attributes, Records
-from palate.data.column import Column
 from palate.data.ids import Id, Vocabulary, as_list, key
 from palate.errors import InputError
 
@@ -26,7 +25,7 @@ class Catalogue:
     ids: Vocabulary
     attributes: Attributes
     available: Array
-    updated: Column  # when each row was last described or withdrawn
+    updated: Array  # when each row was last described or withdrawn. It may have room to spare
 
     def __post_init__(self) -> None:
         self._filters: dict[str, Array] = {}
@@ -35,13 +34,13 @@ class Catalogue:
         )
 
     def _changed(self, rows: Array, time: float) -> None:
-        self.updated.put(rows, np.full((len(rows), 1), time))
+        self.updated[rows] = time
         self._filters.clear()
         self.title.cache_clear()
 
     def is_newer(self, row: int, time: float) -> bool:
         """Whether what is known of a row dates from after that time."""
-        return self.updated.cell(row) > [time]
+        return bool(self.updated[row] > time)
 
     @classmethod
     def of(
@@ -50,9 +49,7 @@ class Catalogue:
         """If the table is `complete`, its ids are added, and only they are available."""
         vocabulary, attributes = Vocabulary(ids), Attributes()
         if table is None:
-            return cls(
-                vocabulary, attributes, np.ones(len(ids), bool), Column(np.empty((0, 1)), None)
-            )
+            return cls(vocabulary, attributes, np.ones(len(ids), bool), np.zeros(len(ids)))
         rows = vocabulary.find(table.ids)
         if complete:
             rows = np.array([vocabulary.add(id) for id in table.ids], np.int32)
@@ -63,9 +60,7 @@ class Catalogue:
         available = np.full(len(vocabulary), not complete)
         available[rows[inside]] = True
         attributes.setting(rows[inside], cells)()
-        return cls(
-            vocabulary, attributes, available, Column(np.full((len(available), 1), time), None)
-        )
+        return cls(vocabulary, attributes, available, np.full(len(available), time))
 
     def row(self, item: Any) -> int:
         row = self.ids.rows.get(item if type(item) is str else key(item, "the item"))
@@ -110,6 +105,8 @@ class Catalogue:
                 self.ids.add(records.ids[place])
             self.available = np.append(self.available, np.ones(len(fresh), bool))
             self.available[rows] = True
+            if len(self.updated) < len(self.ids):
+                self.updated = np.pad(self.updated, (0, len(fresh) + len(self.ids) // 8))
             set_cells()
             self._changed(rows, time)
             return rows[fresh]
@@ -131,14 +128,14 @@ class Catalogue:
         def remove() -> None:
             self.available = self.available.copy()
             self.available[rows] = False
-            self.updated.put(rows, np.full((len(rows), 1), time))
+            self.updated[rows] = time
 
         return remove
 
     def erase(self, id: str) -> None:
         if (row := self.ids.erase(id)) >= 0:
             self.attributes.erase(row)
-            self.updated.erase(row)
+            self.updated[row] = 0
 
     def copy(self) -> "Catalogue":
         return Catalogue(

@@ -35,18 +35,33 @@ class Column:
     def is_blank(self) -> bool:
         return not (
             self._outliers
-            or self._filled(self.values[:100]).any()
+            or np.count_nonzero(self._filled(self.values[:100]))
             or self._filled(self.values).any()
         )
+
+    @property
+    def has_outliers(self) -> bool:
+        return bool(self._outliers)
 
     def put(self, rows: Array, values: Array) -> None:
         """A blank row of `values` leaves the old one."""
         filled = self._filled(values)
-        given = filled.any(axis=1)
         self.width = max(self.width, values.shape[1])
-        if given.any():
-            self._make_room(int(rows[given].max()) + 1, int(np.count_nonzero(filled)))
-            self._place(rows[given], values[given])
+        if not (cells := int(np.count_nonzero(filled))):
+            return
+        if cells < values.size:
+            given = filled.any(axis=1)
+            rows, values = rows[given], values[given]
+        size = int(rows.max()) + 1
+        if (
+            size <= len(self.values)
+            and values.shape[1] == self.values.shape[1]
+            and not self._outliers
+        ):
+            self.values[rows] = values
+        else:
+            self._make_room(size, cells)
+            self._place(rows, values)
 
     def _make_room(self, size: int, cells: int) -> None:
         """Grow the array only as far as the cells that are waiting for a place pay for."""

@@ -27,18 +27,22 @@ class DecisionLog(OrderedDict[str, R]):
         if id in self:
             self.take(id)
         self[id] = record
-        if record.user is not None:
-            self._by_user.setdefault(record.user, {})[id] = record
+        if (user := record.user) is not None:
+            self._by_user.setdefault(user, {})[id] = record
         if capacity and len(self) > capacity:
-            self.take(next(iter(self)))
+            self._unlist(*self.popitem(last=False))
 
     def take(self, id: str) -> R:
         record = self.pop(id)
         if record.user is not None:
-            del (own := self._by_user[record.user])[id]
-            if not own:
-                del self._by_user[record.user]
+            self._unlist(id, record)
         return record
+
+    def _unlist(self, id: str, record: R) -> None:
+        if own := self._by_user.get(user := record.user or ""):
+            del own[id]
+            if not own:
+                del self._by_user[user]
 
     def users(self) -> list[str]:
         return list(self._by_user)

@@ -3,13 +3,13 @@
 import itertools
 import struct
 import zlib
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from palate.compute import Array, inline, kernel
-from palate.compute.sorting import group
+from palate.compute.sorting import group, sorted_by
 from palate.data.scale import MISSED, TAKEN, Scale, is_taken_up
 
 
@@ -32,14 +32,14 @@ _RECORD = np.dtype(
 RECORD_BYTES = _RECORD.itemsize
 
 
-def to_bytes(events: Iterable[Interaction]) -> bytes:
+def to_bytes(events: Sequence[Interaction]) -> bytes:
     """Records, which take a sixth of the memory of tuples, and become columns at once."""
-    return b"".join(itertools.starmap(_PACK, events))
+    return _PACK(*events[0]) if len(events) == 1 else b"".join(itertools.starmap(_PACK, events))
 
 
 def without_items(records: bytes, items: Collection[int]) -> bytes:
     table = np.frombuffer(records, _RECORD)
-    return table[~is_among(table["item"], items)].tobytes() if records else records
+    return table[~is_among(table["item"], items)].tobytes()
 
 
 def is_among(items: Array, some: Collection[int]) -> Array:
@@ -78,7 +78,7 @@ class Interactions(NamedTuple):
 
     def select(self, rows: Array | slice) -> "Interactions":
         if isinstance(rows, slice) or len(rows) < _WORTH_BROADCASTS:
-            return Interactions(*(column[rows] for column in self))
+            return Interactions._make([column[rows] for column in self])
         items = self.items[rows]
         others = (_repeated(c, len(items)) if c.strides == (0,) else c[rows] for c in self[1:])
         return Interactions(items, *others)
@@ -106,10 +106,8 @@ def _repeated(column: Array, size: int) -> Array:
 
 def merged(events: Interactions, scale: Scale) -> Interactions:
     """One user's events as one row an item."""
-    items = np.sort(events.items)
-    if not (items[1:] == items[:-1]).any():
-        return events
-    return merge_pairs(events, items.searchsorted(events.items), scale)[1]
+    pairs = _first_of_item(events.items.copy())
+    return merge_pairs(events, pairs, scale)[1] if len(pairs) else events
 
 
 def label_pairs(users: Array, n_users: int, items: Array, n_items: int) -> Array:
@@ -127,46 +125,40 @@ def merge_pairs(
     repeated = np.flatnonzero(np.bincount(pairs)[pairs] > 1)
     if not len(repeated):
         return slice(None), events
-    order = repeated[np.lexsort((events.times[repeated], pairs[repeated]))]
-    runs, labels = (
-        Interactions(*(column[order] for column in events)),
-        pairs[order].astype(np.int64),
-    )
-    if scale.counts_impressions and runs.decisions.any():
-        _count_each_slate_once(runs, labels)
-    stands = _fold(
-        labels,
-        runs.values,
-        runs.outcomes,
-        runs.weights,
-        runs.logged,
+    by_time = repeated.take(np.argsort(events.times[repeated], kind="stable"))
+    order = sorted_by(pairs.take(by_time), len(pairs), by_time)[1]
+    columns = {
+        name: np.array(getattr(events, name))
+        for name in ("values", "outcomes", "weights", "logged")
+    }
+    if scale.counts_impressions and events.decisions[order].any():
+        columns["weights"][_outdone_in_their_slate(events, pairs, order)] = 0
+    kept = _fold(
+        pairs,
+        order,
+        **columns,
         averages=scale.impressions and scale.values == "binary",
         counts_misses=scale.counts_impressions,
         totals=scale.values == "counts",
         strongest=scale.values == "events",
         zero_is_unrated=scale.zero_is_unrated,
-    )
-    keep = np.ones(events.size, bool)
-    keep[order[~stands]] = False
-    kept = np.flatnonzero(keep)
-    places, changed = kept.searchsorted(order[stands]), {}
-    for name in ("values", "outcomes", "weights", "logged"):
-        changed[name] = getattr(events, name)[kept]
-        changed[name][places] = getattr(runs, name)[stands]
-    return kept, events.select(kept)._replace(**changed)
+    ).nonzero()[0]
+    return kept, events._replace(**columns).select(kept)
 
 
-def _count_each_slate_once(runs: Interactions, pairs: Array) -> None:
-    """Of a pair's events in one decision, only the best keeps its weight."""
-    order = np.lexsort((runs.values, runs.decisions, pairs))
-    pairs, decisions = pairs[order], runs.decisions[order]
-    is_outdone = (pairs[:-1] == pairs[1:]) & (decisions[:-1] == decisions[1:]) & (decisions[1:] > 0)
-    runs.weights[order[:-1][is_outdone]] = 0
+def _outdone_in_their_slate(events: Interactions, pairs: Array, rows: Array) -> Array:
+    """A pair's events in one decision are one impression, which the best of them stands for."""
+    rows = rows[np.lexsort((events.values[rows], events.decisions[rows], pairs[rows]))]
+    pairs, decisions = pairs[rows], events.decisions[rows]
+    return rows[:-1][
+        (pairs[:-1] == pairs[1:]) & (decisions[:-1] == decisions[1:]) & (decisions[1:] > 0)
+    ]
 
 
 @kernel
 def _fold(
     pairs: Array,
+    order: Array,
     values: Array,
     outcomes: Array,
     weights: Array,
@@ -177,9 +169,9 @@ def _fold(
     strongest: bool,
     zero_is_unrated: bool,
 ) -> Array:
-    """Marks the row that stands for each run of a pair, and writes any sums into it."""
-    stands, old = np.ones(len(pairs), np.bool_), 0
-    for new in range(1, len(pairs)):
+    """Marks the row that stands for each pair, and writes any sums into it. `order` has each pair in a run."""
+    stands, old = np.ones(len(pairs), np.bool_), order[0]
+    for new in order[1:]:
         if pairs[new] != pairs[old]:
             old = new
             continue
@@ -218,6 +210,24 @@ def _fold(
 @inline
 def _is_rated(value: float, zero_is_unrated: bool) -> bool:
     return value == value and not (zero_is_unrated and value == 0)
+
+
+@kernel
+def _first_of_item(items: Array) -> Array:
+    """For each row, the first that has its item; or nothing, if no item comes twice."""
+    size = 16
+    while size < 2 * len(items):
+        size *= 2
+    table, first, repeats = np.full(size, -1, np.int32), np.empty(len(items), np.int32), 0
+    for row, item in enumerate(items):
+        slot = (item * 0x9E3779B1 >> 12) & (size - 1)
+        while table[slot] >= 0 and items[table[slot]] != item:
+            slot = (slot + 1) & (size - 1)
+        if table[slot] < 0:
+            table[slot] = row
+        first[row] = table[slot]
+        repeats += first[row] != row
+    return first if repeats else first[:0]
 
 
 @kernel

@@ -28,6 +28,7 @@ IGNORED: dict[str, float | None] = {"removal": None, "refund": None}
 _EVENT_NAMES = {word: name for name, words in _SYNONYMS.items() for word in (name, *words.split())}
 # As shares of a like: an item that was picked and not rated, and what a top rating adds.
 _UNRATED, _TOP_BONUS = 0.6, 1 / 3
+_TRUTHS = bool, np.bool_
 _USUAL_TOPS = (5, 7, 10, 20, 100)
 
 
@@ -177,7 +178,7 @@ class Scale:
     def number(self, value: object) -> tuple[float, int]:
         """The value and outcome that a number stands for, if this scale allows it."""
         number = finite(value, "the value")
-        if isinstance(value, bool | np.bool_) and not self._takes_truth:
+        if type(value) in _TRUTHS and not self._takes_truth:
             said, scale = str(value).lower(), self.describe_like()
             raise InputError(f"the value must be a number, not {said}: on this scale {scale}")
         if self.values == "ratings":

@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 
-from palate.compute import Array
 from palate.data.interactions import NO_INTERACTIONS, Interaction, Interactions
 from palate.data.scale import SKIPPED
 from palate.factor.model import Observations
@@ -19,37 +18,32 @@ CACHE_BYTES = 256 << 20
 class CachedUser:
     """A belief, and the items that the user has met."""
 
-    __slots__ = ("_done", "_items", "_later_items", "_n_done", "belief", "retained", "row")
+    __slots__ = ("_done", "_items", "_later_items", "belief", "done", "n_items", "retained", "row")
 
     def __init__(self, row: int, belief: Any, retained: float, pairs: Interactions) -> None:
-        self.row, self.belief = row, belief
+        self.row, self.belief, self.n_items = row, belief, pairs.size
         self.retained = retained  # how much is left, after decay, of what the fit knew of them
-        self._items, self._later_items = pairs.items.copy(), set[int]()
-        self._done = pairs.items[pairs.outcomes >= SKIPPED]
-        self._n_done = len(self._done)
-
-    @property
-    def n_items(self) -> int:
-        return len(self._items) + len(self._later_items)
-
-    @property
-    def done(self) -> Array:
-        """The items that they have skipped, rated or bought."""
-        return self._done[: self._n_done]
+        # A set is far quicker to search, and an array far smaller.
+        is_short = self.n_items <= 8
+        self._later_items = set(pairs.items.tolist() if is_short else ())
+        self._items = None if is_short else pairs.items.copy()
+        # The items that they have skipped, rated or bought; and the same with room to grow.
+        self.done = self._done = pairs.items[pairs.outcomes >= SKIPPED]
 
     def has_met(self, item: int) -> bool:
-        return item in self._later_items or (len(self._items) > 0 and item in self._items)
+        return item in self._later_items or (
+            self._items is not None and len((self._items == item).nonzero()[0]) > 0
+        )
 
     def meet(self, event: Interaction) -> None:
         """Only ever appends, so the part of `done` that an earlier slate holds stays as it was."""
         self._later_items.add(event.item)
+        self.n_items += 1
         if event.outcome >= SKIPPED:
-            if self._n_done == len(self._done):
-                self._done = np.concatenate(
-                    [self._done, np.empty(64 + self._n_done // 2, np.int32)]
-                )
-            self._done[self._n_done] = event.item
-            self._n_done += 1
+            if (size := len(self.done)) == len(self._done):
+                self._done = np.concatenate([self._done, np.empty(64 + size // 2, np.int32)])
+            self._done[size] = event.item
+            self.done = self._done[: size + 1]
 
 
 class BeliefCache:

@@ -1,5 +1,6 @@
 """What each kind of event does to a recommender's state."""
 
+import functools
 from collections.abc import Callable
 
 from palate.data.attributes import Records
@@ -18,15 +19,9 @@ def prepare(state: ModelState, event: Event) -> Callable[[], object]:
     """Check an event, and return the change that it makes."""
     kind, users, catalogue = event.kind, state.users, state.catalogue
     if kind in INTERACTIONS:
-        user, events = users.owner(event.user), interactions_of(state, event)
-
-        def observe() -> None:
-            # Only interactions move time on, so that housekeeping does not age a replayed log.
-            state.advance(event.time)
-            for one in events:
-                state.observe(user, one)
-
-        return observe
+        return functools.partial(
+            state.observe, users.owner(event.user), interactions_of(state, event)
+        )
     if kind == "retract":
         user, item = users.owner(event.user), catalogue.row(event.item)
         return lambda: state.retract(user, item)
@@ -64,7 +59,7 @@ def interactions_of(state: ModelState, event: Event) -> list[Interaction]:
         value, outcome = scale.event(event.value)
     else:
         value, outcome = 0.0, SKIPPED if event.kind == "skip" else MISSED
-    own = Interaction(item, value, event.time, outcome, 1.0, False, 0, tag(event.decision))
+    own = Interaction._make((item, value, event.time, outcome, 1.0, False, 0, tag(event.decision)))
     if not event.above:
         return [own]
     above = (row for row in state.catalogue.ids.find(event.above).tolist() if row >= 0)

@@ -42,6 +42,8 @@ class FittedModel:
         targets, informative = self.encoding.targets(pairs.values, pairs.outcomes)
         (rows,) = (informative & (pairs.items < len(self.warm))).nonzero()
         weights = self.encoding.weights(pairs, decay)
+        if len(rows) == pairs.size:
+            return Observations(pairs.items.copy(), targets, weights, events), rows
         return Observations(pairs.items[rows], targets[rows], weights[rows], events), rows
 
     def is_warm(self, items: Array) -> Array:

@@ -48,7 +48,7 @@ class HistoryTable(NamedTuple):
         return np.repeat(np.arange(len(self.starts) - 1, dtype=np.int32), self.counts)
 
     def of(self, user: int) -> Interactions:
-        return self.rows.select(slice(self.starts[user], self.starts[user + 1]))
+        return self.rows.select(slice(self.starts.item(user), self.starts.item(user + 1)))
 
     def select(self, keep: Array) -> "HistoryTable":
         kept = np.flatnonzero(keep)
@@ -131,7 +131,7 @@ class PackedHistories:
             return
         if self.row(user) >= 0:
             self._retracted[user] = retracted.union(items)
-        if kept := without_items(appended, items):
+        if kept := appended and without_items(appended, items):
             self._appended[user] = kept
 
     def rename(self, old: str, new: str) -> None:

@@ -96,34 +96,35 @@ class ModelState:
         elif len(rows):
             self.cold = ColdItems.of(self.fitted, self.catalogue.attributes, rows, self.item_decay)
 
-    def advance(self, time: float) -> None:
-        if time > self.user_decay.now:
-            if self.user_decay.advance(time):
-                self.beliefs.clear()
-            self.item_decay.advance(time)
-            if self.cold:
-                self.cold.advance(time)
+    def _advance(self, time: float) -> None:
+        if self.user_decay.advance(time):
+            self.beliefs.clear()
+        self.item_decay.advance(time)
+        if self.cold:
+            self.cold.advance(time)
 
-    def observe(self, user: str, event: Interaction) -> None:
-        """Record an event, and condition the user's belief, and a cold item's, on it."""
-        histories = self.users.histories
-        if self.cold and self.cold.place(event.item) >= 0:
-            # The item meets the user as they were before this event.
-            before = self.beliefs[user]
-            histories.append(user, event)
-            pair = (
-                self._pair(user, event.item)
-                if before.has_met(event.item)
-                else Interactions.from_bytes(to_bytes([event]))
-            )
-            self.teach(user, self.fitted.gaussian(before.belief), pair)
-        else:
-            histories.append(user, event)
-        self.beliefs.update(user, event)
-        self.new_interactions += 1
-        # Whoever sends many events soon sends one of these.
-        if not self.new_interactions % 1024:
-            self._bound_repeats(user)
+    def observe(self, user: str, events: list[Interaction]) -> None:
+        """Record events, and condition the user's belief, and cold items', on them."""
+        for event in events:
+            # Only interactions move time on, so that housekeeping does not age a replayed log.
+            if event.time > self.user_decay.now:
+                self._advance(event.time)
+            # A cold item meets the user as they were before this event.
+            before = self.beliefs[user] if self.cold and self.cold.place(event.item) >= 0 else None
+            self.users.histories.append(user, event)
+            if before:
+                is_repeat = before.has_met(event.item)
+                pair = (
+                    self._pair(user, event.item)
+                    if is_repeat
+                    else Interactions.from_bytes(to_bytes([event]))
+                )
+                self.teach(user, self.fitted.gaussian(before.belief), pair)
+            self.beliefs.update(user, event)
+            self.new_interactions += 1
+            # Whoever sends many events soon sends one of these.
+            if not self.new_interactions % 1024:
+                self._bound_repeats(user)
 
     def _pair(self, user: str, item: int) -> Interactions:
         events = self.users.histories.get(user)

@@ -78,11 +78,11 @@ def _posterior_from_1(state: Any) -> Any:
 
 
 def _catalogue_from_1(old: State) -> State:
-    def column(values: Any, labels: Any) -> State:
-        return {"values": values, "labels": labels, "outliers": (np.empty(0, np.int64), values[:0])}
-
-    columns = {own["name"]: column(own["values"], own["labels"]) for own in old["columns"]}
-    return {**old, "attributes": {"columns": columns}, "updated": column(np.empty((0, 1)), None)}
+    columns = {
+        own["name"]: {**own, "outliers": (np.empty(0, np.int64), own["values"][:0])}
+        for own in old["columns"]
+    }
+    return {**old, "attributes": {"columns": columns}, "updated": np.zeros(len(old["ids"]))}
 
 
 def _regression_from_1(old: State) -> list[Any]:
