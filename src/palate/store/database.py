@@ -256,9 +256,10 @@ class Store:
 
 @functools.cache
 def _page_of(table: sa.TableClause) -> sa.Select[Any]:
-    return (
-        sa.select(table).where(table.c[0] > sa.bindparam("after")).order_by(table.c[0]).limit(_PAGE)
-    )
+    key = table.c[0]
+    page = sa.select(table).where(key > sa.bindparam("after")).order_by(key).limit(_PAGE)
+    # With one bound, PostgreSQL expects a third of a table that it has not analysed, and scans it all.
+    return page.where(key < sa.literal_column(str(2**62))) if table is schema.events else page
 
 
 def _alembic(**attributes: Any) -> alembic.config.Config:
