@@ -31,6 +31,9 @@ class Hyperparameters(Protocol):
     ridge: ClassVar[float]
     prior_scatter: ClassVar[float]
     spectral_start: ClassVar[float]
+    pairs_a_vector_squared: ClassVar[int]
+    most_vectors: ClassVar[int]
+    rows_a_covariate: ClassVar[int]
     least_noise: ClassVar[float]
     trust_prior: ClassVar[int]
 
@@ -118,14 +121,12 @@ class CoordinateAscent:
         self.rows = evidence.by_user, evidence.by_item
         self.count = sum(evidence.by_user.map(_measurements))
         self.noise, self.sweeps = 1.0, 0
-        self.variances = [
-            np.zeros(0),
-            np.zeros(0),
-        ]  # each side's Σ Cov(θ), over rows with interactions
+        # Each side's Σ Cov(θ), over rows that have data.
+        self.variances = [np.zeros(0), np.zeros(0)]
         self.understatement = 1.0  # of everyone's noise by `noise`, which leans to the trusted
 
-        # More pairs make more of the singular vectors real.
-        count = int(np.clip(math.sqrt(evidence.n_interactions) / 14, rank, 72))
+        supported = math.sqrt(evidence.n_interactions / settings.pairs_a_vector_squared)
+        count = int(np.clip(supported, rank, settings.most_vectors))
         covariates = self._covariates(0 if is_regularised else count)
         self.priors = [
             Prior(design, rows.counts > 0, rank + 1, settings)
@@ -153,8 +154,9 @@ class CoordinateAscent:
                 rated.std(axis=0) + 1e-3 * np.abs(rated).max(axis=0) + 1e-12
             )
             scaled[n == 1] = 0
-            # On a small log, many covariates would explain each row by itself.
-            scaled *= min(1.0, math.sqrt(len(rated) / (20 * raw.shape[1])))
+            scaled *= min(
+                1.0, math.sqrt(len(rated) / (self.settings.rows_a_covariate * raw.shape[1]))
+            )
             designs.append(
                 np.column_stack([np.ones(len(n)), scaled, *([] if extra is None else [extra])])
             )

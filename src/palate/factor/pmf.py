@@ -34,6 +34,11 @@ class PMF:
     prior_scatter: ClassVar[float] = 1.0
     # Items' factors start at this multiple of the singular vectors of who rated what.
     spectral_start: ClassVar[float] = 0.3
+    # More pairs make more of those vectors real, and so worth having as covariates.
+    pairs_a_vector_squared: ClassVar[int] = 196
+    most_vectors: ClassVar[int] = 72
+    # With fewer rows, covariates are scaled down, or they would explain each row by itself.
+    rows_a_covariate: ClassVar[int] = 20
     # In a regularised fit, so that it cannot explain rare large errors away.
     least_noise: ClassVar[float] = 0.75
     # Ordinary ratings that each user is credited with, before items judge how far to trust them.

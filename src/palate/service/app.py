@@ -10,10 +10,11 @@ from collections.abc import AsyncIterator
 from pathlib import Path
 from typing import Any
 
+import jinja2
 import prometheus_client
 from fastapi import FastAPI, Request
 from starlette.exceptions import HTTPException
-from starlette.responses import FileResponse, Response
+from starlette.responses import HTMLResponse, Response
 from starlette.staticfiles import StaticFiles
 
 import palate
@@ -32,6 +33,7 @@ from palate.store.backends import Unavailable
 from palate.store.database import Store
 
 _PAGES = Path(__file__).parent / "pages"
+_TITLES = {"try": "try it", "dashboard": "dashboard", "docs": "API"}
 _PAGE_POLICY = {"content-security-policy": "default-src 'self'; frame-ancestors 'none'"}
 
 
@@ -118,7 +120,12 @@ def create_app(settings: Settings) -> FastAPI:
 
 
 def _page(name: str) -> Any:
-    return lambda _: FileResponse(_PAGES / f"{name}.html", headers=_PAGE_POLICY)
+    frame = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(_PAGES), autoescape=True
+    ).get_template("frame.html")
+    return lambda _: HTMLResponse(
+        frame.render(name=name, title=_TITLES[name]), headers=_PAGE_POLICY
+    )
 
 
 async def _problem(_: Request, error: Exception) -> Response:
