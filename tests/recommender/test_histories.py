@@ -51,6 +51,29 @@ def test_a_model_is_given_the_events():
     assert given == [(3, [6, 1]), (3, [6, 2])]
 
 
+def test_a_live_count_replaces_a_logged_total_only_if_it_is_later():
+    rec = palate.Recommender().fit(
+        {"user": [1, 1, 2], "item": [1, 1, 1], "plays": [30, 4, 1], "time": [1e9, 1e9 + 9, 1e9]}
+    )
+    for time, total in ((1e9 + 5, 34), (1e9 + 9, 7)):
+        rec.observe(1, 1, 7, time=time)
+        assert rec.history(1)[0].value == total
+
+
+def test_a_superseded_or_backdated_event_does_not_age_a_user(world):
+    rows = {"user": world.log.users, "item": world.log.items, "rating": world.log.ratings}
+    rows["time"] = np.full(len(world.log), 1e9)
+    repeated = {
+        name: np.append(column, 1e8 if name == "time" else column[0])
+        for name, column in rows.items()
+    }
+    plain, other = (palate.Recommender(half_life=1e6).fit(log) for log in (rows, repeated))
+    other.observe(user := rows["user"][0], 119, 3, time=1e8)
+    assert other.predict(user, range(100)).mean == pytest.approx(
+        plain.predict(user, range(100)).mean, abs=1e-4
+    )
+
+
 CALLS = st.one_of(
     st.tuples(st.just("append"), st.sampled_from("abc"), st.integers(0, 2)),
     st.tuples(st.just("erase"), st.sampled_from("abc"), st.sampled_from([None, [0], [1, 2]])),

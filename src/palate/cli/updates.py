@@ -68,7 +68,7 @@ def refit(model: options.ModelPath) -> None:
 
 @app.command()
 def retract(model: options.ModelPath, user: str, item: str) -> None:
-    """Take back one interaction."""
+    """Take back all that a user did with an item."""
     with changing(model) as rec:
         rec.retract(user, item)
     terminal.say(f"Interactions from {user}: {len(rec.history(user))}.")

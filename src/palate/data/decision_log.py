@@ -23,13 +23,17 @@ class DecisionLog(OrderedDict[str, R]):
             self.add(id, record)
 
     def add(self, id: str, record: R, capacity: int | None = None) -> None:
-        """Past the `capacity`, the oldest is dropped."""
+        """Past the `capacity`, the oldest are dropped."""
         if id in self:
             self.take(id)
         self[id] = record
         if (user := record.user) is not None:
             self._by_user.setdefault(user, {})[id] = record
-        if capacity and len(self) > capacity:
+        while capacity and len(self) > capacity:
+            self._unlist(*self.popitem(last=False))
+
+    def keep_latest_users(self, count: int) -> None:
+        while len(self._by_user) > count:
             self._unlist(*self.popitem(last=False))
 
     def take(self, id: str) -> R:

@@ -125,7 +125,16 @@ def merge_pairs(
     repeated = np.flatnonzero(np.bincount(pairs)[pairs] > 1)
     if not len(repeated):
         return slice(None), events
-    by_time = repeated.take(np.argsort(events.times[repeated], kind="stable"))
+    times = events.times[repeated]
+    if scale.values == "counts" and not (logged := events.logged[repeated]).all():
+        # Logged counts are parts of one total, which dates from the last. A live count is a total.
+        last = np.zeros(len(pairs))
+        np.maximum.at(last, pairs[repeated], times * logged)
+        by_time = repeated.take(
+            np.lexsort((times, ~logged, np.where(logged, last[pairs[repeated]], times)))
+        )
+    else:
+        by_time = repeated.take(np.argsort(times, kind="stable"))
     order = sorted_by(pairs.take(by_time), len(pairs), by_time)[1]
     columns = {
         name: np.array(getattr(events, name))

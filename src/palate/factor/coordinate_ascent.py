@@ -204,7 +204,7 @@ class CoordinateAscent:
 
     def sweep(self, on_trial: bool = False) -> None:
         stars = self.stars.expectation(self.noise) if self.stars else None
-        # To distrust the users who gave rare ratings would be to prior_mean against those ratings.
+        # To distrust the users who gave rare ratings would be to lean against those ratings.
         weighs_users, trust = self.sweeps and not self.has_tails, None
         for side, prior in enumerate(self.priors):
             means = self.sides[side].mean, self.sides[1 - side].mean

@@ -21,7 +21,7 @@ _WOBBLE_LIMIT = math.sqrt(12)
 
 
 def make_tiers(table: Array) -> tuple[Array, Array]:
-    """The order of the scan, and for each tier its end and largest offset, norm and item_variance."""
+    """The order of the scan, and for each tier its end and largest offset, norm and variance."""
     norms = table[:, NORM]
     # An octave a tier, with the median in the middle of one, so that a flat catalogue is one tier.
     middle = float(np.median(norms)) + 1e-30 if len(norms) else 1.0
@@ -97,7 +97,7 @@ def best(
     log: float,
     salt: int,
 ) -> Array:
-    """The top k by mean plus bonus. With a `salt`, each item's own item_variance is drawn instead."""
+    """The top k by mean plus bonus. With a `salt`, each item's own uncertainty is drawn instead."""
     weights = _narrow(gaussian.mean(belief))
     reach = math.sqrt(dot(weights.reshape(1, -1), 0, weights)) * _SLACK
     rounding = 0.501 * np.abs(weights).sum() if len(sketch) else 0.0

@@ -181,7 +181,7 @@ class Sampled(FactorPosterior):
             standard,
             output,
         )
-        # Each item's item_variance: how far its own draws move the scores of a spread of users.
+        # Each item's variance: how far its own draws move the scores of a spread of users.
         users = origin + self.user_normal @ basis.T
         drawn, plain = (
             _sample_scores(recipe, shared, users, scale * self.item_normal, everything)

@@ -78,7 +78,8 @@ class BeliefCache:
         )
         pairs = fitted.merged(events)
         if decay.half_life and fitted.posterior.knows(row):
-            retained = float(decay(events.times.min(initial=decay.now)))
+            times = pairs.times[pairs.logged] if pairs.logged.any() else pairs.times
+            retained = float(decay(times.min(initial=decay.now)))
         belief = self.given(user, fitted.observations(pairs, events, decay)[0], retained)
         return CachedUser(row, belief, retained, pairs)
 

@@ -8,7 +8,7 @@ from palate.data.decision_log import DecisionLog
 from palate.recommender.attribution import Shown
 from palate.recommender.slate import Slate
 
-_SLATES, _ITEMS_A_USER = 75_000, 500
+_USERS, _ITEMS_A_USER = 50_000, 500
 
 
 class Cooldown:
@@ -40,7 +40,8 @@ class Cooldown:
             recent = recent[(len(recent) + 3) // 4 :]
 
     def note(self, decision: str, page: Shown) -> None:
-        self.shown.add(decision, page, _SLATES)
+        self.shown.add(decision, page)
+        self.shown.keep_latest_users(_USERS)
         *earlier, (_, latest) = self._pages(page.user)
         excess = len(earlier) + 1 - _ITEMS_A_USER // max(len(page.items), 5)
         for place, (id, old) in enumerate(earlier):

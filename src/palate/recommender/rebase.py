@@ -21,10 +21,12 @@ class Rebase:
         # The file as it came.
         self._items, self._profiles = state.catalogue.copy(), state.users.profiles.copy()
         self._last_time = state.user_decay.now
+        # A live count is a new total, and no copy of any one logged row.
+        self._has_copies = state.fitted.encoding.scale.values != "counts"
 
     def __call__(self, event: Event) -> None:
         state = self._state
-        if event.kind in INTERACTIONS and event.time < self._last_time + 1:
+        if event.kind in INTERACTIONS and self._has_copies and event.time < self._last_time + 1:
             for one in interactions_of(state, event):
                 self._withdraw_its_copy(state.users.owner(event.user), one)
         elif event.kind == "retract" and event.time < self._last_time:

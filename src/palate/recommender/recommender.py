@@ -41,7 +41,7 @@ from palate.serialising import from_state, to_state
 
 _log = logging.getLogger("palate")
 _OUTCOME_NAMES = [outcome.name.lower() for outcome in Outcome]
-_SLATES_REMEMBERED = 20_000
+_SLOTS_REMEMBERED = 200_000
 _DEFAULT_MODELS = {"like": "likes", "rating": "pmf"}
 Duration = float | datetime.timedelta | None
 
@@ -138,7 +138,9 @@ class Recommender(DecisionMaker):
         """A user's id and its aliases; or, with no user, every id that anything is known about."""
         with self._lock:
             users = self._state.users
-            return users.everyone() if user is None else users.names(users.owner(user))
+            if user is None:
+                return [*users.everyone(), *self._state.shown.users()]
+            return users.names(users.owner(user))
 
     def attributes(self, item: Id) -> dict[str, Any]:
         catalogue = self._state.catalogue
@@ -279,7 +281,9 @@ class Recommender(DecisionMaker):
             self._decisions += id is None
             decision, rows, ids = str(turn.key), picks.tolist(), catalogue.ids.ids
             if len(rows) > 1 and self.remembers_slates:
-                state.shown.add(decision, Shown(user, 0.0, rows), _SLATES_REMEMBERED)
+                state.shown.add(
+                    decision, Shown(user, 0.0, rows), 1 + _SLOTS_REMEMBERED // max(len(rows), 10)
+                )
             items = [ids[row] for row in rows]
         return Slate(
             decision, items, (before, scores, picks, turn), state.fitted.posterior.output.link

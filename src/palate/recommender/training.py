@@ -80,8 +80,9 @@ def from_state(state: ModelState) -> Callable[[], TrainingData]:
 
     def finish() -> TrainingData:
         events = scan()
+        pairs = events.merged(data.encoding.scale, len(data.catalogue.ids))
         return replace(
-            data, events=events, pairs=events.merged(data.encoding.scale, len(data.catalogue.ids))
+            data, encoding=data.encoding.bounded_for(pairs.rows), events=events, pairs=pairs
         )
 
     return finish

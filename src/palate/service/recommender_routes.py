@@ -143,7 +143,7 @@ def add_routes(app: FastAPI, service: Service) -> None:
 
     @app.post("/v1/retract", response_model=Receipt)
     async def retract(body: schemas.Pair) -> Response:
-        """Take back an interaction."""
+        """Take back all that a user did with an item."""
         return await service.record(row("retract", body.user, body.item))
 
     @app.post("/v1/similar")

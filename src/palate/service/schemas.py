@@ -99,7 +99,7 @@ class Recommend(Body):
     exclude: Ids | None = None
     where: Attributes | None = None
     variety: float = Field(0.0, ge=0, le=1)
-    explain: bool = Field(False, description="Add the answer that lifted each item most.")
+    explain: bool = Field(False, description="Add the interaction that lifted each item most.")
     preview: bool = Field(
         False, description="A look that is not logged or randomised, and has no cooldown."
     )
