@@ -2,7 +2,7 @@
 
 Each figure is a median, for a small and then a large input that no setting was chosen on. The
 shops have text ids, times, a product table and a long tail in which most users have under five rows:
-20,000 rows of 1,000 products, and 3 million of 100,000. The long history has 300 and 20,000 answers.
+20,000 rows of 1,000 products, and 3 million of 100,000. The long history has 300 and 20,000 interactions.
 Bandits have had 2,000 rewards, with 10 or 1,000 arms, or 20 or 500 features (200 in a dict).
  Commands are whole processes, and routes are one request at a time.
 Where a peer or the bare arithmetic does the same job, it is timed on the large input, and stands
@@ -270,7 +270,7 @@ def sizes(folder):
     before, after, _ = alone(opening + resident + answering + resident)
     fitted = palate.load(model).summary.removeprefix("Fitted ").split(" at rank")[0]
     yield "A process with the model loaded", f"{before / 1e3:.0f} MB for {fitted}"
-    yield "… more for each new answer, at ten a user", f"{(after - before) / 500:.0f} bytes"
+    yield "… more for each new interaction, at ten a user", f"{(after - before) / 500:.0f} bytes"
     yield "The model file", f"{Path(model).stat().st_size / 1e6:.3g} MB"
 
 

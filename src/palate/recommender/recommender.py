@@ -11,6 +11,7 @@ import numpy as np
 from palate import gaussian, policies
 from palate.base import DecisionMaker, Time
 from palate.compute import Array, cluster, forking
+from palate.data.decision_log import DecisionLog
 from palate.data.ids import Id, as_list, distinct, key
 from palate.data.log import Log, describe_dropped
 from palate.data.records import looks_like_table, read_records, with_features
@@ -452,6 +453,7 @@ class Recommender(DecisionMaker):
                 "settings": {name: getattr(self, name) for name in _SETTINGS},
                 "progress": {name: getattr(self, name) for name in _PROGRESS},
                 "posterior": self._state.fitted.posterior.state(),
+                "shown": list(self._state.shown.items()),  # unchanging, and too many to copy
                 "state": to_state(self._state),
             }
 
@@ -470,11 +472,10 @@ class Recommender(DecisionMaker):
         # Until its first fit, a recommender has empty factors, whatever its model.
         maker = model if state["state"]["fitted"]["n_interactions"] else Factors
         histories = PackedHistories(from_state(HistoryTable, state["histories"]))
+        shown = DecisionLog((id, Shown(*slate)) for id, slate in state["shown"])
+        posterior = maker.restore(state["posterior"])
         own = from_state(
-            ModelState,
-            state["state"],
-            posterior=maker.restore(state["posterior"]),
-            histories=histories,
+            ModelState, state["state"], posterior=posterior, histories=histories, shown=shown
         )
         rec = cls(
             model=model,

@@ -19,6 +19,7 @@ from palate.recommender.cold_scores import ColdScores, MixedScores
 from palate.recommender.decay import TimeDecay
 from palate.recommender.fitted import FittedModel
 from palate.recommender.users import Users
+from palate.serialising import APART
 
 _MOST_REPEATS = 20_000  # of one user's. Past that, the older half of their events are merged
 
@@ -31,7 +32,8 @@ class ModelState:
     user_decay: TimeDecay
     item_decay: TimeDecay
     cold: ColdItems | None = None  # None until there is one
-    shown: DecisionLog[Shown] = field(default_factory=DecisionLog)  # with items as rows
+    # Recent slates, with items as rows.
+    shown: DecisionLog[Shown] = field(default_factory=DecisionLog, metadata=APART)
     new_interactions: int = 0  # since the fit
 
     def __post_init__(self) -> None:

@@ -24,7 +24,7 @@ def _recommender_from_1(state: State) -> None:
         histories[name] for name in ("items", "values", "times", "kinds", "weights", "logged")
     ]
     state["histories"] = histories["users"], histories["starts"], [*columns, untagged, untagged]
-    state["posterior"] = _posterior_from_1(old["posterior"])
+    state["posterior"], state["shown"] = _posterior_from_1(old["posterior"]), []
     if (state["model"] or {}).get("name") in ("pmf", "gibbs") and state["model"]["max_rank"]:
         state["model"]["max_rank"] += 1  # it now counts the user's bias
 
@@ -62,7 +62,6 @@ def _recommender_from_1(state: State) -> None:
             "ignored": cold["unanswered"],
             "terms": {"owners": cold["owners"], "terms": cold["terms"]},
         },
-        "shown": {},
         "new_interactions": old["new_answers"],
     }
 
