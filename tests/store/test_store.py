@@ -149,7 +149,12 @@ def test_a_database_that_does_not_answer_gives_503(model, postgres):
         assert eventually(lambda: client.post("/v1/feedback", json=SAID).is_success)
 
 
-def two_replicas_agree(model, url):
+def two_replicas_agree(model, url, monkeypatch, refit_seconds=0):
+    # Whether a cautious refit keeps the new model would hang on the order of the threads.
+    refit = palate.Recommender.refit
+    monkeypatch.setattr(
+        palate.Recommender, "refit", lambda rec, cautious: time.sleep(refit_seconds) or refit(rec)
+    )
     with contextlib.ExitStack() as stack, ThreadPoolExecutor(8) as pool:
         replicas = [stack.enter_context(in_process(model, url)) for _ in range(2)]
 
@@ -164,17 +169,14 @@ def two_replicas_agree(model, url):
 
 
 def test_a_databases_own_defaults_do_no_harm(model, postgres, monkeypatch):
-    url, refit = postgres.database(), palate.Recommender.refit
+    url = postgres.database()
     with psycopg.connect(url, autocommit=True) as other:
         for setting in (
             "default_transaction_isolation = 'repeatable read'",
             "idle_in_transaction_session_timeout = '200ms'",
         ):
             other.execute(f"ALTER DATABASE {other.info.dbname} SET {setting}")
-    monkeypatch.setattr(
-        palate.Recommender, "refit", lambda rec, cautious: time.sleep(1.5) or refit(rec)
-    )
-    two_replicas_agree(model, url)
+    two_replicas_agree(model, url, monkeypatch, refit_seconds=1.5)
 
 
 def test_the_urls_own_options_are_kept(model, postgres):
@@ -193,13 +195,13 @@ def test_the_urls_own_options_are_kept(model, postgres):
 
 
 @pytest.mark.skipif(not PGBOUNCER, reason="PgBouncer is not installed")
-def test_behind_pgbouncer_in_transaction_mode(model, postgres):
+def test_behind_pgbouncer_in_transaction_mode(model, postgres, monkeypatch):
     changed = (
         "SELECT name FROM pg_settings WHERE source = 'session' "
         "AND name NOT IN ('application_name', 'client_encoding', 'DateStyle', 'TimeZone')"
     )
     with postgres.pooled(postgres.database()) as url:
-        two_replicas_agree(model, url)
+        two_replicas_agree(model, url, monkeypatch)
         with contextlib.ExitStack() as stack:
             # Open transactions, so that each has another of the pool's connections.
             for other in (stack.enter_context(psycopg.connect(url)) for _ in range(3)):
