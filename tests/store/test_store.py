@@ -150,7 +150,7 @@ def test_a_database_that_does_not_answer_gives_503(model, postgres):
 
 
 def two_replicas_agree(model, url, monkeypatch, refit_seconds=0):
-    # Whether a cautious refit keeps the new model would hang on the order of the threads.
+    # Whether a cautious refit keeps the new model would depend on the order of the threads.
     refit = palate.Recommender.refit
     monkeypatch.setattr(
         palate.Recommender, "refit", lambda rec, cautious: time.sleep(refit_seconds) or refit(rec)
