@@ -38,12 +38,11 @@ class DecisionLog(OrderedDict[str, R]):
 
     def take(self, id: str) -> R:
         record = self.pop(id)
-        if record.user is not None:
-            self._unlist(id, record)
+        self._unlist(id, record)
         return record
 
     def _unlist(self, id: str, record: R) -> None:
-        if own := self._by_user.get(user := record.user or ""):
+        if (user := record.user) is not None and (own := self._by_user.get(user)):
             del own[id]
             if not own:
                 del self._by_user[user]
