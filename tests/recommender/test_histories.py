@@ -67,7 +67,9 @@ def test_a_superseded_or_backdated_event_does_not_age_a_user(world):
         name: np.append(column, 1e8 if name == "time" else column[0])
         for name, column in rows.items()
     }
-    plain, other = (palate.Recommender(half_life=1e6).fit(log) for log in (rows, repeated))
+    plain, other = (
+        palate.Recommender(model="likes", half_life=1e6).fit(log) for log in (rows, repeated)
+    )
     other.observe(user := rows["user"][0], 119, 3, time=1e8)
     assert other.predict(user, range(100)).mean == pytest.approx(
         plain.predict(user, range(100)).mean, abs=1e-4
@@ -148,8 +150,8 @@ def test_the_library_and_the_service_attribute_a_click_alike(likes, model, tmp_p
 
 
 def test_forgetting_takes_the_remembered_slates(likes, tmp_path):
-    likes.recommend("secret-visitor")
-    likes.merge_users("secret-visitor", "ana")
+    likes.recommend("hush-visitor")
+    likes.merge_users("hush-visitor", "ana")
     likes.forget("ana")
     likes.save(tmp_path / "model")
-    assert b"secret" not in (tmp_path / "model").read_bytes()
+    assert b"hush" not in (tmp_path / "model").read_bytes()

@@ -3,6 +3,7 @@
 import dataclasses
 import threading
 
+import numpy as np
 import pytest
 
 import palate
@@ -65,7 +66,9 @@ def test_a_cautious_refit_refuses_a_worse_model(world):
         def fit(self, evidence, previous=None):
             fit = super().fit(evidence)
             return dataclasses.replace(
-                fit, output=dataclasses.replace(fit.output, link=fit.output.link ** [[1], [0.05]])
+                fit,
+                vectors=fit.vectors[::-1].copy(),
+                table=fit.table * np.float32([-1, 1, 1, 1, 1]),
             )
 
     good, rec.model = rec.model, Upended()

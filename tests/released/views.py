@@ -15,8 +15,9 @@ def plain(value):
 
 def of_recommender(rec):
     guesses = {user: rec.predict(user, rec.items) for user in ("ana", "5", "stranger")}
+    model = rec.model.name.replace("hybrid", "likes")  # the default's name in 0.1.0
     facts = {
-        "settings": [rec.objective, rec.model.name, rec.repeats, rec.version],
+        "settings": [rec.objective, model, rec.repeats, rec.version],
         "items": [[item, rec.title(item), rec.attributes(item)] for item in rec.items],
         "new_items": list(rec.new_items.items()),
         "names": rec.names("visitor"),

@@ -44,7 +44,7 @@ def test_a_recommender_opens_whole_and_lives_on(stem, said, tmp_path):
     assert_same(of_recommender(rec := palate.load(tmp_path / "again")), said)
     before = rec.history("ana")
     rec.observe("visitor", 20, event="purchase")
-    if rec.model.name in ("likes", "pmf"):
+    if rec.model.name in ("hybrid", "pmf"):
         rec.refit()
     assert len(set(rec.history("ana")) - set(before)) == 1
 

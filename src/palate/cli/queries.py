@@ -123,7 +123,8 @@ def similar(
     found = (rec := open_recommender(model)).similar(
         item, k, where=_conditions(where or []) or None
     )
-    _print(_rows(rec, found.items, similarity=found.similarity.tolist()), as_json, "No other item.")
+    rows = _rows(rec, found.items, similarity=found.similarity.tolist(), reason=found.reasons)
+    _print(rows, as_json, "No other item.")
 
 
 @app.command()
@@ -132,7 +133,9 @@ def explain(
 ) -> None:
     """List the interactions that moved an item's score most for a user."""
     reasons = (rec := open_recommender(model)).explain(user, item, k)
-    columns = {name: [getattr(reason, name) for reason in reasons] for name in ("value", "effect")}
+    columns = {
+        name: [getattr(reason, name) for reason in reasons] for name in ("value", "effect", "text")
+    }
     rows = _rows(rec, [reason.item for reason in reasons], **columns)
     _print(rows, as_json, f"No interaction from {user} bears on it.")
 

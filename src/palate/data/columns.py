@@ -1,4 +1,4 @@
-"""Which column of a table holds the user, the item, the value, the event and the time."""
+"""Which column of a table holds the user, the item, the value, the event, the time and the basket."""
 
 import re
 
@@ -28,6 +28,10 @@ _HEADERS = {
     "shown": ("impressions impressioncount timesshown exposures",),
     "thumbs": ("like liked likes thumb thumbs thumbsup recommended",),
     "clicks": ("click clicked isclick isclicked converted conversion reward",),
+    "basket": (
+        "order basket invoice transaction receipt",
+        "session cart visit gasession",
+    ),
     "event": ("event eventtype eventname action behavior behaviour behaviortype", "type activity"),
     "time": (
         "timestamp time date datetime ts unixreviewtime eventtime createdat ratedat invoicedate "
@@ -38,7 +42,8 @@ _NEVER_VALUES = re.compile(
     r"^(unnamed|index$|row)|id$|price|cost|total|amount|discount|revenue|tax|^age$|year|zip|position"
 )
 ANONYMOUS = ("userpseudoid", "anonymousid")
-ROLES = ("user", "item", "rating", "event", "time")
+ROLES = ("user", "item", "rating", "event", "time", "basket")
+_IDS = ("user", "item", "basket")
 
 
 def squeeze(header: str) -> str:
@@ -49,7 +54,7 @@ def tier(header: str, role: str) -> int | None:
     """How sure a header is to name a role (lower is surer), or None."""
     word = squeeze(header)
     for level, words in enumerate(_HEADERS[role]):
-        endings = ("id", "", "no|number|code|key|idx", "name|title") if role in ROLES[:2] else ("",)
+        endings = ("id", "", "no|number|code|key|idx", "name|title") if role in _IDS else ("",)
         for rank, ending in enumerate(endings):
             if re.fullmatch(f"({words.replace(' ', '|')})({ending})", word):
                 return 4 * level + rank
@@ -85,7 +90,7 @@ def listing(headers: list[str]) -> str:
 def by_header(table: Table, free: list[str], role: str, option: str) -> str | None:
     tiers = {header: level for header in free if (level := tier(header, role)) is not None}
     best = [header for header, level in tiers.items() if level == min(tiers.values())]
-    if len(best) > 1 and role != "time":
+    if len(best) > 1 and role not in ("time", "basket"):
         table.fail(f"{listing(best)} could each be the {option}; pick one with {option}=")
     return best[0] if best else None
 
@@ -101,7 +106,7 @@ def find_columns(table: Table, given: dict[str, str | int | None]) -> dict[str, 
     def free() -> list[str]:
         return [header for header in table.frame.columns if header not in found.values()]
 
-    for role in (role for role in ROLES if given[role] is None):
+    for role in (role for role in ROLES[:-1] if given[role] is None):
         column = _by_name(table, free(), role) if table.has_header else None
         if not table.has_header:
             column = _by_position(table, free(), role)
@@ -110,6 +115,12 @@ def find_columns(table: Table, given: dict[str, str | int | None]) -> dict[str, 
     spare = [header for header in free() if not squeeze(header).startswith("unnamed")]
     if ("user" in found) != ("item" in found) and len(spare) == 1:
         found["item" if "user" in found else "user"] = spare[0]
+    if given["basket"] is None and table.has_header:
+        found |= (
+            {"basket": basket} if (basket := by_header(table, free(), "basket", "basket")) else {}
+        )
+    if "user" not in found and "basket" in found:
+        found["user"] = found.pop("basket")
     for role in ("user", "item"):
         if role not in found:
             table.fail(

@@ -1,5 +1,6 @@
 """How a table is read as a log. Each step can run on one shard of it, or on a sample."""
 
+import copy
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 
@@ -8,8 +9,9 @@ import polars as pl
 
 from palate.compute import Array
 from palate.data import cells, columns
+from palate.data.ids import Id, Vocabulary
 from palate.data.interactions import tag
-from palate.data.log import Log
+from palate.data.log import GUEST, Log
 from palate.data.scale import IGNORED, STRENGTHS, VALUES, Scale, event_name, guess_values
 from palate.data.tables import Table
 from palate.errors import InputError, choose, finite
@@ -46,11 +48,7 @@ class Options:
         return given
 
     def is_header(self, cell: str) -> bool:
-        names = (
-            columns.squeeze(name)
-            for name in (*self.named.values(), self.basket)
-            if isinstance(name, str)
-        )
+        names = (columns.squeeze(name) for name in self.named.values() if isinstance(name, str))
         wanted = {name for name in names if name != "none" and not name.isdecimal()}
         return columns.is_header(cell) or columns.squeeze(cell) in wanted
 
@@ -64,9 +62,7 @@ class Layout:
         if table.frame.is_empty():
             table.fail("there are no rows")
         self.options, self.source, self.has_header = options, table.source, table.has_header
-        self.found = found = columns.find_columns(
-            table, {**options.named, "basket": options.basket}
-        )
+        self.found = found = columns.find_columns(table, options.named)
         if "event" in found and "rating" in found:
             # Beside events, a quantity or a flag adds nothing; a rating that every row has says more.
             name = found["rating"]
@@ -104,7 +100,7 @@ class Layout:
         Also how the times were read, on which shards must agree.
         """
         dropped, found = self._drop_blanks(table), self.found
-        user_ids, user_rows = cells.ids(table, found["user"])
+        user_ids, user_rows = self._users(table)
         item_ids, item_rows = cells.ids(table, found["item"])
         numbers, weights = self._rates(table) if self.shown else (self._numbers(table), None)
         times, way = None, ""
@@ -117,19 +113,39 @@ class Layout:
             *pairs, numbers, outcomes, Scale(), times, weights, baskets, dropped=dropped
         ), way
 
+    def _users(self, table: Table) -> tuple[Vocabulary, Array]:
+        """A row with a basket and no user is a guest's, whose one visit that is."""
+        column = table.frame[self.found["user"]]
+        if (known := cells.present(column)).all():
+            return cells.ids(table, column.name)
+        ids, rows = list[Id](), np.empty(len(column), np.int32)
+        if known.any():
+            members = copy.copy(table)
+            members.keep(known)
+            vocabulary, rows[known.to_numpy()] = cells.ids(members, column.name)
+            ids = vocabulary.ids
+        baskets = _as_text(table.frame[self.found["basket"]].filter(~known)).str.strip_chars()
+        guests = (baskets := baskets.str.slice(0, 100)).unique()
+        rows[~known.to_numpy()] = baskets.replace_strict(guests, len(ids) + np.arange(len(guests)))
+        ids += (GUEST + guests).to_list()
+        # In order of appearance, like all ids, so that shards number them alike.
+        order = np.argsort(np.unique(rows, return_index=True)[1])
+        return Vocabulary(ids[at] for at in order.tolist()), np.argsort(order).astype(np.int32)[
+            rows
+        ]
+
     def _drop_blanks(self, table: Table) -> dict[str, int]:
         dropped, user = {}, table.frame[self.found["user"]]
         if self.anonymous and not (known := cells.present(user)).all():
             # Analytics exports name a visitor who has not signed in by a second column.
-            names = (user.cast(pl.Int64, strict=False) if user.dtype.is_float() else user).cast(
-                pl.String
-            )
             visitors = table.frame[self.anonymous].cast(pl.String)
-            table.frame = table.frame.with_columns(names.zip_with(known, visitors))
+            table.frame = table.frame.with_columns(_as_text(user).zip_with(known, visitors))
         for role in ("user", "item", "rating", "event"):
             if role in self.found:
                 column = table.frame[self.found[role]]
                 keep = column.is_not_null() if role == "rating" else cells.present(column)
+                if role == "user" and "basket" in self.found:
+                    keep = keep | cells.present(table.frame[self.found["basket"]])
                 if not keep.all():
                     dropped[f"with no {role}"] = len(keep) - int(keep.sum())
                     table.keep(keep)
@@ -206,8 +222,12 @@ class Layout:
         return Scale.of(numbers, values, bool(impressions))
 
 
+def _as_text(ids: pl.Series) -> pl.Series:
+    return (ids.cast(pl.Int64, strict=False) if ids.dtype.is_float() else ids).cast(pl.String)
+
+
 def _basket_tags(column: pl.Series) -> Array:
-    texts = column.cast(pl.String).str.strip_chars().fill_null("")
+    texts = column.cast(pl.String).set(~cells.present(column), None).str.strip_chars().fill_null("")
     names = texts.unique().to_list()
     tags = [tag(name or None) for name in names]
     return texts.replace_strict(names, tags, return_dtype=pl.UInt32).cast(pl.UInt32).to_numpy()

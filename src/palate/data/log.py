@@ -14,6 +14,11 @@ from palate.data.interactions import Interactions, label_pairs, merge_pairs
 from palate.data.scale import Scale
 
 REPEATS = "merged into another row of their pair"
+GUEST = "(guest) "  # and then a basket's id: the user of rows that have a basket and no user
+
+
+def is_guest(user: object) -> bool:
+    return isinstance(user, str) and user.startswith(GUEST)
 
 
 def describe_dropped(dropped: dict[str, int]) -> list[str]:

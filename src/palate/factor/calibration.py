@@ -12,8 +12,12 @@ PRIOR_MEAN, PRIOR_PRECISION = np.array([-0.8, 0.9, 1.8]), 30.0
 LEAST_SLOPE = 0.05  # keeps the curve increasing
 
 
+def eased(scores: Array) -> Array:
+    return (scores + np.sqrt(scores**2 + _SOFTNESS**2)) / 2
+
+
 def design(scores: Array) -> Array:
-    soft = (scores + np.sqrt(scores**2 + _SOFTNESS**2)) / 2
+    soft = eased(scores)
     return np.column_stack([np.ones_like(soft), np.log(soft), soft])
 
 

@@ -21,7 +21,7 @@ from palate.factor.sessions import play_sessions
 
 @dataclass(frozen=True)
 class Likes:
-    """The default for `objective="like"`. The fit chooses a rank up to `max_rank`."""
+    """The factor model alone. The fit chooses a rank up to `max_rank`."""
 
     name = "likes"
     handles = Feedback.IMPLICIT, Feedback.IMPRESSIONS
@@ -100,6 +100,13 @@ class Likes:
         scores, liked = np.concatenate(played).T
         factors = everyone.factors(shared, self.unobserved_weight)
         return replace(factors, output=chance_output(scores, liked, everyone.typical))
+
+
+@dataclass(frozen=True)
+class Hybrid(Likes):
+    """The default for `objective="like"`: these factors, which a recommender joins with other signals."""
+
+    name = "hybrid"
 
 
 def _decreasing(shares: Array) -> Array:

@@ -123,11 +123,6 @@ class Observations(NamedTuple):
     def select(self, rows: Array) -> "Observations":
         return Observations(self.items[rows], self.targets[rows], self.weights[rows], self.events)
 
-    def without(self, place: int) -> "Observations":
-        """As if the user had never met one of the items."""
-        events = self.events.select(self.events.items != self.items[place])
-        return self.select(self.items != self.items[place])._replace(events=events)
-
 
 NO_OBSERVATIONS = Observations(NO_ROWS, np.empty(0, np.float32), np.empty(0, np.float32))
 

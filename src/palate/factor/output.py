@@ -23,6 +23,10 @@ class Prediction:
     levels: Array | None = None
     probabilities: Array | None = None  # (pairs, levels), where ratings are discrete
 
+    @classmethod
+    def of_chances(cls, mean: Array, std: Array) -> "Prediction":
+        return cls(mean, std, np.sqrt(mean * (1 - mean)), 0.0, 1.0)
+
     def interval(self, level: float = 0.9) -> tuple[Array, Array]:
         """A range for the feedback itself, cut to the scale."""
         if not 0 < finite(level, "the level") < 1:
@@ -79,7 +83,7 @@ class Output:
     def predict(self, moments: Array) -> Prediction:
         mean, std = report(self.link, moments)
         if self.is_chance:
-            return Prediction(mean, std, np.sqrt(mean * (1 - mean)), 0.0, 1.0)
+            return Prediction.of_chances(mean, std)
         sd = np.sqrt(moments[1] + self.noise)
         if not len(self.levels):
             return Prediction(mean, std, sd, self.low, self.high)

@@ -33,6 +33,7 @@ class Scores:
     patience: Array | float = 1.0  # how much of its bonus a new item still gets
     any_new = False  # whether `best` heeds its `new_limit`
     bounded = False  # whether the mean is a chance
+    link: Array | None = None  # from these scores to what users see, if the model's own is not it
 
     @classmethod
     def of(

@@ -1,7 +1,7 @@
 """Users' beliefs, as a bounded cache of the fit and their histories."""
 
 from collections import OrderedDict
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -10,6 +10,9 @@ from palate.data.scale import SKIPPED
 from palate.factor.model import Observations
 from palate.recommender.decay import TimeDecay
 from palate.recommender.fitted import FittedModel
+from palate.recommender.ranking.holdout import KNOWN, NEWCOMER, RESPONDER, STRANGER
+from palate.recommender.ranking.ranking import Ranking
+from palate.recommender.signals.timeline import LEAST_LIKE, NO_ENTRIES, extended
 from palate.recommender.users import Users
 
 CACHE_BYTES = 256 << 20
@@ -18,10 +21,14 @@ CACHE_BYTES = 256 << 20
 class CachedUser:
     """A belief, and the items that the user has met."""
 
-    __slots__ = ("_done", "_items", "_later_items", "belief", "done", "n_items", "retained", "row")
+    __slots__ = (
+        *("_done", "_items", "_later_items", "belief", "done", "n_items", "retained", "row"),
+        *("stage", "timeline"),
+    )
 
     def __init__(self, row: int, belief: Any, retained: float, pairs: Interactions) -> None:
         self.row, self.belief, self.n_items = row, belief, pairs.size
+        self.timeline, self.stage = NO_ENTRIES, STRANGER  # for the signals
         self.retained = retained  # how much is left, after decay, of what the fit knew of them
         # A set is far quicker to search, and an array far smaller.
         is_short = self.n_items <= 8
@@ -47,10 +54,12 @@ class CachedUser:
 
 
 class BeliefCache:
-    def __init__(self, fitted: FittedModel, users: Users, decay: TimeDecay) -> None:
-        self._fitted, self._users, self._decay = fitted, users, decay
+    def __init__(
+        self, fitted: FittedModel, users: Users, decay: TimeDecay, ranking: Ranking | None = None
+    ) -> None:
+        self._fitted, self._users, self._decay, self._ranking = fitted, users, decay, ranking
         self._cached: OrderedDict[str, CachedUser] = OrderedDict()
-        self._stranger = self._build("", NO_INTERACTIONS)
+        self._stranger = self.build("", NO_INTERACTIONS)
         self._capacity = max(16, CACHE_BYTES // (_bytes(self._stranger.belief) + 2560))
 
     def __len__(self) -> int:
@@ -64,24 +73,32 @@ class BeliefCache:
         events = self._users.histories.get(user)
         if events is NO_INTERACTIONS and user not in self._users.profiles.ids.rows:
             return self._stranger
-        cached = self._cached[user] = self._build(user, events)
+        cached = self._cached[user] = self.build(user, events)
         if len(self._cached) > self._capacity:
             self._cached.popitem(last=False)
         return cached
 
-    def _build(self, user: str, events: Interactions) -> CachedUser:
-        fitted, decay, row, retained = (
-            self._fitted,
-            self._decay,
-            self._users.histories.row(user),
-            1.0,
-        )
+    def has_met(self, user: str, item: int) -> bool:
+        """Without building a belief."""
+        cached = self._cached.get(user)
+        return cached.has_met(item) if cached else item in self._users.histories.get(user).items
+
+    def build(self, user: str, events: Interactions, retained: float | None = None) -> CachedUser:
+        """The user as they would be with these events."""
+        fitted, decay, row = self._fitted, self._decay, self._users.histories.row(user)
         pairs = fitted.merged(events)
-        if decay.half_life and fitted.posterior.knows(row):
+        if retained is None and decay.half_life and fitted.posterior.knows(row):
             times = pairs.times[pairs.logged] if pairs.logged.any() else pairs.times
             retained = float(decay(times.min(initial=decay.now)))
-        belief = self.given(user, fitted.observations(pairs, events, decay)[0], retained)
-        return CachedUser(row, belief, retained, pairs)
+        retained = 1.0 if retained is None else retained
+        observations = fitted.observations(pairs, events, decay)[0]
+        if self._ranking:
+            observations = self._ranking.observations(observations, pairs, decay)
+        cached = CachedUser(row, self.given(user, observations, retained), retained, pairs)
+        if self._ranking:
+            cached.timeline = self._ranking.timeline(events, pairs, decay)
+            cached.stage = self._stage(cached)
+        return cached
 
     def given(self, user: str, observations: Observations, retained: float) -> Any:
         """The belief that a user would have with these observations."""
@@ -98,6 +115,7 @@ class BeliefCache:
             event.weight != 1
             or cached.has_met(event.item)
             or (decay.half_life and fitted.posterior.knows(cached.row))
+            or (self._ranking and not self._extend(cached, event))
         ):
             del self._cached[user]
             return
@@ -110,6 +128,31 @@ class BeliefCache:
             )
             if cached.belief is None:
                 del self._cached[user]
+
+    def _stage(self, cached: CachedUser) -> str:
+        met = cached.timeline["met"]
+        if not (likes := np.count_nonzero(cached.timeline["strength"][met] > LEAST_LIKE)):
+            return STRANGER
+        if self._fitted.posterior.knows(cached.row):
+            return KNOWN
+        return NEWCOMER if likes == np.count_nonzero(met) else RESPONDER
+
+    def _extend(self, cached: CachedUser, event: Interaction) -> bool:
+        """Add an event to the end of a timeline, if that is its place."""
+        seen, timeline, decay = self._fitted.seen, cached.timeline, self._decay
+        if event.item >= len(seen) or not seen[event.item]:
+            # With no description, an item that was added says nothing.
+            return event.item >= len(seen) and not cast(Ranking, self._ranking).is_described(
+                event.item
+            )
+        if event.time < decay.now and len(timeline) and event.time < timeline["time"][-1]:
+            return False
+        strength = self._fitted.encoding.target(event.value, event.outcome) or 0.0
+        strength *= float(decay(event.time)) if decay.half_life else 1.0
+        cached.timeline = extended(timeline, event.item, strength, event.time, event.basket)
+        if cached.stage == (STRANGER if strength > LEAST_LIKE else NEWCOMER):
+            cached.stage = self._stage(cached)
+        return True
 
     def drop(self, *users: str) -> None:
         for user in users:

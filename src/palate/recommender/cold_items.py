@@ -1,7 +1,7 @@
 """Items that are still learning. See docs/models/likes.md.
 
 A cold item's score is θ·(1, leading weights of the user), with a Gaussian belief about θ that each
-interaction updates. Until the next fit, what a user says about it teaches the item, not them.
+interaction updates.
 """
 
 from dataclasses import dataclass, field, replace
@@ -51,6 +51,7 @@ class ColdItems:
         # Items with no terms share slot 0, the prior's covariance.
         self.slots = np.zeros(len(self.rows), np.int32)
         self.covariances, self._used_slots = self.prior.covariance[None].copy(), 1
+        self.answers = np.zeros(len(self.rows))  # each item's terms
         self.rebuild_all()
 
     @classmethod
@@ -68,6 +69,7 @@ class ColdItems:
         means = self.prior.predict(attributes, rows)
         self.rows = np.append(self.rows, rows).astype(np.int32)
         self.ignored = np.append(self.ignored, np.zeros(len(rows)))
+        self.answers = np.append(self.answers, np.zeros(len(rows)))
         self.slots = np.append(self.slots, np.zeros(len(rows), np.int32))
         self.prior_means = np.vstack([self.prior_means, means])
         self.means = np.vstack([self.means, means])
@@ -93,6 +95,7 @@ class ColdItems:
         )
         replaces = terms.pop(user, None) is not None
         terms[user], self.ignored[place] = term, 0
+        self.answers[place] = len(terms)
         if replaces or self.decay.half_life:
             self._rebuild(place)
         else:
@@ -127,6 +130,7 @@ class ColdItems:
     def _rebuild(self, place: int) -> None:
         size = self.means.shape[1]
         terms = np.reshape(list(self.terms.get(int(self.rows[place]), {}).values()), (-1, size + 3))
+        self.answers[place] = len(terms)
         inputs, (targets, precisions, times) = terms[:, :size], terms[:, size:].T
         weighted = inputs.T * (
             precisions * self.decay(times) if self.decay.half_life else precisions

@@ -1,12 +1,13 @@
 """Scores of cold items, alone and beside the warm ones."""
 
-from typing import Any
+from collections.abc import Callable
 
 import numpy as np
 
 from palate import gaussian
 from palate.compute import Array, cached_property, kernel, span
-from palate.factor.model import Pool, Posterior
+from palate.factor.calibration import eased
+from palate.factor.model import Pool
 from palate.policies.scores import Bonus, Scores
 from palate.recommender.cold_items import ColdItems, user_variances
 
@@ -14,6 +15,8 @@ _PATIENCE = 50  # showings without feedback that halve an item's bonus
 
 
 class ColdScores(Scores):
+    trial: int | None = None  # the item that is owed a showing to this user
+
     def __init__(self, cold: ColdItems, belief: Array, places: Array) -> None:
         self.belief, self.items, self.coefficients = belief, cold.rows[places], cold.means[places]
         self.mean, self.item_var = _moments(
@@ -21,6 +24,12 @@ class ColdScores(Scores):
         )
         self.new = np.ones(len(places), bool)
         self.patience = np.exp2(-cold.ignored[places] / _PATIENCE)
+
+    def adjust(self, shift: Array | float, scale: Array) -> None:
+        """Each score becomes scale × (score + shift)."""
+        self.coefficients[:, 0] += shift
+        self.coefficients *= scale[:, None]
+        self.mean, self.item_var = (self.mean + shift) * scale, self.item_var * scale**2
 
     @cached_property
     def user_var(self) -> Array:
@@ -48,10 +57,13 @@ class MixedScores(Scores):
 
     any_new = True
 
-    def __init__(self, posterior: Posterior, belief: Any, pool: Pool, cold: ColdScores) -> None:
-        self.posterior, self.belief, self.pool, self.cold = posterior, belief, pool, cold
-        self.warm = posterior.scores(belief, pool)
+    def __init__(self, scorer: Callable[[Pool], Scores], pool: Pool, cold: ColdScores) -> None:
+        self.scorer, self.pool, self.cold, self.warm = scorer, pool, cold, scorer(pool)
         self.bounded = cold.bounded = self.warm.bounded
+
+    @property
+    def link(self) -> Array | None:  # type: ignore[override]
+        return self.warm.link
 
     @cached_property
     def _order(self) -> Array:
@@ -71,9 +83,7 @@ class MixedScores(Scores):
         return np.append(np.ones(len(self.warm.items)), self.cold.patience)[self._order]
 
     def _narrowed(self, warm: Array) -> "MixedScores":
-        return MixedScores(
-            self.posterior, self.belief, self.pool._replace(candidates=np.sort(warm)), self.cold
-        )
+        return MixedScores(self.scorer, self.pool._replace(candidates=np.sort(warm)), self.cold)
 
     def draw(self, rng: np.random.Generator) -> Array:
         # A model's draw starts with the user's weights, so rewinding gives both parts the same.
@@ -92,15 +102,27 @@ class MixedScores(Scores):
         warm = self.warm.best(k, bonus)
         if not len(warm):
             return self.cold.best(k, bonus)
-        return Scores.best(self._narrowed(warm), k, bonus, new_limit)
+        picks = Scores.best(self._narrowed(warm), k, bonus, new_limit)
+        return self._with_a_trial(picks, new_limit) if bonus.new and new_limit else picks
+
+    def _with_a_trial(self, picks: Array, new_limit: int) -> Array:
+        """If the limit leaves room, the item on trial takes the last warm one's place."""
+        is_cold, trial = self._is_cold(picks), self.cold.trial
+        if trial is None or trial in picks or is_cold.sum() >= min(new_limit, len(picks)):
+            return picks
+        return np.append(np.delete(picks, np.flatnonzero(~is_cold)[-1]), np.int32(trial))
+
+    def _is_cold(self, items: Array) -> Array:
+        return self.cold.items.take(self.cold.places(items), mode="clip") == items
 
     def moments(self, items: Array) -> Array:
-        is_cold = self.cold.items.take(self.cold.places(items), mode="clip") == items
-        if is_cold.all():
-            return self.cold.moments(items)
-        found = np.empty((2, len(items)))
+        is_cold, found = self._is_cold(items), np.empty((2, len(items)))
         found[:, is_cold] = self.cold.moments(items[is_cold])
-        found[:, ~is_cold] = self.warm.moments(items[~is_cold])
+        if not is_cold.all():
+            found[:, ~is_cold] = self.warm.moments(items[~is_cold])
+        if self.link is not None:
+            # That link is a straight line, and no chance is 0.
+            found[0, is_cold] = eased(found[0, is_cold])
         return found
 
 

@@ -1,4 +1,4 @@
-"""Which of a user's interactions moved an item's score most."""
+"""What moved an item's score most for a user: their interactions, and its trend."""
 
 from typing import NamedTuple
 
@@ -7,18 +7,23 @@ import numpy as np
 from palate import gaussian
 from palate.compute import Array
 from palate.data.ids import Id
+from palate.data.interactions import Interactions
 from palate.data.scale import stated_value
 from palate.factor.model import Observations
-from palate.factor.output import report
 from palate.policies.scores import top_places
-from palate.recommender.similarity import ByLoadings, similarity_of
+from palate.recommender.beliefs import CachedUser
+from palate.recommender.reasons import habit_in_words, tie_in_words, trend_in_words
+from palate.recommender.similarity import ByLoadings, closest_signals, similarity_of, ties
 from palate.recommender.state import ModelState
+
+_SURGE = 2.0  # standard deviations, from which an item is said to be rising
 
 
 class Reason(NamedTuple):
-    item: Id
+    item: Id  # the explained item itself, if the reason is a habit or a trend
     value: float | None  # the user's, for that item
     effect: float  # how much higher the explained mean is for it
+    text: str
 
 
 def residuals_of(state: ModelState, observations: Observations, belief: object) -> Array:
@@ -29,36 +34,59 @@ def residuals_of(state: ModelState, observations: Observations, belief: object) 
 
 def explain(state: ModelState, user: str, item: int, k: int) -> list[Reason]:
     """Exact leave-one-out effects, of a shortlist that a first-order estimate picks."""
-    cached, events, asked = (
-        state.beliefs[user],
-        state.users.histories.get(user),
-        np.array([item], np.int32),
-    )
-    pairs = state.fitted.merged(events)
+    cached, asked = state.beliefs[user], np.array([item], np.int32)
+    events = state.users.histories.get(user)
+    pairs, each = state.fitted.merged(events), ties(state, item, True) if state.ranking else {}
     observations, rows = state.fitted.observations(pairs, events, state.user_decay)
-    places = np.arange(len(rows))
-    if len(rows) > 2 * k + 4:
-        places = top_places(np.abs(_first_order(state, user, observations, item)), 2 * k + 4)
-    beliefs = [
-        cached.belief,
-        *(
-            state.beliefs.given(user, observations.without(at), cached.retained)
-            for at in places.tolist()
-        ),
-    ]
-    moments = np.hstack([state.moments(belief, asked) for belief in beliefs])
-    now, *without = report(state.fitted.posterior.output.link, moments)[0].tolist()
-    ids = state.catalogue.ids.ids
-    reasons = (
-        Reason(
-            ids[pairs.items[row]],
+    size = 2 * k + 4
+    if len(rows) > size:
+        rows = rows[top_places(np.abs(_first_order(state, user, observations, item)), size)]
+    if state.ranking:
+        rows = np.union1d(rows[: k + 2], _closest(each, pairs, item, size))
+
+    def mean(cached: CachedUser) -> float:
+        return float(state.reported(cached, asked)[0][0])
+
+    now, ids, reasons = mean(cached), state.catalogue.ids.ids, []
+    signals = closest_signals(each, pairs.items[rows]) if each else ["taste"] * len(rows)
+    for row, signal in zip(rows.tolist(), signals, strict=True):
+        other, value = (
+            pairs.items.item(row),
             stated_value(pairs.values.item(row), pairs.outcomes[row]),
-            now - mean,
         )
-        for row, mean in zip(rows[places].tolist(), without, strict=True)
-        if abs(now - mean) > 1e-7
-    )
+        is_own, title = events.items == other, state.catalogue.title(ids[other])
+        effect = now - mean(state.beliefs.build(user, events.select(~is_own), cached.retained))
+        if not state.fitted.encoding.scale.liked(pairs.values[row], pairs.outcomes[row]):
+            text = f"you {'passed over' if value is None else f'gave {value:g} to'} {title}"
+        elif other == item:
+            text = habit_in_words(state, events.times[is_own], events.outcomes[is_own])
+        else:
+            text = tie_in_words(state, signal, title) if effect > 0 else f"unlike {title}"
+        reasons.append(Reason(ids[other], value, effect, text))
+    if state.ranking and (effect := _effect_of_rising(state, cached, item)) > 0:
+        reasons.append(Reason(ids[item], None, effect, trend_in_words(state.ranking)))
+    reasons = [reason for reason in reasons if abs(reason.effect) > 1e-7]
     return sorted(reasons, key=lambda reason: -abs(reason.effect))[:k]
+
+
+def _closest(each: dict[str, Array], pairs: Interactions, item: int, size: int) -> Array:
+    """The rows of a history that the signals tie most to an item. Later ones count for up to twice as much."""
+    closeness = sum(
+        own[pairs.items] * (0.25 if name == "taste" else 1) for name, own in each.items()
+    )
+    recency = pairs.times.argsort().argsort() / max(pairs.size, 1)
+    return top_places(np.where(pairs.items == item, np.inf, closeness * (1 + recency)), size)
+
+
+def _effect_of_rising(state: ModelState, user: CachedUser, item: int) -> float:
+    """How far the mean would fall if the item were liked at its usual pace."""
+    trend = state.ranking and state.ranking.signals.trend
+    if not trend or item >= len(trend.counts) or trend.surge(item) < _SURGE:
+        return 0.0
+    asked = np.array([item], np.int32)
+    with trend.steadied(item):
+        steady = state.reported(user, asked)[0][0]
+    return float(state.reported(user, asked)[0][0] - steady)
 
 
 def _first_order(state: ModelState, user: str, observations: Observations, item: int) -> Array:

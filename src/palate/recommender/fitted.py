@@ -47,9 +47,10 @@ class FittedModel:
         return Observations(pairs.items[rows], targets[rows], weights[rows], events), rows
 
     def is_warm(self, items: Array) -> Array:
-        found = (items >= 0) & (items < len(self.warm))
-        found[found] = self.warm[items[found]]
-        return found
+        return _among(self.warm, items)
+
+    def is_seen(self, items: Array) -> Array:
+        return _among(self.seen, items)
 
     @cached_property
     def factors(self) -> FactorPosterior | None:
@@ -68,3 +69,9 @@ class FittedModel:
             return self.factors.loadings()
         stranger = self.posterior.belief(-1, NO_OBSERVATIONS, 1.0, None)
         return self.posterior.scores(stranger, Pool(np.ones_like(self.warm), NO_ROWS)).mean[:, None]
+
+
+def _among(mask: Array, items: Array) -> Array:
+    found = (items >= 0) & (items < len(mask))
+    found[found] = mask[items[found]]
+    return found

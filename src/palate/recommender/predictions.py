@@ -36,8 +36,13 @@ def predict(state: ModelState, users: Any, items: Any, times: Any) -> Prediction
     starts, order = group(owners.copy(), len(names))
     moments = np.empty((2, len(rows)))
     for name, start, stop in zip(names, starts, starts[1:], strict=False):
-        own = order[start:stop]
-        moments[:, own] = state.moments(state.beliefs[name].belief, rows[own])
+        own, user = order[start:stop], state.beliefs[name]
+        if state.ranking:
+            moments[:, own] = state.reported(user, rows[own])
+            continue
+        moments[:, own] = state.moments(user.belief, rows[own])
         if times is not None and state.fitted.encoding.feedback is Feedback.RATINGS:
             moments[0, own] += temporal_bias(state, name, times[own])
+    if state.ranking:
+        return Prediction.of_chances(*moments)
     return state.fitted.posterior.output.predict(moments)

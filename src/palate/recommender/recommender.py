@@ -24,7 +24,7 @@ from palate.factor.model import Feedback, Model, feedback_for, handled_by
 from palate.factor.output import Prediction
 from palate.policies import Policy, Turn
 from palate.policies.picks import name_of, pick, snapshot_of
-from palate.recommender import training
+from palate.recommender import training, training_data
 from palate.recommender.attribution import Shown, passed_over
 from palate.recommender.changes import prepare
 from palate.recommender.explanations import Reason, explain
@@ -43,7 +43,7 @@ from palate.serialising import from_state, to_state
 _log = logging.getLogger("palate")
 _OUTCOME_NAMES = [outcome.name.lower() for outcome in Outcome]
 _SLOTS_REMEMBERED = 200_000
-_DEFAULT_MODELS = {"like": "likes", "rating": "pmf"}
+_DEFAULT_MODELS = {"like": "hybrid", "rating": "pmf"}
 Duration = float | datetime.timedelta | None
 
 
@@ -169,10 +169,10 @@ class Recommender(DecisionMaker):
         encoding = TargetEncoding(
             feedback_for(self.model, self.objective, scale.impressions), scale
         )
-        data = training.from_log(log, encoding, items, users, self._half_lives, stamp(None, 0))
+        data = training_data.from_log(log, encoding, items, users, self._half_lives, stamp(None, 0))
         with self._fit_lock:
             state = training.learn(self.model, data, self.seed)
-            summary, is_odd = summarise(state.fitted, data, notes)
+            summary, is_odd = summarise(state, data, notes)
             with self._lock:
                 self._state, self.summary, self.auto_refit = state, summary, False
                 self.version += 1
@@ -191,14 +191,14 @@ class Recommender(DecisionMaker):
 
     def _refit(self, cautious: bool = False) -> None:
         with self._lock:
-            finish, self._during_refit = training.from_state(self._state), []
+            finish, self._during_refit = training_data.from_state(self._state), []
             self._state.new_interactions = 0
         try:
             data = finish()
             if cautious and would_be_worse(self.model, data, self.seed):
                 return
             state = training.learn(self.model, data, self.seed)
-            summary, _ = summarise(state.fitted, data, [])
+            summary, _ = summarise(state, data, [])
             with self._lock:
                 self._state, self.summary = state, summary
                 for event in self._during_refit:
@@ -275,7 +275,7 @@ class Recommender(DecisionMaker):
                 barred = np.concatenate([barred, excluded[excluded >= 0]])
             if among is not None and len(among) < len(catalogue.ids):
                 among = np.pad(among, (0, len(catalogue.ids) - len(among)))
-            scores = state.scores(cached.belief, barred, candidates, among)
+            scores = state.scores(owner, barred, candidates, among, k)
             turn = Turn(self.seed, self._decisions if id is None else id, cached.n_items)
             before = snapshot_of(policy)
             picks = pick(policy, scores, min(k, len(catalogue.available)) or 1, turn)
@@ -299,12 +299,12 @@ class Recommender(DecisionMaker):
             return predict(self._state, users, items, times)
 
     def similar(self, item: Id, k: int = 10, *, where: Mapping[str, Any] | None = None) -> Similar:
-        """The items on offer whose appeal varies most like this one's, from user to user."""
+        """The items on offer that are most like this one, by who likes them and by description."""
         with self._lock:
             return similar(self._state, self._state.catalogue.row(item), whole(k, "k"), where)
 
     def explain(self, user: Id, item: Id, k: int = 3) -> list[Reason]:
-        """The interactions without which the user's mean for this item would differ most."""
+        """The interactions, or the trend, without which the user's mean for it would differ most."""
         with self._lock:
             state = self._state
             return explain(state, state.users.owner(user), state.catalogue.row(item), whole(k, "k"))
@@ -438,8 +438,10 @@ class Recommender(DecisionMaker):
 
     @property
     def refit_due(self) -> bool:
-        """Whether the evidence has grown by a quarter since the last fit."""
-        return self._state.new_interactions >= max(200, self._state.fitted.n_interactions / 4)
+        """Whether the evidence has grown by a quarter since the last fit, or less where trends matter."""
+        state = self._state
+        share = 1 / 32 if state.ranking and state.ranking.follows_trends else 1 / 4
+        return state.new_interactions >= max(200, share * state.fitted.n_interactions)
 
     # Keeping
 

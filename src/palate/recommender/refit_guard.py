@@ -1,4 +1,4 @@
-"""Whether a refit would do worse than the fit that is serving."""
+"""Whether a refit would do worse than the fit that is serving, on the latest live feedback."""
 
 from dataclasses import replace
 
@@ -6,14 +6,19 @@ import numpy as np
 
 from palate.compute import Array
 from palate.factor.model import Feedback, Model
+from palate.policies.scores import Bonus
 from palate.recommender import training
 from palate.recommender.state import ModelState
+from palate.recommender.training_data import TrainingData
 
 _FEWEST_HELD, _MOST_HELD = 20, 2000
+_LISTED = 30
+# Live likes are of what the old fit showed, which flatters it.
+_LEEWAY = 0.25
 
 
-def would_be_worse(model: Model, data: training.TrainingData, seed: int) -> bool:
-    """Whether a fit without the latest fifth of live feedback predicts it clearly worse than the old."""
+def would_be_worse(model: Model, data: TrainingData, seed: int) -> bool:
+    """Whether a fit without the latest fifth of live feedback is clearly worse on it than the old."""
     old, encoding, pairs, owners = data.previous, data.encoding, data.pairs.rows, data.pairs.owners
     if old is None:
         return False
@@ -24,31 +29,59 @@ def would_be_worse(model: Model, data: training.TrainingData, seed: int) -> bool
     if size < _FEWEST_HELD:
         return False
     held = np.sort(fair[np.argsort(pairs.times[fair], kind="stable")][-size:])
-    keys = (owners[held].astype(np.int64) << 32) + pairs.items[held]
-    events, merged = (
-        table.select(~np.isin((table.owners.astype(np.int64) << 32) + table.rows.items, keys))
-        for table in (data.events, data.pairs)
-    )
-    candidate = training.learn(model, replace(data, events=events, pairs=merged), seed)
-    fitted = replace(candidate.fitted, posterior=old.posterior, warm=np.ones_like(old.warm))
-    standing = replace(
-        candidate, fitted=fitted, cold=None, users=replace(candidate.users, prior=None)
-    )
-    truth = (
-        targets
-        if encoding.feedback is Feedback.RATINGS
-        else encoding.scale.liked(pairs.values, pairs.outcomes)
-    )
-
-    def errors(state: ModelState) -> Array:
-        moments = [
-            state.moments(
-                state.beliefs[str(events.users.ids[owner])].belief,
-                pairs.items[held[owners[held] == owner]],
+    keys = (data.events.owners.astype(np.int64) << 32) + data.events.rows.items
+    is_held = np.isin(keys, (owners[held].astype(np.int64) << 32) + pairs.items[held])
+    candidate = training.learn(model, data.with_events(~is_held), seed)
+    states = candidate, _standing(candidate, data)
+    liked = encoding.scale.liked(pairs.values, pairs.outcomes)
+    by_user = [
+        (str(data.events.users.ids[owners[rows[0]]]), rows)
+        for rows in np.split(held, np.flatnonzero(np.diff(owners[held])) + 1)
+    ]
+    if encoding.feedback is Feedback.IMPLICIT:
+        new, standing = (
+            np.array([_ndcg(state, user, pairs.items[rows[liked[rows]]]) for user, rows in by_user])
+            for state in states
+        )
+        losses = (1 - _LEEWAY) * standing - new
+    else:
+        # Of ratings, and of what was shown, every outcome is known and so every error is.
+        truth = targets if encoding.feedback is Feedback.RATINGS else liked
+        new, standing = (
+            np.concatenate(
+                [
+                    state.reported(state.beliefs[user], pairs.items[rows])[0]
+                    for user, rows in by_user
+                ]
             )
-            for owner in np.unique(owners[held])
-        ]
-        return (state.fitted.posterior.output.predict(np.hstack(moments)).mean - truth[held]) ** 2
+            for state in states
+        )
+        losses = (new - truth[held]) ** 2 - (standing - truth[held]) ** 2
+    return not losses.mean() <= 2 * losses.std() / np.sqrt(len(losses))
 
-    gaps = errors(candidate) - errors(standing)
-    return not gaps.mean() <= 2 * gaps.std() / np.sqrt(len(gaps))
+
+def _standing(candidate: ModelState, data: TrainingData) -> ModelState:
+    """The old fit with the candidate's histories and trend, which lack what is held out."""
+    old, ranking = data.previous, data.previous_ranking
+    assert old
+    fitted = replace(
+        candidate.fitted, posterior=old.posterior, warm=np.ones_like(old.warm), seen=old.seen
+    )
+    if ranking:
+        signals, new = ranking.signals, candidate.ranking and candidate.ranking.signals
+        trend = signals.trend and new and new.trend
+        if trend:
+            trend = replace(trend, counts=trend.counts[: len(old.warm)].copy())
+        ranking = replace(ranking, signals=replace(signals, trend=trend or None))
+    users = replace(candidate.users, prior=None)
+    return replace(candidate, fitted=fitted, cold=None, ranking=ranking, users=users)
+
+
+def _ndcg(state: ModelState, user: str, liked: Array) -> float:
+    listed = state.scores(user, state.beliefs[user].done, None, None, _LISTED).best(
+        _LISTED, Bonus()
+    )
+    discounts = 1 / np.log2(np.arange(_LISTED) + 2)
+    return float(
+        np.isin(listed, liked) @ discounts[: len(listed)] / discounts[: max(len(liked), 1)].sum()
+    )

@@ -1,4 +1,4 @@
-"""How alike items are, from −1 to 1: by a model's loadings, or else by its scores."""
+"""How alike items are, from −1 to 1: by a model's loadings or scores, and by any signals."""
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
@@ -12,6 +12,7 @@ from palate.data.interactions import Interaction, Interactions, to_bytes
 from palate.data.scale import TAKEN
 from palate.factor.model import NO_OBSERVATIONS, Feedback, Observations
 from palate.policies.scores import top_places
+from palate.recommender.reasons import tie_in_words
 from palate.recommender.state import ModelState
 
 
@@ -19,6 +20,7 @@ from palate.recommender.state import ModelState
 class Similar:
     items: list[Id]
     similarity: Array
+    reasons: list[str]  # for each item, in words
 
     def __iter__(self) -> Iterator[Id]:
         return iter(self.items)
@@ -104,10 +106,43 @@ def similarity_of(state: ModelState) -> ByLoadings | ByScores:
     return state.derived.get(kind) or state.derived.setdefault(kind, kind(state))
 
 
+def ties(state: ModelState, item: int, forwards: bool = False) -> dict[str, Array]:
+    """Each signal's tie from every item to this one. A table's links are shares of the item's best."""
+    found = {"taste": similarity_of(state).to_all(item)}
+    if not state.ranking:
+        return found
+    signals, size = state.ranking.signals, len(found["taste"])
+    tables = {"neighbours": signals.neighbours.links, "baskets": signals.order.together}
+    for name, links in (tables | {"order": signals.order.before} if forwards else tables).items():
+        items, values = links.row(item)
+        if len(items):
+            found[name] = np.zeros(size, np.float32)
+            found[name][items] = values / values.max()
+    if state.ranking.is_described(item):
+        everything = np.arange(size, dtype=np.int32)
+        found["content"] = signals.content.similarity(
+            everything[item : item + 1], np.ones(1, np.float32), everything
+        )
+    return found
+
+
+def closest_signals(found: dict[str, Array], items: Array) -> list[str]:
+    """Taste is the vaguest reason, so it is given only for want of another."""
+    values = [own[items] * (0.25 if name == "taste" else 1) for name, own in found.items()]
+    return [list(found)[at] for at in np.argmax(values, axis=0)]
+
+
 def similar(state: ModelState, item: int, k: int, where: Mapping[str, Any] | None) -> Similar:
-    catalogue, found = state.catalogue, similarity_of(state).to_all(item)
+    catalogue, each = state.catalogue, ties(state, item)
+    # A description counts for as much as all that users did.
+    weights = [len(each) - 1 if name == "content" else 1 for name in each]
+    found = np.array(weights, np.float32) / sum(weights) @ np.array(list(each.values()), np.float32)
     offered = catalogue.available & (True if where is None else catalogue.matching(where))
     found[~offered], found[item] = -np.inf, -np.inf
     best = top_places(found, k)
-    best = best[found[best] > -np.inf]
-    return Similar([catalogue.ids.ids[row] for row in best.tolist()], found[best].astype(float))
+    best, ids = best[found[best] > -np.inf], catalogue.ids.ids
+    reasons = [
+        tie_in_words(state, name, catalogue.title(ids[item]))
+        for name in closest_signals(each, best)
+    ]
+    return Similar([ids[row] for row in best.tolist()], found[best].astype(float), reasons)

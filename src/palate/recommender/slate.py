@@ -21,7 +21,8 @@ class Slate(Decision):
     @cached_property
     def _reported(self) -> tuple[Array, Array]:
         _, scores, picks, _ = self.inputs
-        return report(self._link, scores.moments(picks))
+        moments = scores.moments(picks)
+        return report(self._link if scores.link is None else scores.link, moments)
 
     @property
     def mean(self) -> Array:

@@ -1,5 +1,7 @@
 """One fit and all that has been learned since. It trusts its input and takes no lock."""
 
+import contextlib
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -10,14 +12,14 @@ from palate.data.catalogue import Catalogue
 from palate.data.decision_log import DecisionLog
 from palate.data.ids import distinct
 from palate.data.interactions import Interaction, Interactions, to_bytes
-from palate.factor.model import NO_ROWS, Pool
 from palate.policies.scores import Scores
 from palate.recommender.attribution import Shown
-from palate.recommender.beliefs import BeliefCache
+from palate.recommender.beliefs import BeliefCache, CachedUser
 from palate.recommender.cold_items import ColdItems
-from palate.recommender.cold_scores import ColdScores, MixedScores
 from palate.recommender.decay import TimeDecay
 from palate.recommender.fitted import FittedModel
+from palate.recommender.ranking.ranking import Ranking
+from palate.recommender.scoring import Scoring
 from palate.recommender.users import Users
 from palate.serialising import APART
 
@@ -32,14 +34,16 @@ class ModelState:
     user_decay: TimeDecay
     item_decay: TimeDecay
     cold: ColdItems | None = None  # None until there is one
+    ranking: Ranking | None = None  # for the hybrid model
     # Recent slates, with items as rows.
     shown: DecisionLog[Shown] = field(default_factory=DecisionLog, metadata=APART)
     new_interactions: int = 0  # since the fit
 
     def __post_init__(self) -> None:
-        self.beliefs = BeliefCache(self.fitted, self.users, self.user_decay)
+        if self.ranking:
+            self.ranking.attach(self.fitted)
+        self.beliefs = BeliefCache(self.fitted, self.users, self.user_decay, self.ranking)
         self.derived: dict[Any, Any] = {}  # what others work out from the fit, and keep
-        self._warm_on_offer: tuple[Array | None, Array] = None, NO_ROWS
 
     def pairs(self, user: str) -> Interactions:
         """A user's history, with one row an item."""
@@ -48,51 +52,30 @@ class ModelState:
     def gaussian(self, user: str) -> Array:
         return self.fitted.gaussian(self.beliefs[user].belief)
 
-    # Scoring
+    @cached_property
+    def scoring(self) -> Scoring:
+        return Scoring(self.fitted, self.catalogue, self.ranking, self.item_decay)
 
     def scores(
-        self, belief: Any, barred: Array, candidates: Array | None, among: Array | None
+        self, user: str, barred: Array, candidates: Array | None, among: Array | None, k: int
     ) -> Scores:
-        """`among` is a mask over the catalogue. Without one, what is available is on offer."""
-        fitted, warm = self.fitted, self.fitted.warm
-        if among is None:
-            among = self.catalogue.available
-            if self._warm_on_offer[0] is not among:
-                self._warm_on_offer = among, among[: len(warm)] & warm
-            allowed = self._warm_on_offer[1]
-        else:
-            allowed = among[: len(warm)] & warm
-        pool = Pool(allowed, barred, candidates)
-        if self.cold and len(places := self.cold.places(Pool(among, barred, candidates))):
-            cold = ColdScores(self.cold, fitted.gaussian(belief), places)
-            return MixedScores(fitted.posterior, belief, pool, cold)
-        return fitted.posterior.scores(belief, pool)
+        return self.scoring.scores(
+            user, self.beliefs[user], self.cold, barred, candidates, among, k
+        )
 
     def moments(self, belief: Any, items: Array) -> Array:
-        """Mean and variance of any items, on offer or not. Row -1 is an item like any new one."""
-        fitted, warm = self.fitted, self.fitted.warm
-        if len(items) == 1 and 0 <= (item := items.item()) < len(warm) and warm[item]:
-            return fitted.posterior.scores(belief, Pool(warm, NO_ROWS, items)).moments(items)
-        found, is_warm = np.empty((2, len(items))), fitted.is_warm(items)
-        if is_warm.any():
-            pool = Pool(warm, NO_ROWS, distinct(items[is_warm]))
-            found[:, is_warm] = fitted.posterior.scores(belief, pool).moments(items[is_warm])
-        for cold, chosen in ((self.cold, ~is_warm & (items >= 0)), (None, items < 0)):
-            if chosen.any():
-                cold = cold or self._unknown_item
-                places = distinct(cold.rows.searchsorted(items[chosen]))
-                found[:, chosen] = ColdScores(cold, fitted.gaussian(belief), places).moments(
-                    items[chosen]
-                )
-        return found
+        """The model's own mean and variance for any items. Row -1 is an item like any new one."""
+        return self.scoring.moments(belief, self.cold, items)
 
-    @cached_property
-    def _unknown_item(self) -> ColdItems:
-        return ColdItems.of(self.fitted, self.catalogue.attributes, np.array([-1]), self.item_decay)
+    def reported(self, user: CachedUser, items: Array) -> tuple[Array, Array]:
+        """The mean and standard deviation that users see."""
+        return self.scoring.reported(user, self.cold, items)
 
     # Changing
 
     def add_cold_items(self, rows: Array) -> None:
+        if self.ranking and len(rows):
+            self.ranking.add_items(rows, self.catalogue.attributes)
         if self.cold:
             self.cold.add(rows, self.catalogue.attributes)
         elif len(rows):
@@ -113,7 +96,7 @@ class ModelState:
                 self._advance(event.time)
             # A cold item meets the user as they were before this event.
             before = self.beliefs[user] if self.cold and self.cold.place(event.item) >= 0 else None
-            self.users.histories.append(user, event)
+            self._record(user, event)
             if before:
                 is_repeat = before.has_met(event.item)
                 pair = (
@@ -127,6 +110,28 @@ class ModelState:
             # Whoever sends many events soon sends one of these.
             if not self.new_interactions % 1024:
                 self._bound_repeats(user)
+
+    def _record(self, user: str, event: Interaction) -> None:
+        if self.ranking and self.beliefs.has_met(user, event.item):
+            with self._recounting(user, event.item):
+                self.users.histories.append(user, event)
+            return
+        self.users.histories.append(user, event)
+        if self.ranking:
+            self.ranking.count(event)
+
+    @contextlib.contextmanager
+    def _recounting(self, user: str, item: int | None = None) -> Iterator[None]:
+        """Keep the live counts true to a history, or to one item of it, that changes in the block."""
+
+        def events() -> Interactions:
+            own = self.users.histories.get(user)
+            return own if item is None else own.select(own.items == item)
+
+        old = self.ranking and events()
+        yield
+        if self.ranking and old:
+            self.ranking.recount(old, events())
 
     def _pair(self, user: str, item: int) -> Interactions:
         events = self.users.histories.get(user)
@@ -163,7 +168,8 @@ class ModelState:
             )
 
     def retract(self, user: str, item: int) -> None:
-        self.users.histories.erase(user, [item])
+        with self._recounting(user, item):
+            self.users.histories.erase(user, [item])
         self.beliefs.drop(user)
         if self.cold:
             self.cold.unlearn(item, user)
@@ -188,7 +194,8 @@ class ModelState:
         """Add events that were recorded before, under this name or another."""
         self.beliefs.drop(user)
         cold = events.items[~self.fitted.is_warm(events.items)]
-        self.users.histories.append(user, *events.rows())
+        with self._recounting(user):
+            self.users.histories.append(user, *events.rows())
         if len(cold):
             pairs = self.pairs(user)
             self.teach(user, self.gaussian(user), pairs.select(np.isin(pairs.items, cold)))
@@ -199,7 +206,8 @@ class ModelState:
             for item in histories.get(user).items.tolist():
                 self.cold.unlearn(item, user)
         self.fitted.posterior.forget(histories.row(user))
-        histories.erase(user)
+        with self._recounting(user):
+            histories.erase(user)
         self.beliefs.drop(user)
 
     def forget(self, user: str) -> None:

@@ -1,125 +1,31 @@
 """From histories to a new state."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
 from palate import gaussian
 from palate.compute import Array, serial_blas
-from palate.data.attributes import Records
 from palate.data.catalogue import Catalogue
-from palate.data.decision_log import DecisionLog
 from palate.data.features import Encoder, Regression
-from palate.data.log import Log
 from palate.data.scale import Scale, is_taken_up
 from palate.errors import InputError
 from palate.factor.factors import Factors
+from palate.factor.likes import Hybrid
 from palate.factor.model import Evidence, Feedback, Model, model_for
 from palate.factor.output import Output
-from palate.factor.rows import Rows
-from palate.recommender.attribution import Shown
 from palate.recommender.beliefs import BeliefCache
 from palate.recommender.cold_items import ColdItems
 from palate.recommender.cold_start import COLD_START
 from palate.recommender.decay import TimeDecay
 from palate.recommender.fitted import FittedModel
 from palate.recommender.histories import HistoryTable, PackedHistories
+from palate.recommender.hybrid import fit_ranking
 from palate.recommender.state import ModelState
 from palate.recommender.targets import TargetEncoding
+from palate.recommender.training_data import HalfLives, TrainingData
 from palate.recommender.users import Users
-
-if TYPE_CHECKING:
-    from palate.recommender.shards import Shards
-
-HalfLives = tuple[float | None, float | None]  # of users and of items
-
-
-@dataclass(frozen=True, eq=False)
-class TrainingData:
-    """What a fit starts from. Nothing else changes these, so a fit needs no lock."""
-
-    encoding: TargetEncoding
-    events: HistoryTable
-    pairs: HistoryTable  # the events, merged
-    catalogue: Catalogue
-    profiles: Catalogue
-    user_decay: TimeDecay
-    item_decay: TimeDecay
-    uses_item_features: bool = False
-    rows: Rows | None = None  # the pairs' targets, if a cluster has them in blocks already
-    # The rest is what a refit carries over.
-    aliases: dict[str, str] = field(default_factory=dict)
-    previous: FittedModel | None = None
-    ignored: dict[int, float] = field(default_factory=dict)  # showings, for each item that was cold
-    shown: DecisionLog[Shown] = field(default_factory=DecisionLog)  # which the fit does not read
-
-    @property
-    def has_log(self) -> bool:
-        return bool(self.events.rows.logged.any())
-
-
-def from_state(state: ModelState) -> Callable[[], TrainingData]:
-    """Quickly fix a moment, and return the slow remainder."""
-    fitted, cold, scan = state.fitted, state.cold, state.users.histories.scan()
-    data = TrainingData(
-        fitted.encoding,
-        HistoryTable.empty(),
-        HistoryTable.empty(),
-        state.catalogue.copy(),
-        state.users.profiles.copy(),
-        replace(state.user_decay),
-        replace(state.item_decay),
-        fitted.uses_item_features,
-        aliases=dict(state.users.aliases),
-        previous=fitted if fitted.n_interactions else None,
-        ignored=dict(zip(cold.rows.tolist(), cold.ignored.tolist(), strict=True)) if cold else {},
-        shown=state.shown,
-    )
-
-    def finish() -> TrainingData:
-        events = scan()
-        pairs = events.merged(data.encoding.scale, len(data.catalogue.ids))
-        return replace(
-            data, encoding=data.encoding.bounded_for(pairs.rows), events=events, pairs=pairs
-        )
-
-    return finish
-
-
-def from_log(
-    log: "Log | Shards",
-    encoding: TargetEncoding,
-    items: Records | None,
-    users: Records | None,
-    half_lives: HalfLives,
-    now: float,
-) -> TrainingData:
-    if not len(log):
-        raise InputError("the log has no rows")
-    if encoding.feedback is Feedback.RATINGS and encoding.scale.values not in ("ratings", "binary"):
-        raise InputError(
-            f"objective='rating' needs ratings, and this log has {encoding.scale.describe()}"
-        )
-    if isinstance(log, Log):
-        pairs = HistoryTable.of_log(log)
-        events = pairs if log.events is log else HistoryTable.of_log(log.events)
-    else:
-        pairs, events = log.pairs, log.events
-    encoding, latest = encoding.bounded_for(pairs.rows), float(events.rows.times.max())
-    user_decay, item_decay = (TimeDecay(half_life, latest) for half_life in half_lives)
-    return TrainingData(
-        encoding,
-        events,
-        pairs,
-        Catalogue.of(log.item_ids.ids, items or log.item_table, items is not None, now),
-        Catalogue.of([], users, True, now),
-        user_decay,
-        item_decay,
-        uses_item_features=items is not None,
-        rows=None if isinstance(log, Log) else log.rows(encoding, item_decay),
-    )
 
 
 def blank(objective: str, like_at: float | None, half_lives: HalfLives) -> ModelState:
@@ -143,7 +49,11 @@ def learn(model: Model, data: TrainingData, seed: int) -> ModelState:
         np.full(evidence.n_items, data.encoding.scale.impressions),
     )
     eligible[list(data.ignored)] = True
-    is_cold = COLD_START.cold_after_fit(counts, eligible & data.catalogue.available, data.has_log)
+    met = counts.astype(float)
+    if data.previous_ranking:
+        rows = np.array(list(data.ignored), int)
+        met[rows] += data.previous_ranking.arrivals.passed_by(rows) * (counts[rows] > 0)
+    is_cold = COLD_START.cold_after_fit(met, eligible & data.catalogue.available, data.has_log)
     with serial_blas():
         fitted = FittedModel(
             data.encoding,
@@ -163,9 +73,18 @@ def learn(model: Model, data: TrainingData, seed: int) -> ModelState:
         if len(rows := np.flatnonzero(is_cold)):
             cold = ColdItems.of(fitted, data.catalogue.attributes, rows, data.item_decay)
             fitted = _with_described_items(fitted, cold, counts)
-        state = ModelState(
-            fitted, data.catalogue, users, data.user_decay, data.item_decay, cold, data.shown
-        )
+        ranking = None
+        if isinstance(model, Hybrid) and evidence.feedback is Feedback.IMPLICIT:
+            ranking = fit_ranking(
+                data,
+                fitted.seen,
+                lambda part: model.fit(
+                    _evidence(replace(part, uses_item_features=False), None, seed)
+                ),
+                seed,
+            )
+        decays = data.user_decay, data.item_decay
+        state = ModelState(fitted, data.catalogue, users, *decays, cold, ranking, data.shown)
         if cold:
             _teach_cold_items(state, data.pairs.select(is_cold[data.pairs.rows.items]))
             cold.ignored[:] = [data.ignored.get(row, 0) for row in rows.tolist()]

@@ -97,9 +97,9 @@ class Journal:
         finally:
             self.replica.erasing.pop(digest(names[0]), None)
 
-    async def upkeep(self, refit: bool = False) -> None:
+    async def upkeep(self, refit: bool = False, force: bool = False) -> None:
         """It takes as long as it takes, unless the store fails meanwhile."""
-        work = asyncio.ensure_future(asyncio.to_thread(self.replica.upkeep, refit))
+        work = asyncio.ensure_future(asyncio.to_thread(self.replica.upkeep, refit, force=force))
         work.add_done_callback(lambda _: work.cancelled() or work.exception())
         while not (await asyncio.wait([work], timeout=_TICK))[0]:
             if self.store.shared and self.failure:

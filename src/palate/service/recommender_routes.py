@@ -30,7 +30,7 @@ def _named(rec: Recommender, item: Any) -> dict[str, Any]:
 
 def _reasons(rec: Recommender, user: Any, item: Any, k: int) -> list[dict[str, Any]]:
     return [
-        {**_named(rec, r.item), "value": r.value, "effect": r.effect}
+        {**_named(rec, r.item), "value": r.value, "effect": r.effect, "text": r.text}
         for r in rec.explain(user, item, k)
     ]
 
@@ -151,10 +151,11 @@ def add_routes(app: FastAPI, service: Service) -> None:
         """Items like this one."""
         rec = await journal.current()
         found = await asyncio.to_thread(rec.similar, body.item, body.k, where=body.where)
-        pairs = zip(found.items, found.similarity.tolist(), strict=True)
-        return reply(
-            {"items": [{**_named(rec, item), "similarity": likeness} for item, likeness in pairs]}
-        )
+        rows = zip(found.items, found.similarity.tolist(), found.reasons, strict=True)
+        items = [
+            {**_named(rec, item), "similarity": value, "reason": why} for item, value, why in rows
+        ]
+        return reply({"items": items})
 
     @app.post("/v1/explain")
     async def explain(body: schemas.Explain) -> Response:
@@ -236,10 +237,10 @@ def add_routes(app: FastAPI, service: Service) -> None:
         return await service.record(row("remove_items", said=[item]))
 
     @app.post("/v1/refit", **admin)
-    async def refit() -> Response:
-        """Refit now, while serving. A model that is worse on recent feedback is not swapped in."""
+    async def refit(asked: schemas.Refit | None = None, force: bool = False) -> Response:
+        """Refit now, while serving. A model that is worse on recent feedback is swapped in only by `force`."""
         await journal.current()
-        await journal.upkeep(refit=True)
+        await journal.upkeep(refit=True, force=force or bool(asked and asked.force))
         return reply(journal.replica.last_refit)
 
 

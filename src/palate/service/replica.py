@@ -165,7 +165,7 @@ class Replica:
             return False
         return self.model.refit_due or time.monotonic() - self._refit_time >= every
 
-    def upkeep(self, refit: bool = False, wait: bool = True) -> None:
+    def upkeep(self, refit: bool = False, wait: bool = True, force: bool = False) -> None:
         """Whatever is due: take up another replica's model, refit, snapshot, or expire decisions."""
         if time.monotonic() - self._expiry_time > min(60, self.settings.retention):
             self._expiry_time = time.monotonic()
@@ -187,18 +187,18 @@ class Replica:
                 self._adopt()
                 _log.info("Took up version %d from another replica", self.model.version)
             if refit or self._refit_is_due():
-                self._refit()
+                self._refit(force)
             if is_stale(saved):
                 self._snapshot(saved)
 
-    def _refit(self) -> None:
+    def _refit(self, force: bool) -> None:
         before, self._refit_at, self._refit_time = (
             self.model.version,
             self.model.sequence,
             time.monotonic(),
         )
         try:
-            swapped = self.model.refit(cautious=True).version > before
+            swapped = self.model.refit(cautious=not force).version > before
             outcome = (
                 "swapped in"
                 if swapped

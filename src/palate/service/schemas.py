@@ -145,6 +145,10 @@ class Merge(Body):
     user: Id
 
 
+class Refit(Body):
+    force: bool = False
+
+
 class Person(Body):
     attributes: Attributes
 

@@ -28,6 +28,11 @@ def _recommender_from_1(state: State) -> None:
     if (state["model"] or {}).get("name") in ("pmf", "gibbs") and state["model"]["max_rank"]:
         state["model"]["max_rank"] += 1  # it now counts the user's bias
 
+    if (state["model"] or {}).get("name") == "likes":
+        state["model"]["name"] = (
+            "hybrid"  # the default then, and now; the next fit adds the signals
+        )
+
     feedback = "implicit" if old["reading"]["self_selected"] else "impressions"
     encoding = {"feedback": "ratings" if is_rating else feedback, "scale": scale}
     # Only where there are impressions can a row weigh more than 1.
@@ -62,6 +67,7 @@ def _recommender_from_1(state: State) -> None:
             "ignored": cold["unanswered"],
             "terms": {"owners": cold["owners"], "terms": cold["terms"]},
         },
+        "ranking": None,
         "new_interactions": old["new_answers"],
     }
 

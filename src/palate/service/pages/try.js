@@ -8,8 +8,7 @@ const step = (work) => (queue = queue.then(work).then(() => complain(), complain
 
 function reason({ reason: why }) {
   if (!why) return "Liked by many";
-  const verb = why.value === null ? "skipped" : model.scale.values === "ratings" ? `gave ${why.value} to` : "liked";
-  return `${why.effect > 0 ? "Because" : "Although"} you ${verb} ${nameOf(why)}`;
+  return why.text[0].toUpperCase() + why.text.slice(1);
 }
 
 function draw(items) {

@@ -1,0 +1,112 @@
+"""A ranker for one stage of user, and how held-out users choose it."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from palate.compute import Array, kernel, spread
+from palate.recommender.ranking.chances import Curve, calibrate
+from palate.recommender.ranking.examples import Query, Rows
+from palate.recommender.ranking.network import Network, forward, laplace_root, surprise, train
+from palate.recommender.signals.candidates import ELIGIBLE
+from palate.recommender.signals.features import COLUMNS
+from palate.recommender.signals.signals import SIGNALS
+
+FEWEST_USERS = 20  # with a like among their candidates
+_UNITS = 12  # of each half
+_PLENTY = 2000  # queries. With fewer, a network with no units may do better
+_LEAST_WORTH = 0.002  # nats a query
+_JUDGED = 1000  # queries of each half
+_ALWAYS = ("taste", "recency", "popularity")  # these cost next to nothing
+
+
+@dataclass(frozen=True, eq=False)
+class Ranker:
+    network: Network
+    curve: Curve
+    root: Array  # of the covariance of the network's output weights
+    # The signals in use, and by how many nats a held-out like is more surprising without each.
+    worth: dict[str, float]
+    gain: float  # held-out NDCG@10, over taste's
+
+
+def learn(
+    queries: Sequence[Query], rows: Rows, margin: float, must: bool, seed: int
+) -> Ranker | None:
+    """Each half of the users trains a network, which the other half judges. The ranker is their mean.
+
+    It has to beat taste by `margin` standard errors. If not, and there `must` be one, it is taste.
+    """
+    rng, owners, offered = np.random.default_rng(seed), rows.owners, rows.weights > 0
+    totals = np.bincount(owners, rows.gains * (rows.kinds & ELIGIBLE))
+    usable = rng.permutation(np.flatnonzero(totals > 0))
+    names, users = np.unique(
+        np.array([query.user for query in queries])[usable], return_inverse=True
+    )
+    if len(names) < FEWEST_USERS:
+        return None
+    sides = rng.permutation(len(names))[users] % 2
+    halves = [usable[sides == side] for side in (0, 1)]
+
+    means = rows.features[np.flatnonzero(offered)[:: 1 + len(offered) // 20_000]].mean(axis=0)
+    unseen = [rows.of_queries(half[:_JUDGED], offered) for half in halves[::-1]]
+
+    def trained(units: int) -> list[Network]:
+        return spread(
+            lambda at: train(rows.of_queries(halves[at], offered), units, seed + at), [0, 1]
+        )
+
+    def judged(measure: Callable[[Network, Rows], Array], networks: list[Network]) -> Array:
+        return np.concatenate(list(map(measure, networks, unseen)))
+
+    options = map(trained, (_UNITS, 0) if len(usable) < _PLENTY else (_UNITS,))
+    networks = min(options, key=lambda networks: judged(_surprise, networks).sum())
+    ours, tastes = judged(_ndcg, networks), judged(_ndcg, [Network.of_taste()] * 2)
+    judges = np.concatenate([users[sides == 1 - side][:_JUDGED] for side in (0, 1)])
+    network, worth, gain = Network.mean(networks), {}, ours.mean() / max(tastes.mean(), 1e-9)
+    if _is_positive(ours - tastes, judges, margin):
+        usual = judged(_surprise, networks).mean()
+        for name in SIGNALS:
+            lacking = [one.without(COLUMNS[name], means) for one in networks]
+            rise = float(judged(_surprise, lacking).mean() - usual)
+            if name in _ALWAYS or rise > _LEAST_WORTH:
+                worth[name] = rise
+            else:
+                network = network.without(COLUMNS[name], means)
+    elif must:
+        network, worth, gain = Network.of_taste(), {"taste": 1.0}, 1.0
+    else:
+        return None
+    curve = calibrate(network, rows, np.array([query.weight for query in queries]))
+    some = unseen[0]
+    root = laplace_root(network, some, (len(some.starts) - 1) / len(usable))
+    return Ranker(network, curve, root, worth, float(gain))
+
+
+def _is_positive(values: Array, users: Array, margin: float) -> bool:
+    """Whether their mean is, by so many standard errors. One user's values are not independent."""
+    return bool(values.sum() > margin * np.linalg.norm(np.bincount(users, values - values.mean())))
+
+
+def _surprise(network: Network, rows: Rows) -> Array:
+    return surprise(forward(network, rows.features)[1], rows.gains, rows.kinds, rows.starts)[0]
+
+
+def _ndcg(network: Network, rows: Rows) -> Array:
+    scores, gains = forward(network, rows.features)[1], rows.gains * (rows.kinds & ELIGIBLE > 0)
+    scores[rows.kinds & ELIGIBLE == 0] = -np.inf
+    return _dcg(scores, gains, rows.starts) / _dcg(gains, gains, rows.starts)
+
+
+@kernel
+def _dcg(scores: Array, gains: Array, starts: Array) -> Array:
+    found = np.zeros(len(starts) - 1)
+    for query in range(len(found)):
+        for row in range(starts[query], starts[query + 1]):
+            if gains[row]:
+                rank = 0
+                for other in range(starts[query], starts[query + 1]):
+                    rank += (scores[other], -other) > (scores[row], -row)
+                found[query] += (rank < 10) * gains[row] / np.log2(rank + 2)
+    return found

@@ -1,0 +1,221 @@
+"""A ranker's scores for one user, worked out only as far as a policy asks."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from palate.compute import Array, cached_property, kernel
+from palate.data.ids import distinct
+from palate.factor.factors import Factors
+from palate.factor.model import NO_ROWS, Pool
+from palate.policies.scores import Bonus, Scores
+from palate.recommender.ranking.chances import assess
+from palate.recommender.ranking.network import Network, forward
+from palate.recommender.ranking.ranker import Ranker
+from palate.recommender.signals.candidates import ELIGIBLE
+from palate.recommender.signals.features import Tables, features_of
+
+_SLOTS_A_BREADTH = 30  # a longer slate is drawn from more candidates
+_SCORED_WHOLE = 1000  # of the candidates that a caller gives
+_AT_A_TIME = 20_000
+_SUREST = 0.999
+
+
+class Scored(NamedTuple):
+    items: Array
+    kinds: Array
+    features: Array
+    units: Array
+    scores: Array
+    best: Array
+
+
+class Request:
+    """One user as they are now. Items that it has scored are not scored again."""
+
+    def __init__(
+        self,
+        ranker: Ranker,
+        factors: Factors,
+        tables: Tables,
+        knots: Array,
+        timeline: Array,
+        belief: Array,
+    ) -> None:
+        self.ranker, self.factors, self.belief = ranker, factors, belief
+        self._inputs = ranker.network, tables, knots, timeline, belief
+        self._latest: Scored | None = None
+
+    def scores(self, pool: Pool) -> "RankedScores":
+        return RankedScores(self, pool)
+
+    def shortlist(self, allowed: Array, barred: Array, k: int) -> Scored:
+        breadth = min(1 + (k - 1) // _SLOTS_A_BREADTH, len(allowed))
+        self._latest = Scored._make(_score(*self._inputs, allowed, barred, NO_ROWS, breadth, k))
+        return self._latest
+
+    def find(self, items: Array) -> tuple[Scored, Array]:
+        """The items, among others, and their places there."""
+        scored = self._latest
+        if (
+            scored is None
+            or len(items) > len(scored.items)
+            or -1 in (places := _places(scored.items, items))
+        ):
+            given = items.astype(np.int32)
+            scored = self._latest = Scored._make(
+                _score(*self._inputs, _NO_MASK, NO_ROWS, given, 0, 0)
+            )
+            order = np.argsort(scored.items)
+            places = order[scored.items[order].searchsorted(items)]
+        return scored, places
+
+    def assess(self, scored: Scored, places: Array) -> tuple[Array, Array, Array]:
+        ranker = self.ranker
+        means, slopes, doubts, unit = assess(
+            ranker.network, ranker.curve, ranker.root, *scored[1:5], places
+        )
+        self.link = np.array([[0, _SUREST / unit], [0, _SUREST]])
+        return means, slopes, doubts
+
+
+_NO_MASK = np.empty(0, bool)
+
+
+class ListedScores(Scores):
+    """Every one of some items. Taste's doubt passes through the ranker, which adds its own."""
+
+    bounded = True
+
+    def __init__(self, request: Request, items: Array) -> None:
+        self.items, self._request = items, request
+        blocks = (
+            np.array_split(items, 1 + len(items) // _AT_A_TIME)
+            if len(items) > _AT_A_TIME
+            else [items]
+        )
+        parts = [request.assess(*request.find(block)) for block in blocks]
+        self.mean, self._slopes, self._doubts = (
+            parts[0] if len(parts) == 1 else map(np.concatenate, zip(*parts, strict=True))
+        )
+        self._taste = request.factors.scores(request.belief, Pool(_NO_MASK, NO_ROWS))
+        self._taste.items = items
+
+    @cached_property
+    def user_var(self) -> Array:
+        return self._slopes**2 * self._taste.user_var
+
+    @cached_property
+    def item_var(self) -> Array:
+        return self._slopes**2 * self._taste.item_var + (self._doubts**2).sum(axis=1)
+
+    def draw(self, rng: np.random.Generator) -> Array:
+        moves = self._slopes * (self._taste.draw(rng) - self._taste.mean)
+        return self.mean + moves + self._doubts @ rng.standard_normal(self._doubts.shape[1])
+
+    def all_moments(self) -> Array:
+        moments = self._taste.moments(self.items)
+        moments[0] = self.mean
+        moments[1] = self._slopes**2 * moments[1] + np.einsum(
+            "ij,ij->i", self._doubts, self._doubts
+        )
+        return moments
+
+
+class RankedScores(Scores):
+    """The best are the best of the signals' candidates. Its arrays cover the whole pool."""
+
+    bounded = True
+
+    def __init__(self, request: Request, pool: Pool) -> None:
+        self.request, self.pool, self._shortlists = request, pool, dict[int, Scores]()
+
+    @property
+    def link(self) -> Array:  # type: ignore[override]
+        if not hasattr(self.request, "link"):
+            self.moments(np.zeros(1, np.int32))
+        return self.request.link
+
+    items = cached_property(lambda self: self.pool.items())
+    _whole = cached_property(
+        lambda self: (
+            ListedScores(self.request, self.items)
+            if len(self.items)
+            else Scores.of(self.items, np.empty(0))
+        )
+    )
+    mean = cached_property(lambda self: self._whole.mean)
+    user_var = cached_property(lambda self: self._whole.user_var)
+    item_var = cached_property(lambda self: self._whole.item_var)
+
+    def draw(self, rng: np.random.Generator) -> Array:
+        return self._whole.draw(rng)
+
+    def _search(self, k: int) -> Scored | None:
+        """None if the pool is small enough to score whole."""
+        allowed, barred, candidates = self.pool
+        if candidates is not None:
+            if len(candidates) <= _SCORED_WHOLE:
+                return None
+            allowed = np.zeros_like(allowed)
+            allowed[self.items] = True
+        return self.request.shortlist(allowed, barred, k)
+
+    def _shortlist(self, k: int) -> Scores:
+        if k not in self._shortlists:
+            scored = self._search(k)
+            items = (
+                NO_ROWS if scored is None else distinct(scored.items[scored.kinds & ELIGIBLE > 0])
+            )
+            self._shortlists[k] = ListedScores(self.request, items) if len(items) else self._whole
+        return self._shortlists[k]
+
+    def best(self, k: int, bonus: Bonus, new_limit: int | None = None) -> Array:
+        if bonus.user or bonus.item or bonus.log or (scored := self._search(k)) is None:
+            return self._shortlist(k).best(k, bonus)
+        return scored.best
+
+    def best_draw(self, k: int, rng: np.random.Generator) -> Array:
+        return self._shortlist(k).best_draw(k, rng)
+
+    def moments(self, items: Array) -> Array:
+        return ListedScores(self.request, items).all_moments() if len(items) else np.empty((2, 0))
+
+
+@kernel
+def _score(
+    network: Network,
+    tables: Tables,
+    knots: Array,
+    timeline: Array,
+    belief: Array,
+    allowed: Array,
+    barred: Array,
+    given: Array,
+    breadth: int,
+    k: int,
+) -> tuple[Array, Array, Array, Array, Array, Array]:
+    items, kinds, features = features_of(
+        tables, knots, len(knots), timeline, belief, allowed, barred, given, breadth
+    )
+    units, scores = forward(network, features)
+    best, values, found = np.empty(k + 1, np.int32), np.empty(k + 1, np.float32), 0
+    for row, item in enumerate(items):
+        if kinds[row] & ELIGIBLE:
+            at = found
+            while at and (values[at - 1], item) < (scores[row], best[at - 1]):
+                best[at], values[at] = best[at - 1], values[at - 1]
+                at -= 1
+            best[at], values[at], found = item, scores[row], min(found + 1, k)
+    return items, kinds, features, units, scores, best[:found]
+
+
+@kernel
+def _places(among: Array, items: Array) -> Array:
+    places = np.full(len(items), -1, np.int64)
+    for at, item in enumerate(items):
+        for place, other in enumerate(among):
+            if other == item:
+                places[at] = place
+                break
+    return places

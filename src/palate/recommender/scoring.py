@@ -1,0 +1,123 @@
+"""One user's scores: by a ranker or by the model alone for warm items, and beside them the cold."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from palate.compute import Array, cached_property
+from palate.data.catalogue import Catalogue
+from palate.data.ids import distinct
+from palate.factor.calibration import eased
+from palate.factor.model import NO_ROWS, Pool
+from palate.factor.output import report
+from palate.policies.scores import Scores
+from palate.recommender.beliefs import CachedUser
+from palate.recommender.cold_items import ColdItems
+from palate.recommender.cold_scores import ColdScores, MixedScores
+from palate.recommender.decay import TimeDecay
+from palate.recommender.fitted import FittedModel
+from palate.recommender.ranking.ranking import Ranking
+
+
+class Scoring:
+    def __init__(
+        self, fitted: FittedModel, catalogue: Catalogue, ranking: Ranking | None, decay: TimeDecay
+    ) -> None:
+        self._fitted, self._catalogue, self._ranking, self._decay = (
+            fitted,
+            catalogue,
+            ranking,
+            decay,
+        )
+        self._available: Array | None = None  # what the next three were worked out from
+        self._warm: Array = NO_ROWS
+        self._awake: Array = NO_ROWS
+        self._n_warm = 0
+
+    def _scorer(self, user: CachedUser) -> Callable[[Pool], Scores]:
+        ranking = self._ranking
+        request = ranking and ranking.request(user.stage, user.timeline, user.belief)
+        return (
+            request.scores
+            if request
+            else functools.partial(self._fitted.posterior.scores, user.belief)
+        )
+
+    def _cold_scores(self, user: CachedUser, cold: ColdItems, places: Array) -> ColdScores:
+        scores = ColdScores(cold, self._fitted.gaussian(user.belief), places)
+        if ranking := self._ranking:
+            ranking.arrivals.adjust(scores, cold, places, ranking.signals.content, user.timeline)
+        return scores
+
+    def scores(
+        self,
+        name: str,
+        user: CachedUser,
+        cold: ColdItems | None,
+        barred: Array,
+        candidates: Array | None,
+        among: Array | None,
+        k: int,
+    ) -> Scores:
+        """`among` is a mask over the catalogue. Without one, what is available is on offer."""
+        warm, available = self._fitted.warm, self._catalogue.available
+        if self._available is not available:
+            self._available, self._warm = available, available[: len(warm)] & warm
+            self._n_warm, self._awake = int(self._warm.sum()), cold.rows if cold else NO_ROWS
+            if cold and self._ranking:
+                self._awake = cold.rows[~np.isnan(self._ranking.arrivals.added_at(cold))]
+        pool = Pool(self._warm if among is None else among[: len(warm)] & warm, barred, candidates)
+        if cold:
+            # Dormant items can be many, and are scored only if they are asked for or needed.
+            if among is None and candidates is None and self._n_warm - len(barred) >= k:
+                candidates = self._awake
+            places = cold.places(Pool(available if among is None else among, barred, candidates))
+            if len(places):
+                scores = self._cold_scores(user, cold, places)
+                if self._ranking:
+                    scores.trial = self._ranking.arrivals.trial(name, cold, places)
+                return MixedScores(self._scorer(user), pool, scores)
+        return self._scorer(user)(pool)
+
+    def reported(
+        self, user: CachedUser, cold: ColdItems | None, items: Array
+    ) -> tuple[Array, Array]:
+        if not self._ranking:
+            return report(
+                self._fitted.posterior.output.link, self.moments(user.belief, cold, items)
+            )
+        warm = self._scorer(user)(Pool(self._fitted.warm, NO_ROWS))
+        found, is_warm = np.empty((2, len(items))), self._fitted.is_warm(items)
+        found[:, is_warm] = warm.moments(items[is_warm])
+        if cold and (is_cold := ~is_warm & (items >= 0)).any():
+            places = distinct(cold.rows.searchsorted(items[is_cold]))
+            found[:, is_cold] = self._cold_scores(user, cold, places).moments(items[is_cold])
+        if (items < 0).any():
+            found[:, items < 0] = self.moments(user.belief, cold, items[items < 0])
+        if warm.link is None:
+            return report(self._fitted.posterior.output.link, found)
+        found[0, ~is_warm] = eased(found[0, ~is_warm])
+        return report(warm.link, found)
+
+    def moments(self, belief: Any, cold: ColdItems | None, items: Array) -> Array:
+        fitted, warm = self._fitted, self._fitted.warm
+        if len(items) == 1 and 0 <= (item := items.item()) < len(warm) and warm[item]:
+            return fitted.posterior.scores(belief, Pool(warm, NO_ROWS, items)).moments(items)
+        found, is_warm = np.empty((2, len(items))), fitted.is_warm(items)
+        if is_warm.any():
+            pool = Pool(warm, NO_ROWS, distinct(items[is_warm]))
+            found[:, is_warm] = fitted.posterior.scores(belief, pool).moments(items[is_warm])
+        for own, chosen in ((cold, ~is_warm & (items >= 0)), (None, items < 0)):
+            if chosen.any():
+                own = own or self._unknown_item
+                places = distinct(own.rows.searchsorted(items[chosen]))
+                found[:, chosen] = ColdScores(own, fitted.gaussian(belief), places).moments(
+                    items[chosen]
+                )
+        return found
+
+    @cached_property
+    def _unknown_item(self) -> ColdItems:
+        return ColdItems.of(self._fitted, self._catalogue.attributes, np.array([-1]), self._decay)

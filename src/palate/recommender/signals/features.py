@@ -1,0 +1,242 @@
+"""The signals side by side: a row of features for each of one user's candidates."""
+
+import itertools
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from palate.compute import Array, inline, kernel, span
+from palate.compute.sorting import largest
+from palate.recommender.signals import (
+    candidates,
+    content,
+    history,
+    neighbours,
+    order,
+    repeats,
+    trend,
+)
+from palate.recommender.signals.candidates import (
+    ELIGIBLE,
+    GIVEN,
+    REFERENCE,
+    Popularity,
+    choose,
+    mark,
+)
+from palate.recommender.signals.links import LANES, Sums
+from palate.recommender.signals.taste import RECENT_COLUMNS, Taste, recent, taste_of
+
+_WIDTHS = {
+    "taste": 2,
+    "recency": RECENT_COLUMNS,
+    "neighbours": 1 + neighbours.COLUMNS,
+    "baskets": LANES,
+    "order": order.COLUMNS + 1,
+    "content": content.COLUMNS,
+    "repeats": repeats.COLUMNS + 1,
+    "popularity": neighbours.ITEM_COLUMNS,
+    "trend": trend.COLUMNS,
+    "user": 6,
+}
+_EDGES = [0, *itertools.accumulate(_WIDTHS.values())]
+COLUMNS = {name: slice(*_EDGES[at : at + 2]) for at, name in enumerate(_WIDTHS)}
+TASTE, _RECENT, _TOP_NEIGHBOUR, _, _, _CONTENT, _REPEATS, _POPULARITY, _TREND, USER, WIDTH = _EDGES
+# The lanes of the sums lie between the highest values of two of them.
+_LINKS, _TOP_AFTER = _TOP_NEIGHBOUR + 1, _CONTENT - 1
+_N_LANES = _TOP_AFTER - _LINKS
+# What is the same for all of a user's candidates.
+ONE, _LIKES, _MISSES, _VISITS, ABSENCE, TOP_TASTE = range(USER, WIDTH)
+
+
+class Tables(NamedTuple):
+    """What the kernel reads. A signal that is not in use has empty ones."""
+
+    vectors: Array
+    taste_table: Array
+    neighbours: neighbours.Neighbours
+    order: order.Order
+    content: content.Vectors
+    repeat_rates: Array
+    trend_counts: Array
+    trend_typical: Array
+    popularity: Popularity
+    most_links: int
+
+
+@inline
+def squash(share: Any) -> Any:
+    """Spreads out the small shares, which most candidates have."""
+    return np.float32(3) * np.copysign(np.sqrt(np.abs(share)), share)
+
+
+@kernel
+def features_of(
+    tables: Tables,
+    knots: Array,
+    now: int,
+    timeline: Array,
+    belief: Array,
+    allowed: Array,
+    barred: Array,
+    given: Array,
+    breadth: int,
+) -> tuple[Array, Array, Array]:
+    """Candidates, their kinds and their features. A `breadth` of 0 looks for no eligible ones."""
+    n_items, weights = len(tables.vectors), np.empty(belief.shape[1], np.float32)
+    for factor in range(len(weights)):
+        weights[factor] = belief[-1, factor]
+    taste = Taste(tables.vectors, tables.taste_table, weights)
+    sums = _room(tables, timeline, len(given) + (1 + breadth) * candidates.MOST)
+    own = history.read(timeline, tables.order.visit_gap, sums)
+    size = neighbours.add(tables.neighbours, own, sums, 0, own.size)
+    size = order.add(tables.order, own, sums, neighbours.COLUMNS, size)
+    tops, merits = _merits(sums, tables.popularity.prominence, own.met, size)
+    habits = np.empty((0, repeats.COLUMNS), np.float32)
+    if len(tables.repeat_rates):
+        habits = repeats.own_columns(timeline, own, sums, knots)
+        for slot in range(own.met):
+            merits[slot] = habits[slot, repeats.FADED]
+
+    kinds, popularity = np.zeros(len(sums.items), np.uint8), tables.popularity
+    size = choose(merits, taste, popularity, sums, kinds, REFERENCE, allowed[:0], own.met, 1, size)
+    if breadth:
+        eligible = allowed[:n_items].copy()
+        for item in barred:
+            if item < n_items:
+                eligible[item] = False
+        if breadth > 1 or not _mark_reference_eligible(sums, kinds, eligible, size):
+            size = choose(
+                merits, taste, popularity, sums, kinds, ELIGIBLE, eligible, own.met, breadth, size
+            )
+        for slot in range(1, own.met):
+            merits[slot] = (merits[slot] + 1e-9) * eligible[sums.items[slot]]
+        for place in largest(merits[1 : own.met], breadth * candidates.BY_SUM):
+            kinds[1 + place] |= ELIGIBLE
+    for item in given:
+        size = mark(sums, kinds, item, GIVEN, size)
+
+    items, found = np.empty(size, np.int32), 0
+    for slot in span(1, size):
+        is_chosen = kinds[slot] > 0
+        items[found], kinds[found] = sums.items[slot], kinds[slot]
+        found += is_chosen
+    items, kinds = items[:found], kinds[:found]
+    features = _rows(tables, sums, tops, habits, items)
+    for lane, values in enumerate(
+        recent(taste, own, sums, largest(own.ranks, neighbours.MOST_SOURCES), items)
+    ):
+        _put_shares(features, _RECENT + lane, values, kinds, 2)
+    if tables.content.n_terms:
+        _add_content(tables.content, timeline, own, items, kinds, features)
+    tastes = np.empty(len(items), np.float32)
+    for row in range(len(items)):
+        tastes[row] = taste_of(taste, items[row])
+    top_taste = _put_shares(features, TASTE + 1, tastes, kinds, 1)
+    absence = max(now - trend.tick_of(knots, timeline[-1]["time"]), 0) if len(timeline) else 0
+    shared = np.ones(WIDTH, np.float32)
+    shared[_LIKES], shared[_VISITS] = np.log1p(own.likes), np.log1p(own.visits)
+    shared[_MISSES], shared[ABSENCE] = np.log1p(len(timeline) - own.likes), np.log1p(absence / 8)
+    shared[TOP_TASTE], top_neighbour = np.log(top_taste), np.log(tops[0] + 1e-3)
+    top_after = np.log(tops[_N_LANES - order.COLUMNS + 1] + 1e-3)
+    for row in range(len(features)):
+        features[row, TASTE] = squash(features[row, TASTE + 1])
+        features[row, _TOP_NEIGHBOUR], features[row, _TOP_AFTER] = top_neighbour, top_after
+        for column in span(USER, WIDTH):
+            features[row, column] = shared[column]
+    return items, kinds, features
+
+
+@kernel
+def _room(tables: Tables, timeline: Array, spare: int) -> Sums:
+    """Slots for all that a timeline could reach."""
+    liked, has_order = 0, len(tables.order.after.items) + len(tables.order.together.items) > 0
+    for entry in timeline:
+        liked += entry["strength"] > 0
+    sources = min(liked, neighbours.MOST_SOURCES) + neighbours.SECOND_STEPS
+    sources += 2 * min(liked, order.MOST_SOURCES) * has_order
+    spare += len(timeline) + 2 * len(tables.popularity.rising)
+    size = 2 + min(len(tables.vectors), sources * tables.most_links + spare)
+    lanes = np.zeros((_N_LANES if has_order else neighbours.COLUMNS, size), np.float32)
+    return Sums(np.zeros(len(tables.vectors), np.int32), np.empty(size, np.int32), lanes)
+
+
+@kernel
+def _merits(sums: Sums, prominence: Array, met: int, size: int) -> tuple[Array, Array]:
+    """Each lane's highest value among items new to the user, and each slot's sum of its shares of those."""
+    tops, merits = np.zeros(_N_LANES, np.float32), np.zeros(size, np.float32)
+    for slot in span(1, size):
+        merits[slot] = prominence[np.uint32(sums.items[slot])]
+    for lane in range(len(sums.lanes)):
+        # Positive floats are in the order of their bits, and a maximum of integers vectorises.
+        values, bits, top = sums.lanes[lane], sums.lanes[lane].view(np.int32), np.int32(0)
+        for slot in span(met, size):
+            top = max(top, bits[slot])
+        tops.view(np.int32)[lane] = top
+        scale = np.float32(1 / (tops[lane] + 1e-12))
+        for slot in span(1, size if top else 1):
+            merits[slot] += values[slot] * scale
+    return tops, merits
+
+
+@inline
+def _mark_reference_eligible(sums: Sums, kinds: Array, eligible: Array, size: int) -> bool:
+    """If all of it is, there is no need to look for others."""
+    for slot in span(1, size):
+        if kinds[slot] and not eligible[sums.items[slot]]:
+            return False
+    for slot in span(1, size):
+        kinds[slot] *= REFERENCE | ELIGIBLE
+    return True
+
+
+@kernel
+def _rows(tables: Tables, sums: Sums, tops: Array, habits: Array, items: Array) -> Array:
+    features, scales = np.zeros((len(items), WIDTH), np.float32), np.empty(_N_LANES, np.float32)
+    for lane in range(_N_LANES):
+        scales[lane] = 1 / tops[lane] if tops[lane] > 1e-12 else 0
+    for row, item in enumerate(items):
+        slot, cells = np.uint32(sums.slots[item]), features[row]
+        for lane in span(0, len(sums.lanes)):
+            cells[_LINKS + lane] = sums.lanes[lane, slot]
+        for lane in span(0, _N_LANES):
+            cells[_LINKS + lane] = squash(min(cells[_LINKS + lane] * scales[lane], np.float32(4)))
+        for column in range(repeats.COLUMNS if slot < len(habits) else 0):
+            cells[_REPEATS + column] = habits[slot, column]
+        if len(habits):
+            cells[_POPULARITY - 1] = tables.repeat_rates[item]
+        for column in range(neighbours.ITEM_COLUMNS):
+            cells[_POPULARITY + column] = tables.neighbours.columns[item, column]
+        for column in range(len(tables.trend_typical)):
+            lately = np.float32(tables.trend_counts[item, column] / tables.trend_typical[column])
+            cells[_TREND + column] = 4 * np.sqrt(np.sqrt(np.sqrt(lately + np.float32(0.05))))
+    return features
+
+
+@kernel
+def _put_shares(features: Array, column: int, values: Array, kinds: Array, scale: int) -> float:
+    """Fill a column with values over the highest in the reference, and return that."""
+    top = 1e-3
+    for row in span(0, len(values)):
+        top = max(top, values[row] * (kinds[row] & REFERENCE))
+    for row in span(0, len(values)):
+        features[row, column] = scale * min(max(values[row] / top, -1), 4)
+    return top
+
+
+@kernel
+def _add_content(
+    vectors: content.Vectors,
+    timeline: Array,
+    own: history.History,
+    items: Array,
+    kinds: Array,
+    features: Array,
+) -> None:
+    liked, weights = np.empty(len(timeline), np.int32), np.empty(len(timeline), np.float32)
+    for column in range(_CONTENT, _REPEATS):
+        for at, entry in enumerate(timeline):
+            fade = 1 if column == _CONTENT else own.fades[1, at]
+            liked[at], weights[at] = entry["item"], entry["strength"] * entry["met"] * fade
+        cosines = content.cosines(vectors, content.profile(vectors, liked, weights), items)
+        _put_shares(features, column, cosines, kinds, 2)

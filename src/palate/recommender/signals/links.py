@@ -1,0 +1,154 @@
+"""Sparse item-to-item tables: how they are counted from groups of likes, and how they are read."""
+
+import itertools
+from typing import NamedTuple
+
+import numpy as np
+
+from palate.compute import Array, kernel, span, spread
+from palate.compute.sorting import largest, sorted_by
+from palate.factor.rows import balanced_edges
+from palate.recommender.signals.timeline import Likes
+
+LANES = 4  # the sums that one reading of a table makes
+_POPULARITY_POWER = 0.45  # each item of a link is divided by (its likes + 1) ** this
+_FADE = 0.6  # of a link, for each further group between its items
+_REACH = 8  # likes, after which no further group is linked
+# Pairs cost the square of a group's length, so past this many in all a like meets a sample of its group.
+_MOST_PAIRS, _FEWEST_PARTNERS = 60_000_000, 80
+_MOST_GROUPS = 2000  # of a popular item's, a sample of so many is enough
+_LINKS_A_LIKE = 50  # so that a rare item keeps few
+_MOST_LINKS = 16_000_000
+
+
+class Links(NamedTuple):
+    """Item i is linked to `items[starts[i]:starts[i + 1]]`, by the squares of those `roots`."""
+
+    starts: Array
+    items: Array
+    roots: Array
+
+    def state(self) -> list[Array]:
+        """Nothing changes them, so they need no copies."""
+        return list(self)
+
+    def row(self, item: int) -> tuple[Array, Array]:
+        own = slice(*self.starts[item : item + 2]) if item + 1 < len(self.starts) else slice(0)
+        return self.items[own], self.roots[own] ** 2
+
+
+NO_LINKS = Links(np.zeros(1, np.int64), np.empty(0, np.int32), np.empty(0, np.float32))
+
+
+def damping(counts: Array) -> Array:
+    return ((counts + 1.0) ** -_POPULARITY_POWER).astype(np.float32)
+
+
+def width(n_items: int) -> int:
+    """The most links from an item. Factors describe whatever spans more of the catalogue than that."""
+    return int(min(np.clip(n_items // 32, 24, 200), 10 + _MOST_LINKS // n_items))
+
+
+class Groups:
+    """Runs of likes, each one user's: their history, a visit or a basket."""
+
+    def __init__(self, likes: Likes, is_first: Array, n_items: int) -> None:
+        firsts, groups = np.flatnonzero(is_first), np.cumsum(is_first, dtype=np.int32) - 1
+        totals = np.bincount(groups, likes.strengths)
+        weights = likes.strengths * (totals**-0.5).astype(np.float32)[groups]
+        self._by_group = np.append(firsts, len(groups)), likes.items, weights, likes.users[firsts]
+        self._by_item = sorted_by(likes.items, n_items, groups, weights)
+        self.counts = np.diff(self._by_item[0])  # each item's likes
+
+    def links(self, direction: int, most: int) -> Links:
+        """To the items of the same group; or, with 1 or -1, of the user's next or last few."""
+        edges = balanced_edges(np.minimum(self.counts, _MOST_GROUPS), 1 + len(self.counts) // 2000)
+        partners = max(_MOST_PAIRS // int(self.counts.sum()), _FEWEST_PARTNERS)
+        shared = *self._by_item, *self._by_group, damping(self.counts), direction, most, partners
+        parts = spread(lambda ends: _count(*ends, *shared), list(itertools.pairwise(edges)))
+        sizes, items, roots = map(np.concatenate, zip(*parts, strict=True))
+        return Links(np.append(0, sizes.cumsum()), items, roots)
+
+
+@kernel
+def _count(
+    first: int,
+    last: int,
+    item_starts: Array,
+    item_groups: Array,
+    item_weights: Array,
+    starts: Array,
+    items: Array,
+    weights: Array,
+    owners: Array,
+    scale: Array,
+    direction: int,
+    most: int,
+    partners: int,
+) -> tuple[Array, Array, Array]:
+    sums, values = np.zeros(len(scale), np.float32), np.empty(len(scale), np.float32)
+    touched, sizes = np.empty(len(scale) + 1, np.int32), np.empty(last - first, np.int64)
+    linked, roots, size = (
+        np.empty(len(sizes) * most, np.int32),
+        np.empty(len(sizes) * most, np.float32),
+        0,
+    )
+    for item in range(first, last):
+        likes, found = item_starts[item + 1] - item_starts[item], 0
+        stride = 1 + likes // _MOST_GROUPS
+        for like in range(item_starts[item], item_starts[item + 1], stride):
+            own, fade, reached = item_groups[like], item_weights[like] * stride, 0
+            group = own + direction
+            while 0 <= group < len(owners) and owners[group] == owners[own] and reached < _REACH:
+                start, stop = starts[group], starts[group + 1]
+                step = 1 + (stop - start - 1) // partners
+                weight, start = np.float32(fade * step), start + (like * 0x9E3779B1 >> 8) % step
+                for at in range(np.uint64(start), np.uint64(stop), np.uint64(step)):
+                    touched[found] = other = np.uint32(items[at])
+                    found += sums[other] == 0
+                    sums[other] += weight * weights[at]
+                reached += stop - starts[group] if direction else _REACH
+                group, fade = group + direction, fade * _FADE
+        sums[item] = 0
+        for at in span(0, found):
+            other = np.uint32(touched[at])
+            values[at], sums[other] = sums[other] * scale[other], 0
+        best = largest(values[:found], min(most, _LINKS_A_LIKE * likes))
+        for at in best:
+            linked[size], roots[size] = touched[at], np.sqrt(values[at] * scale[item])
+            size += 1
+        sizes[item - first] = len(best)
+    return sizes, linked[:size].copy(), roots[:size].copy()
+
+
+class Sums(NamedTuple):
+    """Scores for the few items that a history reaches, each in a slot. Slot 0 stands for none."""
+
+    slots: Array  # each item's
+    items: Array  # each slot's
+    lanes: Array  # (lanes, slots)
+
+
+@kernel
+def follow(links: Links, sources: Array, weights: Array, sums: Sums, lane: int, size: int) -> int:
+    """Add each source's links, times its `LANES` weights, from `lane` on. The last takes their roots.
+
+    `size` slots are in use. Returns how many are then.
+    """
+    slots, items, lanes = sums
+    first, second, third, fourth = lanes[lane], lanes[lane + 1], lanes[lane + 2], lanes[lane + 3]
+    free = np.uint32(size)
+    for source in sources[: len(sources) if len(links.items) else 0]:
+        a, b, c, d = weights[0, source], weights[1, source], weights[2, source], weights[3, source]
+        for at in span(links.starts[items[source]], links.starts[items[source] + 1]):
+            item, root = np.uint32(links.items[at]), links.roots[at]
+            # Whether an item is new is unpredictable, so there is no branch on it.
+            slot = np.uint32(slots[item])
+            is_new, items[free] = slot == 0, item
+            slots[item] = slot = np.uint32(slot + free * is_new)
+            free, value = np.uint32(free + is_new), root * root
+            first[slot] += a * value
+            second[slot] += b * value
+            third[slot] += c * value
+            fourth[slot] += d * root
+    return int(free)

@@ -1,0 +1,71 @@
+"""Neighbours: items that the same users like, one and two steps from a history."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from palate.compute import Array, kernel, span
+from palate.compute.sorting import largest
+from palate.recommender.signals import links
+from palate.recommender.signals.history import History
+from palate.recommender.signals.links import LANES, Groups, Links, Sums, follow
+from palate.recommender.signals.timeline import Timelines
+
+COLUMNS = 2 * LANES
+ITEM_COLUMNS = 5
+MOST_SOURCES, SECOND_STEPS = 200, 12
+
+
+class Neighbours(NamedTuple):
+    links: Links
+    damping: Array
+    # How popular and how closely linked each item is, which the ranker plays against the sums.
+    columns: Array
+
+    @classmethod
+    def fit(cls, timelines: Timelines) -> "Neighbours":
+        likes, n_items = timelines.distinct_likes, timelines.n_items
+        groups = Groups(likes, np.diff(likes.users, prepend=-1) > 0, n_items)
+        found, counts = groups.links(0, links.width(n_items)), groups.counts
+        shares = (1 / np.bincount(likes.users).clip(1))[likes.users]
+        columns = (
+            counts + 0.5,
+            *_totals(found) + 1e-3,
+            _item_means(likes.items, shares, counts),
+            _item_means(likes.items, likes.strengths, counts),
+        )
+        return cls(found, links.damping(counts), np.log(np.column_stack(columns), dtype=np.float32))
+
+
+@kernel
+def _totals(links: Links) -> Array:
+    """Of the links from each item, and of those to it."""
+    totals = np.zeros((2, len(links.starts) - 1))
+    for item in range(totals.shape[1]):
+        for at in span(links.starts[item], links.starts[item + 1]):
+            totals[0, item] += links.roots[at] ** 2
+            totals[1, links.items[at]] += links.roots[at] ** 2
+    return totals
+
+
+def _item_means(items: Array, values: Array, counts: Array) -> Array:
+    return (np.bincount(items, values, len(counts)) + values.mean()) / (counts + 1)
+
+
+@kernel
+def add(neighbours: Neighbours, history: History, sums: Sums, lane: int, size: int) -> int:
+    weights = np.empty((LANES, history.size), np.float32)
+    for slot in range(1, history.size):
+        weights[0, slot] = weights[3, slot] = history.strengths[slot]
+        weights[1, slot] = history.strengths[slot] * neighbours.damping[sums.items[slot]]
+        weights[2, slot] = history.faded[2, slot]
+    size = follow(neighbours.links, largest(history.ranks, MOST_SOURCES), weights, sums, lane, size)
+
+    scores = sums.lanes[lane]
+    best = largest(scores[history.met : size], SECOND_STEPS) + np.int32(history.met)
+    weights = np.empty((LANES, size), np.float32)
+    for slot in best:
+        weights[0, slot] = weights[3, slot] = scores[slot]
+        weights[1, slot] = scores[slot] * neighbours.damping[sums.items[slot]]
+        weights[2, slot] = sums.lanes[lane + 2, slot]
+    return follow(neighbours.links, best, weights, sums, lane + LANES, size)

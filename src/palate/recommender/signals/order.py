@@ -1,0 +1,56 @@
+"""Order: what is liked after an item, before it, and in the same basket."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from palate.compute import Array, kernel
+from palate.compute.sorting import largest
+from palate.recommender.signals import links
+from palate.recommender.signals.history import History
+from palate.recommender.signals.links import LANES, NO_LINKS, Groups, Links, Sums, follow
+from palate.recommender.signals.timeline import Timelines
+
+COLUMNS = 2 * LANES  # and as many as one table makes for baskets
+MOST_SOURCES = 50
+_AT_ONCE = 0.5  # seconds. A shop reports a basket's lines one by one, faster than anyone clicks
+_EVER = 1e18
+
+
+class Order(NamedTuple):
+    after: Links
+    before: Links
+    together: Links
+    visit_gap: float  # the seconds that can part two likes of one visit
+
+    @classmethod
+    def fit(cls, timelines: Timelines, is_dated: bool, sequences: bool) -> "Order":
+        likes, n_items = timelines.likes, timelines.n_items
+        new_user, most = np.diff(likes.users, prepend=-1) > 0, links.width(n_items) // 2
+        after = before = together = NO_LINKS
+        gap, new_visit = _EVER, new_user
+        if is_dated:
+            waits = np.diff(likes.times, prepend=0)
+            gap = _AT_ONCE if np.mean(waits == 0) > 0.5 else 0.0
+            new_visit = new_user | (waits > gap)
+            if sequences:
+                visits = Groups(likes, new_visit, n_items)
+                after, before = visits.links(1, most), visits.links(-1, most)
+        if is_dated or likes.baskets.any():
+            is_first = np.where(likes.baskets > 0, new_user, new_visit)
+            is_first[1:] |= likes.baskets[1:] != likes.baskets[:-1]
+            if not is_first.all():
+                together = Groups(likes, is_first, n_items).links(0, most)
+        return cls(after, before, together, gap)
+
+
+@kernel
+def add(order: Order, history: History, sums: Sums, lane: int, size: int) -> int:
+    weights: Array = np.empty((LANES, history.size), np.float32)
+    for slot in range(history.size):
+        for own in range(LANES):
+            weights[own, slot] = history.faded[min(own, 2), slot]
+    sources = largest(history.ranks, MOST_SOURCES)
+    for place, table in enumerate((order.together, order.after, order.before)):
+        size = follow(table, sources, weights, sums, lane + place * LANES, size)
+    return size

@@ -1,0 +1,75 @@
+"""All the signals of one fit."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+
+import numpy as np
+
+from palate.compute import Array, cached_property
+from palate.factor.factors import Factors
+from palate.recommender.signals import links, repeats
+from palate.recommender.signals.candidates import Popularity
+from palate.recommender.signals.content import NO_VECTORS, Content
+from palate.recommender.signals.features import COLUMNS, Tables
+from palate.recommender.signals.links import NO_LINKS
+from palate.recommender.signals.neighbours import Neighbours
+from palate.recommender.signals.order import Order
+from palate.recommender.signals.timeline import Timelines
+from palate.recommender.signals.trend import NO_KNOTS, Trend
+
+SIGNALS = tuple(name for name in COLUMNS if name != "user")
+
+
+@dataclass(frozen=True, eq=False)
+class Signals:
+    neighbours: Neighbours
+    order: Order
+    content: Content
+    repeat_rates: Array  # empty where nobody likes an item twice
+    trend: Trend | None  # None for a log with no times
+    prominence: Array
+
+    @classmethod
+    def fit(
+        cls, timelines: Timelines, knots: Array, content: Content, used: Collection[str] = SIGNALS
+    ) -> "Signals":
+        """Baskets and neighbours are kept even if unused, since they say what is similar."""
+        likes, trend = timelines.distinct_likes, Trend.fit(timelines, knots) if len(knots) else None
+        counts = np.bincount(likes.items, likes.strengths, timelines.n_items)[:, None]
+        counts = np.hstack([counts, trend.counts]) if trend else counts
+        has_repeats = likes is not timelines.likes
+        return cls(
+            Neighbours.fit(timelines),
+            Order.fit(timelines, trend is not None, "order" in used),
+            content,
+            repeats.item_column(timelines) if has_repeats else np.empty(0, np.float32),
+            trend,
+            (counts / (counts.max(axis=0) + 1e-30)).sum(axis=1, dtype=np.float32),
+        )
+
+    @property
+    def knots(self) -> Array:
+        return self.trend.knots if self.trend else NO_KNOTS
+
+    @cached_property
+    def by_prominence(self) -> Array:
+        return np.argsort(-self.prominence, kind="stable").astype(np.int32)
+
+    def tables(self, factors: Factors, used: Collection[str] = SIGNALS) -> Tables:
+        order, trend = self.order, self.trend if "trend" in used else None
+        if "order" not in used:
+            order = order._replace(after=NO_LINKS, before=NO_LINKS)
+        return Tables(
+            factors.vectors,
+            factors.table,
+            self.neighbours if "neighbours" in used else self.neighbours._replace(links=NO_LINKS),
+            order if "baskets" in used else order._replace(together=NO_LINKS),
+            self.content.vectors if "content" in used else NO_VECTORS,
+            self.repeat_rates[: None if "repeats" in used else 0],
+            trend.counts if trend else np.empty((0, 0)),
+            trend.typical if trend else np.empty(0),
+            Popularity(
+                self.prominence, self.by_prominence, trend.rising if trend else NO_LINKS.items
+            ),
+            links.width(factors.n_items),
+        )

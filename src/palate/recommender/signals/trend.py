@@ -1,0 +1,152 @@
+"""Trend: how many users have lately liked each item.
+
+Its clock counts likes and not seconds, so idle time ages nothing. A log is `TICKS` long, and the
+clock ticks on at that pace with live likes. `knots` holds the time of each tick.
+"""
+
+import contextlib
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from palate.compute import Array, inline, kernel
+from palate.recommender.signals.timeline import Likes, Timelines
+
+TICKS = 1024
+HALF_LIVES = (TICKS / 8, TICKS / 32, TICKS / 128)
+COLUMNS = len(HALF_LIVES)
+NO_KNOTS = np.empty(0)
+_RISING = 16  # items, which are candidates for everyone
+_FEWEST_LIKES_A_TICK = 8.0
+
+
+def knots_of(times: Array) -> Array:
+    """None is the very last time, which may be a mistake. None at all, unless times tell an order."""
+    sample = np.sort(times[:: 1 + len(times) // 2_000_000])
+    if not len(sample):
+        return NO_KNOTS
+    knots = sample[((np.arange(TICKS) + 0.5) / TICKS * (len(sample) - 1)).astype(int)]
+    # A log with no times has only those of its live feedback.
+    return knots if knots[0] < knots[-1] and knots[TICKS // 2] > 0 else NO_KNOTS
+
+
+@inline
+def tick_of(knots: Array, time: float) -> int:
+    low, high = 0, len(knots)
+    while low < high:
+        middle = (low + high) // 2
+        low, high = (middle + 1, high) if knots[middle] <= time else (low, middle)
+    return low
+
+
+@dataclass(eq=False)
+class Trend:
+    """Each user counts once for an item, as of their latest like of it."""
+
+    knots: Array
+    counts: Array  # (items, half-lives)
+    typical: Array  # the mean count at the fit, for each half-life
+    likes_a_tick: float
+    progress: float = 0.0  # likes since the last tick
+    previous: float = 0.0  # the time of the last of them
+
+    def __post_init__(self) -> None:
+        self.rising = np.empty(min(_RISING, len(self.counts)), np.int32)
+        _find_rising(self.counts, self.rising)
+
+    @classmethod
+    def fit(cls, timelines: Timelines, knots: Array) -> "Trend":
+        likes, counts = timelines.distinct_likes, np.zeros((timelines.n_items, COLUMNS))
+        _count(counts, knots, likes.items, likes.times, 1.0)
+        pace = max(len(timelines.likes.items) / TICKS, _FEWEST_LIKES_A_TICK)
+        return cls(knots, counts, counts.mean(axis=0) + 1e-9, pace)
+
+    def add(self, item: int, time: float) -> None:
+        """A user's first like of an item."""
+        self.advance(1, time)
+        _add(self.counts, self.rising, self.knots, item, time)
+
+    def change(self, old: Likes, new: Likes) -> None:
+        """Replace some of one user's distinct likes."""
+        for likes, sign in ((new, 1.0), (old, -1.0)):
+            _count(self.counts, self.knots, likes.items, likes.times, sign)
+        if (self.rising[:, None] == old.items).any():
+            _find_rising(self.counts, self.rising)
+        for item in new.items[new.items < len(self.counts)].tolist():
+            _promote(self.counts, self.rising, item)
+
+    def advance(self, likes: int, time: float) -> None:
+        """Events of one time share a tick, so that each can be taken back at the weight that it had."""
+        if self.progress >= self.likes_a_tick and time > max(self.previous, self.knots[-1]):
+            ticks, self.progress = divmod(self.progress, self.likes_a_tick)
+            self.knots = np.append(self.knots, np.full(int(ticks), time))
+            self.counts *= np.exp2(-ticks / np.array(HALF_LIVES))
+        self.progress, self.previous = self.progress + likes, time
+
+    @contextlib.contextmanager
+    def steadied(self, item: int) -> Iterator[None]:
+        """Inside the block, an item's quicker counts are what its slowest would suggest."""
+        counts = self.counts[item].copy()
+        self.counts[item] = counts[0] * self.typical / self.typical[0]
+        try:
+            yield
+        finally:
+            self.counts[item] = counts
+
+    def surge(self, item: int) -> float:
+        """By how many standard deviations its latest count exceeds what its slowest would suggest."""
+        slow, _, latest = self.counts[item]
+        expected = slow * self.typical[-1] / self.typical[0]
+        return float((latest - expected) / np.sqrt(expected + 1))
+
+
+@inline
+def _weigh(counts: Array, knots: Array, item: int, time: float, sign: float) -> None:
+    age = len(knots) - tick_of(knots, time)
+    for lane, half_life in enumerate(HALF_LIVES):
+        counts[item, lane] = max(counts[item, lane] + sign * 2.0 ** (-age / half_life), 0.0)
+
+
+@kernel
+def _count(counts: Array, knots: Array, items: Array, times: Array, sign: float) -> None:
+    for at, item in enumerate(items):
+        if item < len(counts):
+            _weigh(counts, knots, item, times[at], sign)
+
+
+@kernel
+def _add(counts: Array, rising: Array, knots: Array, item: int, time: float) -> None:
+    if item < len(counts):
+        _weigh(counts, knots, item, time, 1.0)
+        _promote(counts, rising, item)
+
+
+@inline
+def _weakest(counts: Array, rising: Array) -> int:
+    place = 0
+    for at, item in enumerate(rising):
+        if (counts[item, -1], -item) < (counts[rising[place], -1], -rising[place]):
+            place = at
+    return place
+
+
+@kernel
+def _promote(counts: Array, rising: Array, item: int) -> None:
+    place = _weakest(counts, rising)
+    if (counts[item, -1], -item) > (counts[rising[place], -1], -rising[place]):
+        for other in rising:
+            if other == item:
+                return
+        rising[place] = item
+
+
+@kernel
+def _find_rising(counts: Array, rising: Array) -> None:
+    for item in range(len(rising)):
+        rising[item] = item
+    bar = -1.0
+    for item in range(len(rising), len(counts)):
+        if counts[item, -1] > bar:
+            _promote(counts, rising, item)
+            bar = counts[rising[_weakest(counts, rising)], -1]
