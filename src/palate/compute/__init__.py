@@ -3,7 +3,7 @@
 from palate.compute.forking import cached_property
 from palate.compute.kernels import Array, inline, kernel, prefetch, span
 from palate.compute.progress import steps, watch
-from palate.compute.threads import cores, serial_blas, spread
+from palate.compute.threads import cores, serial_blas, spread, together
 
 __all__ = [
     "Array",
@@ -16,5 +16,6 @@ __all__ = [
     "span",
     "spread",
     "steps",
+    "together",
     "watch",
 ]

@@ -50,25 +50,24 @@ def _scatter(places: Array, keys: Array, field: Array, out: Array) -> None:
 
 @kernel
 def largest(values: Array, k: int) -> Array:
-    """The places of the k largest positive float32s, ascending. Ties go to the earlier.
+    """The places of the k largest positive float32s, ascending. Ties, to one part in 10,000, go to the earlier.
 
     It bisects on their bits, and counting above a bar vectorises as partitioning does not.
     """
     bits, places = values.view(np.int32), np.empty(min(k, len(values)) + 1, np.int32)
-    low, high, above = 0, 0x7F800000, 0
-    bar = np.int32(0)
-    while high - low > 1:
-        count = np.int32(0)
+    low, high, above, bar = 0, 0x7F800000, 0, 0
+    while high - low > 512:
+        count, narrow = np.int32(0), np.int32(bar)
         for at in span(0, len(bits)):
-            count = np.int32(count + (bits[at] > bar))
+            count = np.int32(count + (bits[at] > narrow))
         if count == k or (count < k and bar == 0):
-            high, above = int(bar), k
+            high, above = bar, k
             break
-        low, high, above = (int(bar), high, above) if count > k else (low, int(bar), int(count))
-        bar = np.int32((low + high) >> 1)
+        low, high, above = (bar, high, above) if count > k else (low, bar, int(count))
+        bar = (low + high) >> 1
     found, ties = 0, k - above
     for at in span(0, len(bits)):
-        is_tied = (bits[at] == high) & (ties > 0)
+        is_tied = (bits[at] > low) & (bits[at] <= high) & (ties > 0)
         places[found] = at
         found, ties = found + ((bits[at] > high) | is_tied), ties - is_tied
     return places[:found]

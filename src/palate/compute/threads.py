@@ -1,6 +1,7 @@
 """The map that spreads kernels over the cores."""
 
 import contextlib
+import contextvars
 import functools
 import os
 from collections.abc import Callable
@@ -27,6 +28,15 @@ def spread(work: Callable[[Any], T], tasks: list[Any]) -> list[T]:
     if len(tasks) < 2:
         return [work(task) for task in tasks]
     return list(_threads(os.getpid()).map(work, tasks))
+
+
+def together(*works: Callable[[], Any]) -> list[Any]:
+    """Do jobs at once, so that one's kernels fill the cores that another leaves idle. They may `spread`."""
+    if cores() == 1:
+        return [work() for work in works]
+    with ThreadPoolExecutor(len(works), thread_name_prefix="palate-job") as threads:
+        others = [threads.submit(contextvars.copy_context().run, work) for work in works[1:]]
+        return [works[0](), *(other.result() for other in others)]
 
 
 @functools.cache

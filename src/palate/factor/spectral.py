@@ -92,12 +92,13 @@ def add_rows(
 
 def _orthonormal(basis: Array) -> Array:
     """By the Gram matrix, which is far quicker than QR. Directions lost to rounding become 0."""
-    basis = basis / (np.linalg.norm(basis, axis=0) + np.float32(1e-20))
-    eigenvalues, rotation = np.linalg.eigh((basis.T @ basis).astype(float))
+    gram = (basis.T @ basis).astype(float)
+    lengths = np.sqrt(gram.diagonal())[:, None] + 1e-20
+    eigenvalues, rotation = np.linalg.eigh(gram / lengths / lengths.T)
     scale = np.where(
         eigenvalues > 1e-6 * eigenvalues[-1], np.maximum(eigenvalues, 1e-30) ** -0.5, 0
     )
-    return basis @ (rotation * scale).astype(np.float32)
+    return basis @ (rotation * scale / lengths).astype(np.float32)
 
 
 def leading(

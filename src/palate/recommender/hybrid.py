@@ -1,15 +1,15 @@
 """Fitting the hybrid model's signals, and training its rankers on what is held out from them."""
 
-from collections.abc import Callable, Iterable
-from dataclasses import replace
+import functools
+from collections.abc import Callable
 
 import numpy as np
 
-from palate.compute import Array, steps
+from palate.compute import Array, steps, together
 from palate.factor.factors import Factors
 from palate.recommender.ranking import ranker
 from palate.recommender.ranking.arrivals import Arrivals
-from palate.recommender.ranking.examples import Query, rows_of
+from palate.recommender.ranking.examples import rows_of
 from palate.recommender.ranking.holdout import (
     KNOWN,
     NEWCOMER,
@@ -22,7 +22,7 @@ from palate.recommender.ranking.ranker import Ranker
 from palate.recommender.ranking.ranking import Ranking
 from palate.recommender.signals.content import Content
 from palate.recommender.signals.signals import Signals
-from palate.recommender.signals.timeline import LEAST_LIKE, Timelines
+from palate.recommender.signals.timeline import Timelines
 from palate.recommender.signals.trend import knots_of
 from palate.recommender.training_data import TrainingData
 
@@ -37,30 +37,29 @@ def fit_ranking(data: TrainingData, seen: Array, fit_taste: FitTaste, seed: int)
     if (stride := 1 + data.events.rows.size // _MOST_EVENTS) > 1:
         sampled = np.arange(len(data.events.counts)) % stride == 0
         data = data.with_events(np.repeat(sampled, data.events.counts))
-    rng, old = np.random.default_rng([seed, 1]), data.previous_ranking
+    old = data.previous_ranking
     horizon = old.horizon if old else data.user_decay.now
     whole = _timelines(data, horizon)
     if not len(whole.likes.items):
         return None
     knots = knots_of(whole.likes.times)
     content = Content.fit(data.catalogue.attributes, whole.n_items)
-    rankers, period = dict[str, Ranker](), None
-    if np.count_nonzero(data.events.counts) >= ranker.FEWEST_USERS:
-        rankers, period = _rankers(data, whole, knots, content, horizon, fit_taste, rng)
-
-    added = dict(old.arrivals.added) if old else {}
-    unsold = [
-        row for row in np.flatnonzero(~seen & data.catalogue.available).tolist() if row not in added
-    ]
-    arrivals = Arrivals.fit(whole, content, len(unsold), rng)
-    visitors = old.arrivals.visitors if old else 0.0
-    # A cold item that is not dormant counts as added now.
-    awake = [row for row in data.ignored if seen[row]] + (
-        unsold if arrivals.new_chance == 1 else []
+    (rankers, period), signals = together(
+        lambda: _rankers(data, whole, knots, content, horizon, fit_taste, seed),
+        lambda: Signals.fit(whole, knots, content),
     )
-    arrivals = replace(arrivals, visitors=visitors, added=dict.fromkeys(awake, visitors) | added)
-    used = {name for one in rankers.values() for name in one.worth}
-    return Ranking(Signals.fit(whole, knots, content, used), rankers, arrivals, period, horizon)
+    if not any("order" in one.worth for one in rankers.values()):
+        signals = signals.without_order()
+    unseen = np.flatnonzero(~seen & data.catalogue.available).tolist()
+    arrivals = Arrivals.fit(
+        whole,
+        content,
+        unseen,
+        [row for row in data.ignored if seen[row]],
+        old.arrivals if old else None,
+        seed,
+    )
+    return Ranking(signals, rankers, arrivals, period, horizon)
 
 
 def _timelines(data: TrainingData, horizon: float) -> Timelines:
@@ -76,48 +75,45 @@ def _rankers(
     content: Content,
     horizon: float,
     fit_taste: FitTaste,
-    rng: np.random.Generator,
+    seed: int,
 ) -> tuple[dict[str, Ranker], float | None]:
     """And the period that was held out."""
-    holdout = Holdout.of(data.events, knots, rng)
+    progress = steps("Training the ranker", 2)
+    holdout = Holdout.of(data.events, knots, np.random.default_rng(seed))
+    if len(holdout.users) < ranker.FEWEST_USERS:
+        return {}, None
     rest = data.with_events(~holdout.held)
     earlier, period = _timelines(rest, horizon), None
-    if not len(earlier.likes.items) or len(holdout.users) < ranker.FEWEST_USERS:
+    if not len(earlier.likes.items):
         return {}, None
     earlier_knots = knots
     if holdout.cut is not None:
         earlier_knots = knots[knots < holdout.cut]
         period = float(knots[-1] - (earlier.likes.times.max() or holdout.cut))
-    later = _timelines(data.with_events(holdout.held), horizon)
-    factors, signals = fit_taste(rest), Signals.fit(earlier, earlier_knots, content)
-    requests, tables = (
-        Requests(holdout, whole, earlier, later, factors, signals, knots, rng),
-        signals.tables(factors),
+    next(progress)
+    factors, signals, later = together(
+        lambda: fit_taste(rest),
+        lambda: Signals.fit(earlier, earlier_knots, content),
+        lambda: _timelines(data.with_events(holdout.held), horizon),
     )
-    stages: list[tuple[str, Iterable[Query]]] = [
-        (KNOWN, requests.known(data.events.users.ids.__getitem__)),
-        (NEWCOMER, requests.newcomers()),
-        (STRANGER, requests.strangers()),
-    ]
-    rankers: dict[str, Ranker] = {}
-    for _, (stage, asked) in zip(steps("Training the ranker", len(stages)), stages, strict=True):
-        queries = [
-            q
-            for q in asked
-            if stage == STRANGER or q.timeline["strength"].max(initial=0) > LEAST_LIKE
-        ]
-        if len(queries) >= ranker.FEWEST_USERS:
-            seed = int(rng.integers(2**31))
-            rows = rows_of(queries, factors, tables, knots, seed)
-            # Taste's own chances are a newcomer's, so known users always need a ranker.
-            found = ranker.learn(
-                queries,
-                rows,
-                -1 if stage == KNOWN else 1,
-                stage == KNOWN,
-                seed,
-            )
-            rankers |= {stage: found} if found else {}
+    tables, timelines = signals.tables(factors), (whole, earlier, later)
+
+    def learn(number: int, stage: str) -> Ranker | None:
+        rng = np.random.default_rng([seed, number])
+        requests = Requests(holdout, *timelines, factors, signals, knots, rng)
+        queries = requests.of(stage, data.events.users.ids)
+        if len(queries) < ranker.FEWEST_USERS:
+            return None
+        # Taste's own chances are a newcomer's, so known users always need a ranker.
+        return ranker.learn(
+            queries, rows_of(queries, factors, tables, knots, rng), stage == KNOWN, rng
+        )
+
+    next(progress)
+    stages = KNOWN, NEWCOMER, STRANGER
+    found = together(*(functools.partial(learn, *one) for one in enumerate(stages)))
+    next(progress, None)
+    rankers = {stage: one for stage, one in zip(stages, found, strict=True) if one}
     if NEWCOMER in rankers and rankers[NEWCOMER].gain > _SESSION_MARGIN:
         rankers[RESPONDER] = rankers[NEWCOMER]
     return rankers, period

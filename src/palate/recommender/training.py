@@ -6,14 +6,14 @@ from typing import Any
 import numpy as np
 
 from palate import gaussian
-from palate.compute import Array, serial_blas
+from palate.compute import Array, serial_blas, together
 from palate.data.catalogue import Catalogue
 from palate.data.features import Encoder, Regression
 from palate.data.scale import Scale, is_taken_up
 from palate.errors import InputError
 from palate.factor.factors import Factors
 from palate.factor.likes import Hybrid
-from palate.factor.model import Evidence, Feedback, Model, model_for
+from palate.factor.model import Evidence, Feedback, Model, Posterior, model_for
 from palate.factor.output import Output
 from palate.recommender.beliefs import BeliefCache
 from palate.recommender.cold_items import ColdItems
@@ -22,6 +22,7 @@ from palate.recommender.decay import TimeDecay
 from palate.recommender.fitted import FittedModel
 from palate.recommender.histories import HistoryTable, PackedHistories
 from palate.recommender.hybrid import fit_ranking
+from palate.recommender.ranking.ranking import Ranking
 from palate.recommender.state import ModelState
 from palate.recommender.targets import TargetEncoding
 from palate.recommender.training_data import HalfLives, TrainingData
@@ -55,11 +56,10 @@ def learn(model: Model, data: TrainingData, seed: int) -> ModelState:
         met[rows] += data.previous_ranking.arrivals.passed_by(rows) * (counts[rows] > 0)
     is_cold = COLD_START.cold_after_fit(met, eligible & data.catalogue.available, data.has_log)
     with serial_blas():
+        posterior, ranking = _fit(model, data, evidence)
         fitted = FittedModel(
             data.encoding,
-            model_for(model, evidence.feedback).fit(
-                evidence, data.previous and data.previous.posterior
-            ),
+            posterior,
             warm=~is_cold,
             seen=counts > 0,
             n_interactions=evidence.n_interactions,
@@ -73,22 +73,29 @@ def learn(model: Model, data: TrainingData, seed: int) -> ModelState:
         if len(rows := np.flatnonzero(is_cold)):
             cold = ColdItems.of(fitted, data.catalogue.attributes, rows, data.item_decay)
             fitted = _with_described_items(fitted, cold, counts)
-        ranking = None
-        if isinstance(model, Hybrid) and evidence.feedback is Feedback.IMPLICIT:
-            ranking = fit_ranking(
-                data,
-                fitted.seen,
-                lambda part: model.fit(
-                    _evidence(replace(part, uses_item_features=False), None, seed)
-                ),
-                seed,
-            )
         decays = data.user_decay, data.item_decay
         state = ModelState(fitted, data.catalogue, users, *decays, cold, ranking, data.shown)
         if cold:
             _teach_cold_items(state, data.pairs.select(is_cold[data.pairs.rows.items]))
             cold.ignored[:] = [data.ignored.get(row, 0) for row in rows.tolist()]
     return state
+
+
+def _fit(model: Model, data: TrainingData, evidence: Evidence) -> tuple[Posterior, Ranking | None]:
+    def fit() -> Posterior:
+        return model_for(model, evidence.feedback).fit(
+            evidence, data.previous and data.previous.posterior
+        )
+
+    if not (isinstance(model, Hybrid) and evidence.feedback is Feedback.IMPLICIT):
+        return fit(), None
+
+    def fit_taste(part: TrainingData) -> Factors:
+        return model.fit(_evidence(replace(part, uses_item_features=False), None, evidence.seed))
+
+    seen = evidence.by_item.counts > 0
+    posterior, ranking = together(fit, lambda: fit_ranking(data, seen, fit_taste, evidence.seed))
+    return posterior, ranking
 
 
 def _evidence(data: TrainingData, profile_rows: Array | None, seed: int) -> Evidence:

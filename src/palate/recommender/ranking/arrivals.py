@@ -36,17 +36,37 @@ class Arrivals:
 
     @classmethod
     def fit(
-        cls, timelines: Timelines, content: Content, n_unsold: int, rng: np.random.Generator
+        cls,
+        timelines: Timelines,
+        content: Content,
+        unseen: list[int],
+        tried: list[int],
+        old: "Arrivals | None",
+        seed: int,
     ) -> "Arrivals":
-        """By Good and Turing, a tenth as many likes again would meet a tenth as many new items as have one."""
+        """`unseen` items have no interactions, and `tried` ones were cold and have some.
+
+        By Good and Turing, a tenth as many likes again would meet a tenth as many new items as have one.
+        """
+        visitors, added = (old.visitors, old.added) if old else (0.0, {})
+        unsold, rng = [row for row in unseen if row not in added], np.random.default_rng(seed)
         likes = timelines.distinct_likes
         singles, counts = np.count_nonzero(np.bincount(likes.items) == 1), np.bincount(likes.users)
-        chance = max(int(singles) / 10, _FEWEST_ARRIVALS) / max(n_unsold, 1)
+        chance = max(int(singles) / 10, _FEWEST_ARRIVALS) / max(len(unsold), 1)
         is_known = chance < 0.5 and singles < _COVERED * len(likes.items)
         lift, usual = _lift(
             likes.items, np.append(0, counts.cumsum()), content, timelines.n_items, rng
         )
-        return cls(lift, usual, float(counts[counts > 0].mean()), chance if is_known else 1.0)
+        # A cold item that is not dormant counts as added now.
+        added = dict.fromkeys(tried if is_known else tried + unsold, visitors) | added
+        return cls(
+            lift,
+            usual,
+            float(counts[counts > 0].mean()),
+            chance if is_known else 1.0,
+            visitors,
+            added,
+        )
 
     def passed_by(self, rows: Array) -> Array:
         """How many visitors each item has had."""

@@ -37,7 +37,7 @@ def calibrate(network: Network, rows: Rows, query_weights: Array) -> Curve:
     scores -= np.maximum.reduceat(scores, rows.starts[:-1])[owners]
     totals = np.bincount(owners, np.exp(scores) * (rows.kinds & REFERENCE > 0))
     shares, liked = scores - np.log(totals + 1e-12)[owners], rows.gains > 0
-    stride = 1 + len(scores) // 40_000
+    stride = 1 + len(scores) // 20_000
     weights = (
         np.where(rows.kinds & ELIGIBLE, 1, _OTHERS_WEIGHT) * rows.weights * query_weights[owners]
     )
@@ -102,7 +102,7 @@ def assess(
             weight = np.exp(scores[row] - top)
             total += weight
             for unit in span(0, len(usual)):
-                usual[unit] += weight * (max(units[row, unit], 0) if unit else units[row, 0])
+                usual[unit] += weight * (max(units[unit, row], 0) if unit else units[0, row])
     baseline, chances, tastes = top + np.log(total), 1e-12, 0.0
     for row in range(len(scores)):
         if kinds[row] & REFERENCE:
@@ -125,13 +125,13 @@ def assess(
         )
         curved = squash(taste + _NUDGE) - squash(taste - _NUDGE)
         for unit in range(len(root)):
-            if unit == 0 or units[row, unit] > 0:
+            if unit == 0 or units[unit, row] > 0:
                 step = (
                     network.weights[TASTE, unit] * curved
                     + network.weights[TASTE + 1, unit] * 2 * _NUDGE
                 )
                 rise += network.output[unit] * step
-            gap = (max(units[row, unit], 0) if unit else units[row, 0]) - usual[unit] / total
+            gap = (max(units[unit, row], 0) if unit else units[0, row]) - usual[unit] / total
             for other in span(0, len(root)):
                 doubts[at, other] += slope * gap * root[unit, other]
         slopes[at] = slope * abs(rise) / (2 * _NUDGE * top_taste)

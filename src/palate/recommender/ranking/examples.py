@@ -39,19 +39,15 @@ class Rows(NamedTuple):
     def owners(self) -> Array:
         return np.repeat(np.arange(len(self.starts) - 1), np.diff(self.starts))
 
-    def select(self, keep: Array) -> "Rows":
-        """Queries keep their numbers."""
-        kept = np.flatnonzero(keep)
-        return Rows(kept.searchsorted(self.starts), *(column[kept] for column in self[1:]))
+    def places(self, queries: Array) -> tuple[Array, Array]:
+        """Where some queries would start by themselves, and their rows."""
+        sizes = np.diff(self.starts)[queries]
+        starts = np.append(0, sizes.cumsum())
+        return starts, np.repeat(self.starts[queries] - starts[:-1], sizes) + np.arange(starts[-1])
 
-    def of_queries(self, queries: Array, keep: Array) -> "Rows":
-        """In that order, and with only the rows to `keep`. Each must have some."""
-        kept = np.flatnonzero(keep)
-        starts = kept.searchsorted(self.starts)
-        sizes = np.diff(starts)[queries]
-        own = np.append(0, sizes.cumsum())
-        rows = kept[np.repeat(starts[queries] - own[:-1], sizes) + np.arange(own[-1])]
-        return Rows(own, *(column.take(rows, axis=0) for column in self[1:]))
+    def of_queries(self, queries: Array) -> "Rows":
+        starts, places = self.places(queries)
+        return Rows(starts, *(column.take(places, axis=0) for column in self[1:]))
 
 
 def belief_of(factors: Factors, row: int, timeline: Array, has_repeats: bool) -> Array:
@@ -63,10 +59,14 @@ def belief_of(factors: Factors, row: int, timeline: Array, has_repeats: bool) ->
 
 
 def rows_of(
-    queries: Sequence[Query], factors: Factors, tables: Tables, knots: Array, seed: int
+    queries: Sequence[Query],
+    factors: Factors,
+    tables: Tables,
+    knots: Array,
+    rng: np.random.Generator,
 ) -> Rows:
     n_items, has_repeats = factors.n_items, len(tables.repeat_rates) > 0
-    allowed, rng = np.ones(n_items, bool), np.random.default_rng(seed)
+    allowed = np.ones(n_items, bool)
     drawn = rng.integers(n_items, size=(len(queries), _OTHERS), dtype=np.int32)
 
     def one(at: int) -> tuple[Array, ...]:
@@ -74,11 +74,11 @@ def rows_of(
         belief = belief_of(factors, row, timeline, has_repeats)
         barred = NO_ROWS if repeats else timeline["item"].copy()
         some = liked[:: 1 + (len(liked) - 1) // _OTHERS] if len(liked) else liked
-        given = np.concatenate([drawn[at], some])
+        given = _unbarred(np.concatenate([drawn[at], some]), barred)
         items, kinds, features = features_of(
             tables, knots, now, timeline, belief, allowed, barred, given, 1
         )
-        return features, kinds, *_label(items, kinds, liked, gains, barred, some, n_items)
+        return features, kinds, *_label(items, kinds, liked, gains, some, n_items)
 
     parts = np.array_split(np.arange(len(queries)), 16)
     found = [x for part in spread(lambda part: list(map(one, part.tolist())), parts) for x in part]
@@ -87,8 +87,19 @@ def rows_of(
 
 
 @kernel
+def _unbarred(items: Array, barred: Array) -> Array:
+    size = 0
+    for item in items:
+        items[size], is_barred = item, False
+        for other in barred:
+            is_barred |= other == item
+        size += not is_barred
+    return items[:size]
+
+
+@kernel
 def _label(
-    items: Array, kinds: Array, liked: Array, gains: Array, barred: Array, some: Array, n_items: int
+    items: Array, kinds: Array, liked: Array, gains: Array, some: Array, n_items: int
 ) -> tuple[Array, Array]:
     found, weights = np.zeros(len(items), np.float32), np.ones(len(items), np.float32)
     for row, item in enumerate(items):
@@ -97,6 +108,4 @@ def _label(
                 found[row] = max(found[row], gains[at])
         if not kinds[row] & ELIGIBLE:
             weights[row] = len(liked) / len(some) if found[row] else n_items / _OTHERS
-            for other in barred:
-                weights[row] *= other != item
     return found, weights

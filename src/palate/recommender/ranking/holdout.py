@@ -1,11 +1,12 @@
 """Which events the ranker learns from, and the requests that they answer. Both imitate use."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 
 from palate.compute import Array
+from palate.data.ids import Id
 from palate.data.log import is_guest
 from palate.factor.factors import Factors
 from palate.factor.model import NO_ROWS, Pool
@@ -18,8 +19,8 @@ from palate.recommender.signals.timeline import ENTRY, LEAST_LIKE, NO_ENTRIES, T
 # Those whom a fit knows; others who have only liked; who have also passed things over; and who have liked nothing.
 KNOWN, NEWCOMER, RESPONDER, STRANGER = "known", "newcomer", "responder", "stranger"
 _LATEST_SHARE, _RANDOM_SHARE = 0.1, 0.2
-_MOST_QUERIES = {KNOWN: 8000, NEWCOMER: 2000, STRANGER: 500}
-_MOST_EVENTS = 1_500_000  # in the histories of known users' queries
+_MOST_QUERIES = {KNOWN: 8000, NEWCOMER: 1500, STRANGER: 400}
+_MOST_EVENTS = 1_000_000  # in the histories of known users' queries
 _WHOLE_USERS = 600
 _QUERIES_A_NEWCOMER = 6
 _FADE = 0.5  # of a like's gain, for each visit that comes first
@@ -95,7 +96,13 @@ class Requests:
         some = self.rng.permutation(users)[:most].tolist()
         return some, len(users) / max(len(some), 1)
 
-    def known(self, name_of: Callable[[int], object]) -> Iterator[Query]:
+    def of(self, stage: str, names: list[Id]) -> list[Query]:
+        if stage == STRANGER:
+            return list(self._strangers())
+        queries = self._known(names) if stage == KNOWN else self._newcomers()
+        return [one for one in queries if one.timeline["strength"].max(initial=0) > LEAST_LIKE]
+
+    def _known(self, names: list[Id]) -> Iterator[Query]:
         """Each user at the cut; then, to make up numbers, users just before a later visit."""
         users, now = self.holdout.users, len(self.signals.knots)
         most = min(
@@ -107,7 +114,7 @@ class Requests:
         for group, size in groups:
             some, weight = self._sample(group, size)
             for user in some:
-                if not is_guest(name_of(user)):
+                if not is_guest(names[user]):
                     yield self._query(
                         user,
                         self.known_row,
@@ -149,7 +156,7 @@ class Requests:
         """From 1 to `most`, and more often short."""
         return min(int((most + 1) ** self.rng.random()), most)
 
-    def newcomers(self) -> Iterator[Query]:
+    def _newcomers(self) -> Iterator[Query]:
         """The last few events before a visit; a part of a basket, or of a history; or a session of slates."""
         users = (
             self.holdout.users
@@ -172,7 +179,7 @@ class Requests:
                 timeline = later[: self._length(min(len(later) * 4 // 5, 200))].copy()
             yield self._at_once(user, timeline, later)
 
-    def strangers(self) -> Iterator[Query]:
+    def _strangers(self) -> Iterator[Query]:
         """Without times, taste has all that is known of them."""
         users = self.holdout.users
         arrived, most = users[~self.had_events[users]], _MOST_QUERIES[STRANGER]

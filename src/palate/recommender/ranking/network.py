@@ -3,13 +3,15 @@
 from typing import NamedTuple
 
 import numpy as np
+from numba.extending import register_jitable
 
 from palate.compute import Array, inline, kernel, span
 from palate.recommender.ranking.examples import Rows
 from palate.recommender.signals.candidates import ELIGIBLE, REFERENCE
 from palate.recommender.signals.features import ABSENCE, ONE, TASTE, WIDTH
 
-_STEPS, _BATCH, _RATE = 300, 64, 0.02
+_STEPS, _BATCH, _RATE = 300, 8000, 0.02  # a batch has about so many rows
+_LEAST_SPREAD = 0.3  # so that a feature that hardly varies is not magnified
 _ACTIVITY_POWER = 0.25
 # The shares of three lists in the loss: all candidates, above a few items at random; those new to the
 # user, which repeats would drown out; and the rest of the catalogue, which a filter can bring up.
@@ -44,16 +46,23 @@ class Network(NamedTuple):
         return self._replace(weights=weights)
 
 
-@kernel
+@register_jitable
 def forward(network: Network, features: Array) -> tuple[Array, Array]:
-    """Each row's units before their cut, and its score."""
-    units, scores = np.dot(features, network.weights), np.empty(len(features), np.float32)
-    for row in span(0, len(units)):
-        total = units[row, 0]
-        for unit in span(1, units.shape[1]):
-            total += max(units[row, unit], np.float32(0)) * network.output[unit]
-        scores[row] = total
-    return units, scores
+    """The units before their cut, (units, rows), and each row's score. In a kernel or out of one."""
+    units = np.dot(network.weights.T, features.T)
+    return units, _summed(units, network.output)
+
+
+@kernel
+def _summed(units: Array, output: Array) -> Array:
+    scores = np.empty(units.shape[1], np.float32)
+    for row in span(0, len(scores)):
+        scores[row] = units[0, row]
+    for unit in range(1, len(units)):
+        weight = output[unit]
+        for row in span(0, len(scores)):
+            scores[row] += weight * max(units[unit, row], np.float32(0))
+    return scores
 
 
 @inline
@@ -93,59 +102,91 @@ def surprise(scores: Array, gains: Array, kinds: Array, starts: Array) -> tuple[
 @kernel
 def _pulls(network: Network, units: Array, slopes: Array) -> Array:
     """Turn units into the loss's gradient in them, and return its gradient in the output."""
-    total = np.zeros(units.shape[1], np.float32)
-    for row in span(0, len(units)):
-        units[row, 0] = slope = slopes[row]
-        for unit in span(1, units.shape[1]):
-            total[unit] += slope * max(units[row, unit], np.float32(0))
-            units[row, unit] = slope * network.output[unit] * (units[row, unit] > 0)
-    return total
+    totals = np.zeros(len(units), np.float32)
+    for unit in range(len(units)):
+        weight, total = network.output[unit], np.float32(0)
+        for row in span(0, len(slopes)):
+            total += slopes[row] * max(units[unit, row], np.float32(0))
+            units[unit, row] = slopes[row] * (
+                weight * np.float32(units[unit, row] > 0) if unit else np.float32(1)
+            )
+        totals[unit] = total if unit else 0
+    return totals
 
 
-def train(rows: Rows, units: int, seed: int) -> Network:
-    """By Adam, on queries that come in no order. It overwrites their features."""
-    rng, n_queries = np.random.default_rng(seed), len(rows.starts) - 1
-    features, sample = rows.features, rows.features[:: 1 + len(rows.features) // 20_000]
-    centre, spread = sample.mean(axis=0, dtype=float), sample.std(axis=0, dtype=float)
-    # The floor keeps a feature that hardly varies from being magnified.
-    scale = (spread > 1e-5) / (spread + 0.3)
-    # How long a user has been away bears on their chances, but idle time must change no order.
-    centre[ONE], scale[ONE], scale[ABSENCE] = 0, 1, 0
-    features -= centre.astype(np.float32)
-    features *= scale.astype(np.float32)
+class Standardised(NamedTuple):
+    """Rows with only the features that vary, centred and scaled."""
 
+    rows: Rows
+    columns: Array
+    centre: Array
+    scale: Array
+
+    @classmethod
+    def of(cls, rows: Rows, queries: Array) -> "Standardised":
+        sample = rows.features[:: 1 + len(rows.features) // 10_000]
+        centre, spread = sample.mean(axis=0, dtype=float), sample.std(axis=0, dtype=float)
+        # How long a user has been away bears on their chances, but idle time must change no order.
+        centre[ONE], spread[ONE], spread[ABSENCE] = 0, 1 - _LEAST_SPREAD, 0
+        columns = np.flatnonzero(spread > 1e-5)
+        centre, scale = centre[columns], 1 / (spread[columns] + _LEAST_SPREAD)
+        starts, places = rows.places(queries)
+        features = _gathered(rows.features, places, columns, centre, scale)
+        return cls(
+            Rows(starts, features, *(column[places] for column in rows[2:])), columns, centre, scale
+        )
+
+
+@kernel
+def _gathered(features: Array, rows: Array, columns: Array, centre: Array, scale: Array) -> Array:
+    found = np.empty((len(rows), len(columns)), np.float32)
+    for at in span(0, len(rows)):
+        for place in span(0, len(columns)):
+            found[at, place] = (
+                features[np.uint64(rows[at]), np.uint64(columns[place])] - centre[place]
+            ) * scale[place]
+    return found
+
+
+def train(data: Standardised, units: int, seed: int) -> Network:
+    """By Adam, on queries that come in no order."""
+    rng, rows, n_queries, size = (
+        np.random.default_rng(seed),
+        data.rows,
+        len(data.rows.starts) - 1,
+        len(data.columns),
+    )
     # One array, so that a step is a few calls: the weights, and then the output.
-    flat = np.zeros((WIDTH + 1, 1 + units), np.float32)
-    flat[:-1, 1:] = (
-        rng.normal(size=(WIDTH, units)) * (scale > 0)[:, None] / np.sqrt(np.count_nonzero(scale))
+    flat, gradient, first, second = np.zeros((4, size + 1, 1 + units), np.float32)
+    flat[:-1, 1:] = rng.normal(size=(size, units)) / np.sqrt(size)
+    network = Network(flat[:-1], flat[-1])
+    steps, batch = (
+        min(_STEPS, 50 + n_queries // 2),
+        min(1 + _BATCH * n_queries // len(rows.gains), n_queries),
     )
-    network, gradient, first, second = (
-        Network(flat[:-1], flat[-1]),
-        *np.zeros((3, *flat.shape), np.float32),
-    )
-    steps, batch = min(_STEPS, 50 + n_queries // 2), min(_BATCH, n_queries)
     for step, query in enumerate(rng.integers(n_queries - batch + 1, size=steps).tolist(), 1):
         starts = rows.starts[query : query + batch + 1]
         own = slice(starts[0], starts[-1])
-        hidden, scores = forward(network, features[own])
+        hidden, scores = forward(network, rows.features[own])
         slopes = surprise(scores, rows.gains[own], rows.kinds[own], starts - starts[0])[1]
         gradient[-1] = _pulls(network, hidden, slopes / batch)
-        gradient[:-1] = features[own].T @ hidden
+        gradient[:-1] = (hidden @ rows.features[own]).T
         gradient += _PRIOR_PRECISION / n_queries * flat
         first += 0.1 * (gradient - first)
         second += 0.01 * (gradient**2 - second)
         rate = _RATE * min(1, 2 * (1 - step / (steps + 1))) / (1 - 0.9**step)
         flat -= rate * first / (np.sqrt(second / (1 - 0.99**step)) + 1e-8)
 
-    weights = flat[:-1] * scale[:, None]
-    weights[ONE] -= centre @ weights
-    return Network(weights.astype(np.float32), np.append(np.float32(1), flat[-1, 1:]))
+    weights = np.zeros((WIDTH, 1 + units), np.float32)
+    weights[data.columns] = flat[:-1] * data.scale[:, None]
+    weights[ONE] -= data.centre @ weights[data.columns]
+    return Network(weights, np.append(np.float32(1), flat[-1, 1:]))
 
 
 def laplace_root(network: Network, rows: Rows, share: float) -> Array:
     """L, with L Lᵀ the covariance of the output's weights. `rows` are this share of the evidence."""
     units, scores = forward(network, rows.features)
-    units[:, 1:] = units[:, 1:].clip(0)
+    units = np.vstack([units[:1], units[1:].clip(0)]).T
     sizes, firsts = np.diff(rows.starts), rows.starts[:-1]
     odds = np.exp(scores - np.repeat(np.maximum.reduceat(scores, firsts), sizes))
     chances = (odds / np.repeat(np.add.reduceat(odds, firsts), sizes))[:, None]

@@ -8,16 +8,23 @@ import numpy as np
 from palate.compute import Array, kernel, spread
 from palate.recommender.ranking.chances import Curve, calibrate
 from palate.recommender.ranking.examples import Query, Rows
-from palate.recommender.ranking.network import Network, forward, laplace_root, surprise, train
+from palate.recommender.ranking.network import (
+    Network,
+    Standardised,
+    forward,
+    laplace_root,
+    surprise,
+    train,
+)
 from palate.recommender.signals.candidates import ELIGIBLE
 from palate.recommender.signals.features import COLUMNS
 from palate.recommender.signals.signals import SIGNALS
 
 FEWEST_USERS = 20  # with a like among their candidates
 _UNITS = 12  # of each half
-_PLENTY = 2000  # queries. With fewer, a network with no units may do better
+_PLENTY = 1000  # queries. With fewer, a network with no units may do better
 _LEAST_WORTH = 0.002  # nats a query
-_JUDGED = 1000  # queries of each half
+_JUDGED = 600  # queries of each half
 _ALWAYS = ("taste", "recency", "popularity")  # these cost next to nothing
 
 
@@ -32,13 +39,13 @@ class Ranker:
 
 
 def learn(
-    queries: Sequence[Query], rows: Rows, margin: float, must: bool, seed: int
+    queries: Sequence[Query], rows: Rows, is_needed: bool, rng: np.random.Generator
 ) -> Ranker | None:
     """Each half of the users trains a network, which the other half judges. The ranker is their mean.
 
-    It has to beat taste by `margin` standard errors. If not, and there `must` be one, it is taste.
+    It must be clearly better than taste. One that `is_needed` must not be clearly worse, or it is taste.
     """
-    rng, owners, offered = np.random.default_rng(seed), rows.owners, rows.weights > 0
+    seed, owners = int(rng.integers(2**31)), rows.owners
     totals = np.bincount(owners, rows.gains * (rows.kinds & ELIGIBLE))
     usable = rng.permutation(np.flatnonzero(totals > 0))
     names, users = np.unique(
@@ -49,13 +56,12 @@ def learn(
     sides = rng.permutation(len(names))[users] % 2
     halves = [usable[sides == side] for side in (0, 1)]
 
-    means = rows.features[np.flatnonzero(offered)[:: 1 + len(offered) // 20_000]].mean(axis=0)
-    unseen = [rows.of_queries(half[:_JUDGED], offered) for half in halves[::-1]]
+    means = rows.features[:: 1 + len(owners) // 10_000].mean(axis=0)
+    seen = spread(lambda half: Standardised.of(rows, half), halves)
+    unseen = [rows.of_queries(half[:_JUDGED]) for half in halves[::-1]]
 
     def trained(units: int) -> list[Network]:
-        return spread(
-            lambda at: train(rows.of_queries(halves[at], offered), units, seed + at), [0, 1]
-        )
+        return spread(lambda at: train(seen[at], units, seed + at), [0, 1])
 
     def judged(measure: Callable[[Network, Rows], Array], networks: list[Network]) -> Array:
         return np.concatenate(list(map(measure, networks, unseen)))
@@ -65,21 +71,21 @@ def learn(
     ours, tastes = judged(_ndcg, networks), judged(_ndcg, [Network.of_taste()] * 2)
     judges = np.concatenate([users[sides == 1 - side][:_JUDGED] for side in (0, 1)])
     network, worth, gain = Network.mean(networks), {}, ours.mean() / max(tastes.mean(), 1e-9)
-    if _is_positive(ours - tastes, judges, margin):
+    if _is_positive(ours - tastes, judges, -1 if is_needed else 1):
         usual = judged(_surprise, networks).mean()
-        for name in SIGNALS:
+        for name in (name for name in SIGNALS if network.weights[COLUMNS[name]].any()):
             lacking = [one.without(COLUMNS[name], means) for one in networks]
             rise = float(judged(_surprise, lacking).mean() - usual)
             if name in _ALWAYS or rise > _LEAST_WORTH:
                 worth[name] = rise
             else:
                 network = network.without(COLUMNS[name], means)
-    elif must:
+    elif is_needed:
         network, worth, gain = Network.of_taste(), {"taste": 1.0}, 1.0
     else:
         return None
     curve = calibrate(network, rows, np.array([query.weight for query in queries]))
-    some = unseen[0]
+    some = rows.of_queries(usable[:200])
     root = laplace_root(network, some, (len(some.starts) - 1) / len(usable))
     return Ranker(network, curve, root, worth, float(gain))
 

@@ -89,7 +89,9 @@ def features_of(
     taste = Taste(tables.vectors, tables.taste_table, weights)
     sums = _room(tables, timeline, len(given) + (1 + breadth) * candidates.MOST)
     own = history.read(timeline, tables.order.visit_gap, sums)
-    size = neighbours.add(tables.neighbours, own, sums, 0, own.size)
+    # Where there is an order, the latest likes say most.
+    sources = largest(own.ranks, neighbours.MOST_SOURCES // (2 if own.visits > 1 else 1))
+    size = neighbours.add(tables.neighbours, own, sources, sums, 0, own.size)
     size = order.add(tables.order, own, sums, neighbours.COLUMNS, size)
     tops, merits = _merits(sums, tables.popularity.prominence, own.met, size)
     habits = np.empty((0, repeats.COLUMNS), np.float32)
@@ -123,9 +125,7 @@ def features_of(
         found += is_chosen
     items, kinds = items[:found], kinds[:found]
     features = _rows(tables, sums, tops, habits, items)
-    for lane, values in enumerate(
-        recent(taste, own, sums, largest(own.ranks, neighbours.MOST_SOURCES), items)
-    ):
+    for lane, values in enumerate(recent(taste, own, sums, sources, items)):
         _put_shares(features, _RECENT + lane, values, kinds, 2)
     if tables.content.n_terms:
         _add_content(tables.content, timeline, own, items, kinds, features)

@@ -14,9 +14,7 @@ LANES = 4  # the sums that one reading of a table makes
 _POPULARITY_POWER = 0.45  # each item of a link is divided by (its likes + 1) ** this
 _FADE = 0.6  # of a link, for each further group between its items
 _REACH = 8  # likes, after which no further group is linked
-# Pairs cost the square of a group's length, so past this many in all a like meets a sample of its group.
-_MOST_PAIRS, _FEWEST_PARTNERS = 60_000_000, 80
-_MOST_GROUPS = 2000  # of a popular item's, a sample of so many is enough
+_MOST_GROUPS = 1000  # of a popular item's, a sample of so many is enough
 _LINKS_A_LIKE = 50  # so that a rare item keeps few
 _MOST_LINKS = 16_000_000
 
@@ -60,10 +58,13 @@ class Groups:
         self._by_item = sorted_by(likes.items, n_items, groups, weights)
         self.counts = np.diff(self._by_item[0])  # each item's likes
 
-    def links(self, direction: int, most: int) -> Links:
-        """To the items of the same group; or, with 1 or -1, of the user's next or last few."""
+    def links(self, direction: int, most: int, pairs: int) -> Links:
+        """To the items of the same group; or, with 1 or -1, of the user's next or last few.
+
+        Pairs cost the square of a group's length, so past about so many a like meets a sample of each.
+        """
         edges = balanced_edges(np.minimum(self.counts, _MOST_GROUPS), 1 + len(self.counts) // 2000)
-        partners = max(_MOST_PAIRS // int(self.counts.sum()), _FEWEST_PARTNERS)
+        partners = pairs // int(np.minimum(self.counts, _MOST_GROUPS).sum())
         shared = *self._by_item, *self._by_group, damping(self.counts), direction, most, partners
         parts = spread(lambda ends: _count(*ends, *shared), list(itertools.pairwise(edges)))
         sizes, items, roots = map(np.concatenate, zip(*parts, strict=True))

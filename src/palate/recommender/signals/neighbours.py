@@ -13,6 +13,7 @@ from palate.recommender.signals.timeline import Timelines
 
 COLUMNS = 2 * LANES
 ITEM_COLUMNS = 5
+_PAIRS_A_LIKE, _FEWEST_PAIRS = 40, 40_000_000
 MOST_SOURCES, SECOND_STEPS = 200, 12
 
 
@@ -26,7 +27,8 @@ class Neighbours(NamedTuple):
     def fit(cls, timelines: Timelines) -> "Neighbours":
         likes, n_items = timelines.distinct_likes, timelines.n_items
         groups = Groups(likes, np.diff(likes.users, prepend=-1) > 0, n_items)
-        found, counts = groups.links(0, links.width(n_items)), groups.counts
+        pairs = max(_PAIRS_A_LIKE * len(likes.items), _FEWEST_PAIRS)
+        found, counts = groups.links(0, links.width(n_items), pairs), groups.counts
         shares = (1 / np.bincount(likes.users).clip(1))[likes.users]
         columns = (
             counts + 0.5,
@@ -53,13 +55,15 @@ def _item_means(items: Array, values: Array, counts: Array) -> Array:
 
 
 @kernel
-def add(neighbours: Neighbours, history: History, sums: Sums, lane: int, size: int) -> int:
+def add(
+    neighbours: Neighbours, history: History, sources: Array, sums: Sums, lane: int, size: int
+) -> int:
     weights = np.empty((LANES, history.size), np.float32)
     for slot in range(1, history.size):
         weights[0, slot] = weights[3, slot] = history.strengths[slot]
         weights[1, slot] = history.strengths[slot] * neighbours.damping[sums.items[slot]]
         weights[2, slot] = history.faded[2, slot]
-    size = follow(neighbours.links, largest(history.ranks, MOST_SOURCES), weights, sums, lane, size)
+    size = follow(neighbours.links, sources, weights, sums, lane, size)
 
     scores = sums.lanes[lane]
     best = largest(scores[history.met : size], SECOND_STEPS) + np.int32(history.met)

@@ -12,7 +12,8 @@ from palate.recommender.signals.links import LANES, NO_LINKS, Groups, Links, Sum
 from palate.recommender.signals.timeline import Timelines
 
 COLUMNS = 2 * LANES  # and as many as one table makes for baskets
-MOST_SOURCES = 50
+_PAIRS_A_LIKE, _FEWEST_PAIRS = 10, 10_000_000
+MOST_SOURCES = 32
 _AT_ONCE = 0.5  # seconds. A shop reports a basket's lines one by one, faster than anyone clicks
 _EVER = 1e18
 
@@ -24,23 +25,25 @@ class Order(NamedTuple):
     visit_gap: float  # the seconds that can part two likes of one visit
 
     @classmethod
-    def fit(cls, timelines: Timelines, is_dated: bool, sequences: bool) -> "Order":
+    def fit(cls, timelines: Timelines, is_dated: bool) -> "Order":
         likes, n_items = timelines.likes, timelines.n_items
         new_user, most = np.diff(likes.users, prepend=-1) > 0, links.width(n_items) // 2
+        pairs = max(_PAIRS_A_LIKE * len(likes.items), _FEWEST_PAIRS)
         after = before = together = NO_LINKS
         gap, new_visit = _EVER, new_user
         if is_dated:
             waits = np.diff(likes.times, prepend=0)
             gap = _AT_ONCE if np.mean(waits == 0) > 0.5 else 0.0
             new_visit = new_user | (waits > gap)
-            if sequences:
-                visits = Groups(likes, new_visit, n_items)
-                after, before = visits.links(1, most), visits.links(-1, most)
+            visits = Groups(likes, new_visit, n_items)
+            after = visits.links(1, most, pairs)
+            # Where visits are baskets, what came before adds nothing to what came with it.
+            before = NO_LINKS if gap else visits.links(-1, most, pairs)
         if is_dated or likes.baskets.any():
             is_first = np.where(likes.baskets > 0, new_user, new_visit)
             is_first[1:] |= likes.baskets[1:] != likes.baskets[:-1]
             if not is_first.all():
-                together = Groups(likes, is_first, n_items).links(0, most)
+                together = Groups(likes, is_first, n_items).links(0, most, 2 * pairs)
         return cls(after, before, together, gap)
 
 

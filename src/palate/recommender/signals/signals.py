@@ -1,7 +1,7 @@
 """All the signals of one fit."""
 
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -30,22 +30,23 @@ class Signals:
     prominence: Array
 
     @classmethod
-    def fit(
-        cls, timelines: Timelines, knots: Array, content: Content, used: Collection[str] = SIGNALS
-    ) -> "Signals":
-        """Baskets and neighbours are kept even if unused, since they say what is similar."""
+    def fit(cls, timelines: Timelines, knots: Array, content: Content) -> "Signals":
         likes, trend = timelines.distinct_likes, Trend.fit(timelines, knots) if len(knots) else None
         counts = np.bincount(likes.items, likes.strengths, timelines.n_items)[:, None]
         counts = np.hstack([counts, trend.counts]) if trend else counts
         has_repeats = likes is not timelines.likes
         return cls(
             Neighbours.fit(timelines),
-            Order.fit(timelines, trend is not None, "order" in used),
+            Order.fit(timelines, trend is not None),
             content,
             repeats.item_column(timelines) if has_repeats else np.empty(0, np.float32),
             trend,
             (counts / (counts.max(axis=0) + 1e-30)).sum(axis=1, dtype=np.float32),
         )
+
+    def without_order(self) -> "Signals":
+        """The other tables say what is similar, and so are kept even if no ranker reads them."""
+        return replace(self, order=self.order._replace(after=NO_LINKS, before=NO_LINKS))
 
     @property
     def knots(self) -> Array:
@@ -56,9 +57,8 @@ class Signals:
         return np.argsort(-self.prominence, kind="stable").astype(np.int32)
 
     def tables(self, factors: Factors, used: Collection[str] = SIGNALS) -> Tables:
-        order, trend = self.order, self.trend if "trend" in used else None
-        if "order" not in used:
-            order = order._replace(after=NO_LINKS, before=NO_LINKS)
+        order = (self if "order" in used else self.without_order()).order
+        trend = self.trend if "trend" in used else None
         return Tables(
             factors.vectors,
             factors.table,

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from palate.compute import Array, cached_property, kernel, spread
+from palate.compute import Array, cached_property, inline, kernel, spread
 from palate.data.interactions import Interactions
 from palate.factor.rows import balanced_edges
 from palate.recommender.decay import TimeDecay
@@ -133,9 +133,17 @@ def _arrange(starts: Array, entries: Array, pair_starts: Array, pairs: Array) ->
         for at in range(pair_starts[user], pair_starts[user + 1]):
             limits[pairs[at]["item"]] = pairs[at]["strength"]
         own = entries[starts[user] : starts[user + 1]]
+        is_sorted = True
         for at in range(len(own)):
             own[at]["strength"] = min(own[at]["strength"], limits[own[at]["item"]])
-        _sort(own)
+            is_sorted &= at == 0 or _key(own, at - 1) <= _key(own, at)
+        if not is_sorted:
+            _sort(own)
+
+
+@inline
+def _key(entries: Array, at: int) -> tuple[float, int]:
+    return entries[at]["time"], entries[at]["basket"]
 
 
 @kernel
@@ -146,8 +154,7 @@ def _sort(entries: Array) -> None:
         gap = max(gap * 4 // 9, 1)
         for start in range(gap, len(entries)):
             held[0], at = entries[start], start
-            key = held[0]["time"], held[0]["basket"]
-            while at >= gap and (entries[at - gap]["time"], entries[at - gap]["basket"]) > key:
+            while at >= gap and _key(entries, at - gap) > _key(held, 0):
                 entries[at] = entries[at - gap]
                 at -= gap
             entries[at] = held[0]
