@@ -9,6 +9,7 @@ from pathlib import Path
 from benchmarks.common import DATA, machine
 
 SUITES = (
+    "shops",
     "recommender",
     "cold_start",
     "bandit",

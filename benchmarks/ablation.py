@@ -28,7 +28,7 @@ import palate
 from benchmarks import common
 from benchmarks.common import DATA, SEEDS, Row
 from palate.evaluate import metrics, new_users, splits
-from palate.evaluate.baselines import like_matrix
+from palate.evaluate.baselines import target_matrix
 from palate.evaluate.launch import Launch
 from palate.factor import PMF, Likes, impression_update, pmf
 from palate.recommender.cold_start import COLD_START
@@ -76,7 +76,7 @@ def likes(name, seed):
 def ratings(name, seed):
     split = by_row(name, seed)
     test, rec = (
-        log(name)[split.test][:20_000],
+        split.test[:20_000],
         palate.Recommender("rating", seed=seed).fit(split.train),
     )
     return -common.rmse(rec.predict(test.users, test.items).mean, test)
@@ -84,7 +84,7 @@ def ratings(name, seed):
 
 @functools.cache
 def most_liked(name):
-    matrix = like_matrix(log(name))[:3000]
+    matrix = target_matrix(log(name))[:3000]
     return matrix[:, np.argsort(-matrix.sum(axis=0))[:300]].toarray() > 0
 
 

@@ -19,7 +19,7 @@ import palate
 from benchmarks.common import SEEDS, Row, alone, log, rating_split, rmse
 from palate.data.ids import Vocabulary
 from palate.data.read import interpret
-from palate.evaluate.baselines import like_matrix
+from palate.evaluate.baselines import target_matrix
 from palate.evaluate.launch import Launch
 from palate.factor import Likes
 from palate.factor.factors import Factors, item_table
@@ -89,7 +89,7 @@ def no_log():
 
 def from_impressions(name, each, seed):
     """The share of likes in five unseen items: Palate's, and those with the best rates."""
-    rng, likes = np.random.default_rng(seed), like_matrix(log(name))
+    rng, likes = np.random.default_rng(seed), target_matrix(log(name))
     likes = likes[:6000][:, rng.permutation(likes.shape[1])[:500]].toarray() > 0
     shown = rng.random(likes.shape) < each / likes.shape[1]
     users, items = shown.nonzero()
@@ -229,11 +229,11 @@ def generated(rows):
 
 
 def timed_fit(rows, what):
-    from benchmarks.recommender import als
+    from benchmarks.common import als
 
     logging.disable()
     data = generated(rows)
-    likes = like_matrix(data) if what == "implicit" else palate.Recommender(what).fit(data[:5000])
+    likes = target_matrix(data) if what == "implicit" else palate.Recommender(what).fit(data[:5000])
     start = time.perf_counter()
     als(likes) if what == "implicit" else palate.Recommender(what).fit(dataclasses.replace(data))
     print(len(data), time.perf_counter() - start)

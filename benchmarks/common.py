@@ -10,6 +10,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+import scipy.sparse
+from threadpoolctl import threadpool_limits
 
 import palate
 
@@ -51,6 +53,15 @@ def seconds(work, repeats=3):
         work()
         times.append(time.perf_counter() - start)
     return min(times)
+
+
+def als(likes, **settings):
+    import implicit
+
+    with threadpool_limits(1, "blas"):
+        model = implicit.als.AlternatingLeastSquares(**settings)
+        model.fit(scipy.sparse.csr_matrix(likes), show_progress=False)
+    return model
 
 
 def command(*arguments):

@@ -22,8 +22,7 @@ from serving import ADMIN, Server
 from threadpoolctl import threadpool_limits
 
 import palate
-from benchmarks.common import Row, alone, command
-from benchmarks.recommender import als
+from benchmarks.common import Row, alone, als, command
 
 PACKAGES = ("implicit", "vowpalwabbit", "polars")
 SHOPS = {"small": (20_000, 1000, 300), "large": (3_000_000, 100_000, 20_000)}

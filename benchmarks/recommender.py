@@ -22,6 +22,7 @@ from benchmarks.common import (
     Row,
     accuracy,
     alone,
+    als,
     command,
     log,
     rating_split,
@@ -129,19 +130,10 @@ def quality():
         yield Row(f"Warm NDCG@10, {share:.0%} of ml-1m's rows", "", figures)
 
 
-def als(likes, **settings):
-    import implicit
-
-    with threadpool_limits(1, "blas"):
-        model = implicit.als.AlternatingLeastSquares(**settings)
-        model.fit(scipy.sparse.csr_matrix(likes), show_progress=False)
-    return model
-
-
 def step_time():
     rec, likes = (
         palate.Recommender().fit(log("ml-100k")),
-        scipy.sparse.csr_matrix(baselines.like_matrix(log("ml-100k"))),
+        scipy.sparse.csr_matrix(baselines.target_matrix(log("ml-100k"))),
     )
     users = iter(range(10**6, 10**7))
 
@@ -215,7 +207,7 @@ def fit_times():
             figures,
             theirs >= 10 * mine and errors[0] < errors[1],
         )
-    likes = baselines.like_matrix(log("ml-1m"))
+    likes = baselines.target_matrix(log("ml-1m"))
     mine, theirs = (
         seconds(lambda: palate.Recommender().fit(log("ml-1m"))),
         seconds(lambda: als(likes)),

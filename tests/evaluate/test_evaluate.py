@@ -37,7 +37,7 @@ def test_no_held_out_row_is_trained_on(world, by_time, rng):
         world.log, times=world.log.user_rows + 50 * rng.random(len(world.log))
     )
     for split in (splits.by_user(log, 50, 20, 0, by_time), splits.by_row(log, 0.2, 0, by_time)):
-        test = log[split.test]
+        test = split.test
         assert not set(zip(split.train.users, split.train.items, strict=True)) & set(
             zip(test.users, test.items, strict=True)
         )
@@ -46,7 +46,7 @@ def test_no_held_out_row_is_trained_on(world, by_time, rng):
 
 def test_ease_is_a_ridge_regression_of_each_item_on_the_others(world):
     items, weights = next(baselines.ease(world.log))
-    likes = baselines.like_matrix(world.log).toarray()[:, items].astype(float)
+    likes = baselines.target_matrix(world.log).toarray()[:, items].astype(float)
     others = likes[:, 1:]
     ridge = baselines.EASE_PENALTIES[0] * np.eye(others.shape[1])
     np.testing.assert_allclose(

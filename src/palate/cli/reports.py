@@ -30,7 +30,9 @@ def evaluate(
     ] = None,
     like_at: options.LikeAt = None,
     items: options.Items = None,
-    split: Annotated[str, typer.Option(help="random or time.")] = "random",
+    split: Annotated[
+        str | None, typer.Option(help="time or random. Default: time, if the log has any.")
+    ] = None,
     seed: options.Seed = 0,
     ray: options.Ray = None,
     as_json: options.Json = False,
@@ -64,7 +66,7 @@ def evaluate(
             model=models[0] if models else None,
             like_at=like_at,
             items=items,
-            by_time=choose({"random": False, "time": True}, split, "split"),
+            by_time=choose({"random": False, "time": True}, split, "split") if split else None,
             seed=seed,
             title=title,
         )

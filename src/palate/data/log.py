@@ -107,6 +107,10 @@ class Log:
         }
         return replace(part, dropped={}, unmerged=unmerged, **numbering)
 
+    def undated(self) -> "Log":
+        unmerged = self.unmerged and (self.unmerged[0].undated(), self.unmerged[1])
+        return replace(self, times=None, unmerged=unmerged)
+
     def select(self, rows: Array | slice) -> "Log":
         """Some rows alone, with users and items numbered as before."""
         return replace(
@@ -135,6 +139,8 @@ class Log:
 
     def merged(self) -> "Log":
         """One row a pair, by the rule of `merge_pairs`. The events are kept."""
+        if self.unmerged:
+            return self
         pairs = label_pairs(self.user_rows, len(self.user_ids), self.item_rows, len(self.item_ids))
         kept, rows = merge_pairs(self.interactions, pairs, self.scale)
         if isinstance(kept, slice):

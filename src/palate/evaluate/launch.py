@@ -51,7 +51,7 @@ class Launch:
 
     @property
     def train(self) -> Log:
-        return self.log[self.in_train]
+        return self.log.undated()[self.in_train]
 
     def play(self, pick: Callable[[int], int]) -> Array:
         """Likes, as (users, rounds). `pick` chooses for a user, and learns from the feedback."""

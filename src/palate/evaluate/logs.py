@@ -8,7 +8,7 @@ from palate.data.log import Log
 from palate.data.read import read
 from palate.data.records import read_records
 from palate.errors import InputError, choose
-from palate.evaluate import splits
+from palate.evaluate import next_likes, splits
 from palate.evaluate.known_users import rating_accuracy, warm_ranking
 from palate.evaluate.launch import Launch, launch
 from palate.evaluate.new_users import BASELINES, open_catalogue, rated_replay
@@ -24,6 +24,14 @@ PROTOCOLS = {
     "warm-ranking": "like",
     "rating-accuracy": "rating",
     "launch": "like",
+    "next-item": "like",
+    "next-period": "like",
+    "cart": "like",
+}
+_NEXT = {
+    "next-item": next_likes.next_item,
+    "next-period": next_likes.next_period,
+    "cart": next_likes.cart,
 }
 _USUAL_POLICIES = [name for name in POLICIES if name not in ("bayes-ucb", "kl-ucb", "growing-ucb")]
 _LAUNCH_POLICIES = ("balanced", "greedy")
@@ -38,7 +46,7 @@ def evaluate_log(
     model: Any = None,
     like_at: float | None = None,
     items: Any = None,
-    by_time: bool = False,
+    by_time: bool | None = None,
     seed: int = 0,
     title: str = "Palate on your log",
 ) -> Report:
@@ -46,6 +54,7 @@ def evaluate_log(
 
     `objective` keeps the protocols of that objective. `model` serves the rating protocols, or
     the like protocols if only those are run. `items` gives the launch protocol attributes.
+    A dated log is split by time, unless `by_time` is false.
     """
     log = read(log)
     log = dataclasses.replace(log, scale=log.scale.with_like_at(like_at))
@@ -58,7 +67,12 @@ def evaluate_log(
     chosen = by_name(policies or _USUAL_POLICIES)
     if taken := chosen.keys() & {*BASELINES}:
         raise InputError(f"{min(taken)!r} is a baseline's name; call the policy something else")
-    objectives = {name: choose(PROTOCOLS, name, "protocol") for name in protocols or PROTOCOLS}
+    if by_time and not splits.is_dated(log):
+        raise InputError("a split by time needs a time column whose values differ")
+    in_time = splits.is_dated(log) if by_time is None else by_time
+    lacking = {"next-item": not in_time, "next-period": not in_time, "cart": log.baskets is None}
+    names = protocols or [name for name in PROTOCOLS if not lacking.get(name)]
+    objectives = {name: choose(PROTOCOLS, name, "protocol") for name in names}
     if objective is not None:
         Recommender(objective, model=model)
         objectives = {name: aim for name, aim in objectives.items() if aim == objective}
@@ -69,36 +83,41 @@ def evaluate_log(
     served = aims & {Recommender(model=model).objective} or aims
     models = {aim: Recommender(aim, model=model if aim in served else None).model for aim in aims}
 
-    def fitted(train: Log, aim: str) -> Recommender:
+    def fitted(train: Log, aim: str, described: bool = False) -> Recommender:
+        """No baseline reads attributes, so only a launch does."""
+        train = train if described else dataclasses.replace(train, item_table=None)
         return Recommender(aim, model=models[aim], seed=seed).fit(train)
 
-    def run(protocol: str, aim: str) -> Section:
+    def run(protocol: str, aim: str) -> list[Section]:
+        if protocol in _NEXT:
+            first = chosen if policies else {"balanced": chosen["balanced"]}
+            return _NEXT[protocol](lambda train: fitted(train, aim), log, first, seed)
         if protocol == "launch":
             world = Launch(log, seed)
             few = chosen if policies else {name: chosen[name] for name in _LAUNCH_POLICIES}
-            return launch(fitted(world.train, aim), world, few)
+            return [launch(fitted(world.train, aim, described=True), world, few)]
         if protocol == "open-catalogue":
-            split = splits.by_user(log, 200, 20, seed, by_time)
-            return open_catalogue(fitted(split.train, aim), split, chosen)
+            split = splits.by_user(log, 200, 20, seed, in_time)
+            return [open_catalogue(fitted(split.train, aim), split, chosen)]
         if protocol == "rated-replay":
-            split = splits.by_user(log, 100, 100, seed, by_time)
-            return rated_replay(fitted(split.train, aim), split, chosen)
-        split = splits.by_row(log, 0.2, seed, by_time)
+            split = splits.by_user(log, 100, 100, seed, in_time)
+            return [rated_replay(fitted(split.train, aim), split, chosen)]
+        split = splits.by_row(log, 0.2, seed, in_time)
         if protocol == "warm-ranking":
-            return warm_ranking(fitted(split.train, aim), split, chosen)
-        return rating_accuracy(fitted(split.train, aim), log, split)
+            return [warm_ranking(fitted(split.train, aim), split, chosen)]
+        return [rating_accuracy(fitted(split.train, aim), split)]
 
-    sections = []
+    sections: list[Section] = []
     for protocol, aim in objectives.items():
         try:
-            sections.append(run(protocol, aim))
+            sections += run(protocol, aim)
         except InputError as error:
-            if len(objectives) == 1 or (by_time and "by time" in str(error)):
+            if len(objectives) == 1:
                 raise
             sections.append(
                 Section(protocol.replace("-", "_"), protocol.capitalize(), f"Not run: {error}.")
             )
-    how = "by time" if by_time else f"at random, with seed {seed}"
+    how = "by time" if in_time else f"at random, with seed {seed}"
     about = f"{log.describe()}.\nSplit {how}. Intervals are 95%, over users."
     about += "".join(f" The {aim} model is {name_of(models[aim])}." for aim in sorted(models))
     if log.scale.impressions:

@@ -12,12 +12,15 @@ from palate.data.log import Log
 from palate.data.scale import Outcome
 from palate.evaluate import baselines, metrics
 from palate.evaluate.results import Cell, Figure, Plot, Section, Series, verdict
-from palate.evaluate.splits import Split, Truth
+from palate.evaluate.splits import Split, Truth, is_dated
 from palate.policies import Policy
 from palate.policies.scores import top_places
 from palate.recommender.recommender import Recommender
 
-BASELINES = ("popularity", "item mean", "EASE (tuned)", "random order")
+BASELINES = (
+    *("popularity", "recent popularity", "own frequency", "item mean", "random order"),
+    *("EASE (tuned)", "item-kNN", "item-kNN (tuned)", "ALS", "ALS × recent popularity"),
+)
 NEWCOMER = "held-out user"
 Policies = Mapping[str, str | Policy]
 T = TypeVar("T")
@@ -97,8 +100,11 @@ def _ease_sessions(split: Split, length: int) -> Array:
     """EASE at the penalty that does best on these very users, which flatters it."""
     tries, popular = [], baselines.popularity(split.train)
     everyone = np.arange(len(split.truths))
+    targets = np.zeros((len(everyone), len(popular)), np.float32)
+    for own, truth in zip(targets, split.truths, strict=True):
+        own[truth.items] = split.train.scale.liking(truth.ratings, truth.outcomes)
     for items, weights in baselines.ease(split.train):
-        likes = np.array([np.isin(items, truth.items[truth.liked]) for truth in split.truths])
+        likes = targets[:, items]
         scores, picks = np.tile(1e-9 * popular[items], (len(likes), 1)), []
         for _ in range(length):
             pick = scores.argmax(axis=1)
@@ -122,6 +128,10 @@ def open_catalogue(rec: Recommender, split: Split, policies: Policies, length: i
     picks = {name: sessions[..., 0].astype(int) for name, sessions in played.items()}
     means = {name: sessions[..., 1] for name, sessions in played.items()}
     picks["popularity"] = np.tile(top_places(baselines.popularity(train), length), (len(truths), 1))
+    if is_dated(train):
+        picks["recent popularity"] = np.tile(
+            top_places(baselines.lately(train), length), (len(truths), 1)
+        )
     picks["EASE (tuned)"] = _ease_sessions(split, length)
     picks["random order"] = np.array([rng.choice(n_items, length, replace=False) for _ in truths])
 

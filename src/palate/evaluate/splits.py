@@ -1,6 +1,6 @@
 """Held-out users and held-out rows."""
 
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 
@@ -24,28 +24,41 @@ class Truth(NamedTuple):
 class Split(NamedTuple):
     train: Log
     truths: list[Truth]
-    test: Array  # the held-out rows, as a mask
+    test: Log
 
 
 def hold_out(log: Log, in_train: Array, in_test: Array) -> Split:
+    """The masks are over a log's rows, or over its events if that is what it is given."""
     if not in_train.any() or not in_test.any():
         raise InputError("the log is too small to hold any of it out")
-    train, rows = log[in_train], np.flatnonzero(in_test)
+    train, log = log[in_train].merged(), log[in_test].merged()
     item_rows, liked = train.item_ids.find(log.item_ids.ids)[log.item_rows], log.liked
-    starts, order = group(log.user_rows[rows], len(log.user_ids))
+    starts, order = group(log.user_rows, len(log.user_ids))
     truths = []
     for user in np.flatnonzero(np.diff(starts)).tolist():
-        own = rows[order[starts[user] : starts[user + 1]]]
+        own = order[starts[user] : starts[user + 1]]
         own = own[item_rows[own] >= 0]
         columns = item_rows[own], log.ratings[own], log.outcomes[own], liked[own]
         truths.append(Truth(log.user_ids.ids[user], *columns))
-    return Split(train, truths, in_test)
+    return Split(train, truths, log)
+
+
+def is_dated(log: Log) -> bool:
+    times = log.events.times
+    return times is not None and times.min() < times.max()
 
 
 def _times(log: Log) -> Array:
-    if log.times is None or log.times.min() == log.times.max():
+    """Of its events."""
+    if not is_dated(log):
         raise InputError("a split by time needs a time column whose values differ")
-    return log.times
+    return cast(Array, log.events.times)
+
+
+def _latest(times: Array, share: float) -> Array:
+    """About that share, with no time on both sides."""
+    cut = np.quantile(times, 1 - share, method="higher")
+    return times >= cut if cut > times.min() else times > cut
 
 
 def by_user(log: Log, users: int, least_rows: int, seed: int, by_time: bool = False) -> Split:
@@ -59,16 +72,35 @@ def by_user(log: Log, users: int, least_rows: int, seed: int, by_time: bool = Fa
     if not by_time:
         held = np.random.default_rng(seed).choice(eligible, users, replace=False)
         in_test = np.isin(log.user_rows, held)
-        return hold_out(log, ~in_test, in_test)
-    times, arrival = _times(log), np.full(len(counts), np.inf)
+        return hold_out(log.undated(), ~in_test, in_test)
+    times, log, arrival = _times(log), log.events, np.full(len(counts), np.inf)
     np.minimum.at(arrival, log.user_rows, times)
     held = eligible[np.argsort(arrival[eligible], kind="stable")[-users:]]
     return hold_out(log, times < arrival[held].min(), np.isin(log.user_rows, held))
 
 
 def by_row(log: Log, share: float, seed: int, by_time: bool = False) -> Split:
+    """The latest events, or some pairs at random. Such a split leaves the times out."""
     if by_time:
-        in_test = _times(log) > np.quantile(_times(log), 1 - share)
-    else:
-        in_test = np.random.default_rng(seed).random(len(log)) < share
-    return hold_out(log, ~in_test, in_test)
+        return hold_out(log.events, ~(in_test := _latest(_times(log), share)), in_test)
+    in_test = np.random.default_rng(seed).random(len(log)) < share
+    return hold_out(log.undated(), ~in_test, in_test)
+
+
+def by_basket(log: Log, share: float, seed: int) -> Split:
+    """The latest events, or with no times some whole baskets."""
+    if is_dated(log):
+        return by_row(log, share, seed, by_time=True)
+    baskets, owners = np.unique(cast(Array, log.events.baskets), return_inverse=True)
+    in_test = (np.random.default_rng(seed).random(len(baskets)) < share)[owners]
+    return hold_out(log.events, ~in_test, in_test)
+
+
+def last_visits(log: Log) -> Split:
+    """Each user's events at their last time, if they have earlier ones."""
+    times, users = _times(log), log.events.user_rows
+    first, last = np.full(len(log.user_ids), np.inf), np.full(len(log.user_ids), -np.inf)
+    np.minimum.at(first, users, times)
+    np.maximum.at(last, users, times)
+    in_test = (times == last[users]) & (times > first[users])
+    return hold_out(log.events, ~in_test, in_test)

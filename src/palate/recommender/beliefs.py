@@ -1,7 +1,8 @@
 """Users' beliefs, as a bounded cache of the fit and their histories."""
 
 from collections import OrderedDict
-from typing import Any, cast
+from collections.abc import Iterable
+from typing import Any
 
 import numpy as np
 
@@ -10,9 +11,9 @@ from palate.data.scale import SKIPPED
 from palate.factor.model import Observations
 from palate.recommender.decay import TimeDecay
 from palate.recommender.fitted import FittedModel
-from palate.recommender.ranking.holdout import KNOWN, NEWCOMER, RESPONDER, STRANGER
 from palate.recommender.ranking.ranking import Ranking
-from palate.recommender.signals.timeline import LEAST_LIKE, NO_ENTRIES, extended
+from palate.recommender.ranking.stages import NEWCOMER, STRANGER, stage_of
+from palate.recommender.signals.timeline import LEAST_LIKE, NO_ENTRIES
 from palate.recommender.users import Users
 
 CACHE_BYTES = 256 << 20
@@ -97,7 +98,7 @@ class BeliefCache:
         cached = CachedUser(row, self.given(user, observations, retained), retained, pairs)
         if self._ranking:
             cached.timeline = self._ranking.timeline(events, pairs, decay)
-            cached.stage = self._stage(cached)
+            cached.stage = stage_of(cached.timeline, fitted.posterior.knows(row))
         return cached
 
     def given(self, user: str, observations: Observations, retained: float) -> Any:
@@ -115,44 +116,33 @@ class BeliefCache:
             event.weight != 1
             or cached.has_met(event.item)
             or (decay.half_life and fitted.posterior.knows(cached.row))
-            or (self._ranking and not self._extend(cached, event))
+            or (
+                self._ranking
+                and event.time < decay.now
+                and (cached.timeline["time"] > event.time).any()
+            )
         ):
             del self._cached[user]
             return
         cached.meet(event)
         target = fitted.encoding.target(event.value, event.outcome)
-        if target is not None and event.item < len(fitted.warm):
-            weight = float(decay(event.time)) if decay.half_life else 1.0
+        if target is None:
+            return
+        weight = float(decay(event.time)) if decay.half_life else 1.0
+        stand_ins: Iterable[tuple[int, float]] = (
+            ((event.item, 1.0),) if event.item < len(fitted.warm) else ()
+        )
+        if ranking := self._ranking:
+            stand_ins = ranking.stand_ins(event.item)
+            cached.timeline = ranking.extended(cached.timeline, event, target * weight)
+            if cached.stage == (STRANGER if target * weight > LEAST_LIKE else NEWCOMER):
+                cached.stage = stage_of(cached.timeline, fitted.posterior.knows(cached.row))
+        for item, share in stand_ins:
             cached.belief = fitted.posterior.update(
-                cached.belief, cached.row, event.item, target, weight, cached.retained
+                cached.belief, cached.row, item, target, weight * share, cached.retained
             )
-            if cached.belief is None:
-                del self._cached[user]
-
-    def _stage(self, cached: CachedUser) -> str:
-        met = cached.timeline["met"]
-        if not (likes := np.count_nonzero(cached.timeline["strength"][met] > LEAST_LIKE)):
-            return STRANGER
-        if self._fitted.posterior.knows(cached.row):
-            return KNOWN
-        return NEWCOMER if likes == np.count_nonzero(met) else RESPONDER
-
-    def _extend(self, cached: CachedUser, event: Interaction) -> bool:
-        """Add an event to the end of a timeline, if that is its place."""
-        seen, timeline, decay = self._fitted.seen, cached.timeline, self._decay
-        if event.item >= len(seen) or not seen[event.item]:
-            # With no description, an item that was added says nothing.
-            return event.item >= len(seen) and not cast(Ranking, self._ranking).is_described(
-                event.item
-            )
-        if event.time < decay.now and len(timeline) and event.time < timeline["time"][-1]:
-            return False
-        strength = self._fitted.encoding.target(event.value, event.outcome) or 0.0
-        strength *= float(decay(event.time)) if decay.half_life else 1.0
-        cached.timeline = extended(timeline, event.item, strength, event.time, event.basket)
-        if cached.stage == (STRANGER if strength > LEAST_LIKE else NEWCOMER):
-            cached.stage = self._stage(cached)
-        return True
+        if cached.belief is None:
+            del self._cached[user]
 
     def drop(self, *users: str) -> None:
         for user in users:

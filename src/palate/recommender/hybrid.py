@@ -10,16 +10,11 @@ from palate.factor.factors import Factors
 from palate.recommender.ranking import ranker
 from palate.recommender.ranking.arrivals import Arrivals
 from palate.recommender.ranking.examples import rows_of
-from palate.recommender.ranking.holdout import (
-    KNOWN,
-    NEWCOMER,
-    RESPONDER,
-    STRANGER,
-    Holdout,
-    Requests,
-)
+from palate.recommender.ranking.holdout import Holdout
+from palate.recommender.ranking.queries import Queries
 from palate.recommender.ranking.ranker import Ranker
 from palate.recommender.ranking.ranking import Ranking
+from palate.recommender.ranking.stages import STAGES
 from palate.recommender.signals.content import Content
 from palate.recommender.signals.signals import Signals
 from palate.recommender.signals.timeline import Timelines
@@ -27,8 +22,6 @@ from palate.recommender.signals.trend import knots_of
 from palate.recommender.training_data import TrainingData
 
 _MOST_EVENTS = 30_000_000  # of a larger log, the signals see a sample of users
-# Imagined sessions use up taste's best picks and not the ranker's, which flatters the ranker.
-_SESSION_MARGIN = 1.15
 FitTaste = Callable[[TrainingData], Factors]
 
 
@@ -100,20 +93,14 @@ def _rankers(
 
     def learn(number: int, stage: str) -> Ranker | None:
         rng = np.random.default_rng([seed, number])
-        requests = Requests(holdout, *timelines, factors, signals, knots, rng)
-        queries = requests.of(stage, data.events.users.ids)
+        queries = Queries(
+            holdout, data.events.users.ids, knots, *timelines, factors, signals, rng
+        ).of(stage)
         if len(queries) < ranker.FEWEST_USERS:
             return None
-        # Taste's own chances are a newcomer's, so known users always need a ranker.
-        return ranker.learn(
-            queries, rows_of(queries, factors, tables, knots, rng), stage == KNOWN, rng
-        )
+        return ranker.learn(stage, queries, rows_of(queries, factors, tables, knots, rng), rng)
 
     next(progress)
-    stages = KNOWN, NEWCOMER, STRANGER
-    found = together(*(functools.partial(learn, *one) for one in enumerate(stages)))
+    found = together(*(functools.partial(learn, *one) for one in enumerate(STAGES)))
     next(progress, None)
-    rankers = {stage: one for stage, one in zip(stages, found, strict=True) if one}
-    if NEWCOMER in rankers and rankers[NEWCOMER].gain > _SESSION_MARGIN:
-        rankers[RESPONDER] = rankers[NEWCOMER]
-    return rankers, period
+    return {stage: one for stage, one in zip(STAGES, found, strict=True) if one}, period

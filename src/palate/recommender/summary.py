@@ -5,8 +5,8 @@ import numpy as np
 from palate.data.attributes import Records
 from palate.data.ids import Vocabulary
 from palate.errors import InputError
-from palate.recommender.ranking.holdout import KNOWN, NEWCOMER
 from palate.recommender.ranking.ranking import Ranking
+from palate.recommender.ranking.stages import KNOWN, NEWCOMER
 from palate.recommender.reasons import period_in_words
 from palate.recommender.state import ModelState
 from palate.recommender.training_data import TrainingData

@@ -126,7 +126,7 @@ def _data(sets: dict[str, Log]) -> Section:
 def _accuracy(log: Log, recipes: list[Any], seed: int) -> Section:
     split = splits.by_row(log, 0.2, seed)
     test, section = (
-        log[split.test],
+        split.test,
         Section("mse", "Figure 3: test MSE", "On a random 20% of the ratings."),
     )
     models = [*recipes, "gibbs", "pmf"]

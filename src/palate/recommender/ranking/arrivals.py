@@ -125,9 +125,9 @@ def _lift(
     )
 
 
-def look_alikes(content: Content, item: int, among: Array) -> tuple[Array, Array]:
+def look_alikes(content: Content, item: int, among: Array) -> tuple[tuple[int, float], ...]:
     """The items that stand for an unseen one in a history, and the share of each. Ties go to the earlier."""
     cosines = content.similarity(np.array([item], np.int32), np.ones(1, np.float32), among)
     best = top_places(cosines.round(4), _LOOK_ALIKES)
     best = best[cosines[best] > 0]
-    return among[best], cosines[best] / _LOOK_ALIKES
+    return tuple(zip(among[best].tolist(), (cosines[best] / _LOOK_ALIKES).tolist(), strict=True))

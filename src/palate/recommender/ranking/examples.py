@@ -17,12 +17,12 @@ _OTHERS = 10  # items at random, and as many liked ones, to show what is true be
 
 class Query(NamedTuple):
     user: int
-    row: int  # whose prior the taste starts from, or -1 for a newcomer's
     timeline: Array
     now: int
     liked: Array  # the items liked next
     gains: Array  # how much each counts towards the order
     repeats: bool  # whether the timeline's own items are on offer
+    row: int = -1  # whose prior the taste starts from, if not a newcomer's
     weight: float = 1.0  # how many users it stands for, in calibrating
 
 
@@ -70,7 +70,7 @@ def rows_of(
     drawn = rng.integers(n_items, size=(len(queries), _OTHERS), dtype=np.int32)
 
     def one(at: int) -> tuple[Array, ...]:
-        _, row, timeline, now, liked, gains, repeats, _ = queries[at]
+        _, timeline, now, liked, gains, repeats, row, _ = queries[at]
         belief = belief_of(factors, row, timeline, has_repeats)
         barred = NO_ROWS if repeats else timeline["item"].copy()
         some = liked[:: 1 + (len(liked) - 1) // _OTHERS] if len(liked) else liked

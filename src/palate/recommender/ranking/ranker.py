@@ -16,6 +16,7 @@ from palate.recommender.ranking.network import (
     surprise,
     train,
 )
+from palate.recommender.ranking.stages import KNOWN, RESPONDER
 from palate.recommender.signals.candidates import ELIGIBLE
 from palate.recommender.signals.features import COLUMNS
 from palate.recommender.signals.signals import SIGNALS
@@ -24,6 +25,8 @@ FEWEST_USERS = 20  # with a like among their candidates
 _UNITS = 12  # of each half
 _PLENTY = 1000  # queries. With fewer, a network with no units may do better
 _LEAST_WORTH = 0.002  # nats a query
+# Imagined sessions use up taste's best picks and not the ranker's, which flatters the ranker.
+_SESSION_HANDICAP = 1.1
 _JUDGED = 600  # queries of each half
 _ALWAYS = ("taste", "recency", "popularity")  # these cost next to nothing
 
@@ -39,11 +42,12 @@ class Ranker:
 
 
 def learn(
-    queries: Sequence[Query], rows: Rows, is_needed: bool, rng: np.random.Generator
+    stage: str, queries: Sequence[Query], rows: Rows, rng: np.random.Generator
 ) -> Ranker | None:
     """Each half of the users trains a network, which the other half judges. The ranker is their mean.
 
-    It must be clearly better than taste. One that `is_needed` must not be clearly worse, or it is taste.
+    It must be clearly better than taste. But taste's own chances are a newcomer's, so known users
+    always get one, which orders by taste if the network is clearly worse.
     """
     seed, owners = int(rng.integers(2**31)), rows.owners
     totals = np.bincount(owners, rows.gains * (rows.kinds & ELIGIBLE))
@@ -71,7 +75,8 @@ def learn(
     ours, tastes = judged(_ndcg, networks), judged(_ndcg, [Network.of_taste()] * 2)
     judges = np.concatenate([users[sides == 1 - side][:_JUDGED] for side in (0, 1)])
     network, worth, gain = Network.mean(networks), {}, ours.mean() / max(tastes.mean(), 1e-9)
-    if _is_positive(ours - tastes, judges, -1 if is_needed else 1):
+    handicap = _SESSION_HANDICAP if stage == RESPONDER else 1
+    if _is_positive(ours - handicap * tastes, judges, -1 if stage == KNOWN else 1):
         usual = judged(_surprise, networks).mean()
         for name in (name for name in SIGNALS if network.weights[COLUMNS[name]].any()):
             lacking = [one.without(COLUMNS[name], means) for one in networks]
@@ -80,7 +85,7 @@ def learn(
                 worth[name] = rise
             else:
                 network = network.without(COLUMNS[name], means)
-    elif is_needed:
+    elif stage == KNOWN:
         network, worth, gain = Network.of_taste(), {"taste": 1.0}, 1.0
     else:
         return None

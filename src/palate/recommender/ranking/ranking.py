@@ -19,7 +19,7 @@ from palate.recommender.ranking.ranker import Ranker
 from palate.recommender.ranking.scores import Request
 from palate.recommender.signals.features import Tables
 from palate.recommender.signals.signals import Signals
-from palate.recommender.signals.timeline import ENTRY, LEAST_LIKE, Timelines, timeline
+from palate.recommender.signals.timeline import LEAST_LIKE, Timelines, joined, pack, timeline
 
 
 @dataclass(eq=False)
@@ -34,9 +34,7 @@ class Ranking:
         """To the fit whose factors are its taste."""
         assert isinstance(fitted.posterior, Factors)
         self._fitted, self._factors, self._tables = fitted, fitted.posterior, dict[str, Tables]()
-        self._look_alikes = functools.lru_cache(50_000)(
-            lambda item: arrivals.look_alikes(self.signals.content, item, self._seen)
-        )
+        self.stand_ins = functools.lru_cache(50_000)(self._stand_ins)
 
     @cached_property
     def follows_trends(self) -> bool:
@@ -70,42 +68,60 @@ class Ranking:
         starts = self.signals.content.vectors.starts
         return bool(starts[item + 1] > starts[item])
 
-    def timeline(self, events: Interactions, pairs: Interactions, decay: TimeDecay) -> Array:
+    def _stand_ins(self, item: int) -> tuple[tuple[int, float], ...]:
+        """The items that an answer about this one is taken to be about, and the share of each."""
+        if item < len(self._fitted.seen) and self._fitted.seen[item]:
+            return ((item, 1.0),)
+        return (
+            arrivals.look_alikes(self.signals.content, item, self._seen)
+            if self.is_described(item)
+            else ()
+        )
+
+    def _packed(self, item: int, strength: float, time: float, basket: int) -> bytes:
         """An item that the fit never saw is followed by its look-alikes, or left out if it has no description."""
+        stand_ins = self.stand_ins(item)
+        if not (stand_ins or self.is_described(item)):
+            return b""
+        own = pack(item, strength, time, basket, True)
+        if stand_ins == ((item, 1.0),):
+            return own
+        return own + b"".join(
+            pack(other, strength * share, time, basket, False) for other, share in stand_ins
+        )
+
+    def extended(self, timeline: Array, event: Interaction, strength: float) -> Array:
+        return joined(timeline, self._packed(event.item, strength, event.time, event.basket))
+
+    def timeline(self, events: Interactions, pairs: Interactions, decay: TimeDecay) -> Array:
         entries = timeline(events, pairs, self._fitted.encoding, decay, self.horizon)
-        unseen = np.flatnonzero(~self._fitted.is_seen(entries["item"])).tolist()
-        if not unseen:
+        if self._fitted.is_seen(entries["item"]).all():
             return entries
-        parts, start = [], 0
-        for at in unseen:
-            items, shares = self._look_alikes(int(entries["item"][at]))
-            alike = np.repeat(entries[at : at + 1], len(items))
-            alike["item"], alike["strength"], alike["met"] = (
-                items,
-                alike["strength"] * shares,
-                False,
-            )
-            parts += [entries[start : at + self.is_described(entries["item"][at])], alike]
-            start = at + 1
-        return np.concatenate([*parts, entries[start:]], dtype=ENTRY)
+        return joined(entries[:0], b"".join(self._packed(*entry[:4]) for entry in entries.tolist()))
 
     def observations(
         self, own: Observations, pairs: Interactions, decay: TimeDecay
     ) -> Observations:
-        """With the same look-alikes, so that an answer about a new item informs the taste at once."""
+        """With stand-ins, so that an answer about a new item informs the taste at once."""
         fitted = self._fitted
-        if not len((unseen := pairs.select(~fitted.is_seen(pairs.items))).items):
+        if (is_seen := fitted.is_seen(pairs.items)).all():
             return own
-        targets, weights = (
-            fitted.encoding.targets(unseen.values, unseen.outcomes)[0],
-            fitted.encoding.weights(unseen, decay),
-        )
-        items, shares = zip(*map(self._look_alikes, unseen.items.tolist()), strict=True)
-        own, sizes = own.select(fitted.seen[own.items]), list(map(len, items))
+        unseen, own = pairs.select(~is_seen), own.select(fitted.seen[own.items])
+        found = [
+            (at, *one)
+            for at, item in enumerate(unseen.items.tolist())
+            for one in self.stand_ins(item)
+        ]
+        places, items, shares = np.reshape(found, (-1, 3)).T
+        unseen = unseen.select(places.astype(int))
         return own._replace(
-            items=np.concatenate([own.items, *items]),
-            targets=np.append(own.targets, np.repeat(targets, sizes)),
-            weights=np.append(own.weights, np.repeat(weights, sizes) * np.concatenate(shares)),
+            items=np.append(own.items, items.astype(np.int32)),
+            targets=np.append(
+                own.targets, fitted.encoding.targets(unseen.values, unseen.outcomes)[0]
+            ),
+            weights=np.append(
+                own.weights, fitted.encoding.weights(unseen, decay) * shares.astype(np.float32)
+            ),
         )
 
     # Live events

@@ -27,7 +27,7 @@ ENTRY = np.dtype(
 )
 NO_ENTRIES = np.empty(0, ENTRY)
 LEAST_LIKE = 0.3  # a view or a middling rating is above it, and a poor rating below
-_PACK = struct.Struct("=ifdI?3x").pack  # only training reads `liked`
+pack = struct.Struct("=ifdI?3x").pack  # an entry, but for `liked`, which only training reads
 
 
 class Timelines:
@@ -100,8 +100,8 @@ def timeline(
     return entries
 
 
-def extended(entries: Array, item: int, strength: float, time: float, basket: int) -> Array:
-    return np.frombuffer(bytearray(entries) + _PACK(item, strength, time, basket, True), ENTRY)
+def joined(entries: Array, more: bytes) -> Array:
+    return np.frombuffer(bytearray(entries) + more, ENTRY)
 
 
 def _entries(

@@ -1,0 +1,108 @@
+"""Top-ten lists from policies and baselines, scored against what users went on to like."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from palate.compute import Array
+from palate.data.log import Log, is_guest
+from palate.evaluate import metrics
+from palate.evaluate.new_users import Policies, ranking_cells, under_each
+from palate.evaluate.results import Figure, Section, verdict
+from palate.evaluate.splits import Split
+from palate.policies.scores import top_places
+from palate.recommender.recommender import Recommender
+
+MOST_CASES = 2000
+_CELLS_AT_ONCE = 10_000_000
+_SHOPPER = "held-out shopper"
+
+
+class Case(NamedTuple):
+    """All are rows of the training log."""
+
+    user: int  # or -1 for a cart, which is then what is `barred`
+    barred: Array
+    liked: Array
+
+
+# From some cases to a score for each of them and each item. A list of them is tuned on the test.
+Baseline = Callable[[Sequence[Case]], Array]
+
+
+def known_cases(split: Split, seed: int, repeats: bool = False) -> list[Case]:
+    """A sample of the known users who liked something: something new to them, unless `repeats`."""
+    train, cases = split.train, list[Case]()
+    starts, by_user = train.by_user()
+    for at in np.random.default_rng(seed).permutation(len(split.truths)).tolist():
+        truth = split.truths[at]
+        if (user := train.user_ids.rows.get(str(truth.user))) is None or is_guest(truth.user):
+            continue
+        seen = by_user.item_rows[starts[user] : starts[user + (not repeats)]]
+        if len(liked := np.setdiff1d(truth.items[truth.liked], seen)):
+            cases.append(Case(user, seen, liked))
+        if len(cases) == MOST_CASES:
+            break
+    return cases
+
+
+def compare(
+    section: Section,
+    rec: Recommender,
+    train: Log,
+    cases: list[Case],
+    policies: Policies,
+    baselines: Mapping[str, Baseline | list[Baseline]],
+    k: int = 10,
+) -> Section:
+    """Fill the section. `rec` is fitted on `train`."""
+    if not cases:
+        return section
+    ids, k = train.item_ids.ids, min(k, len(train.item_ids))
+    relevant = np.array([len(case.liked) for case in cases])
+
+    def padded(rows: Array) -> Array:
+        return np.append(rows, np.full(k - len(rows), -1))
+
+    def served(own: Recommender, case: Case) -> Array:
+        barred = [ids[row] for row in case.barred.tolist()]
+        user = _SHOPPER if case.user < 0 else train.user_ids.ids[case.user]
+        for item in barred if case.user < 0 else ():
+            own.observe(
+                user, item, event="purchase", time=0 if train.times is None else train.times.max()
+            )
+        own.repeats = not barred
+        slate = own.recommend(user, k, exclude=barred)
+        if case.user < 0:
+            own.forget(user)
+        return padded(train.item_ids.find(slate.items))
+
+    def ranked(baseline: Baseline) -> Array:
+        size, lists = 1 + _CELLS_AT_ONCE // len(ids), []
+        for some in (cases[start : start + size] for start in range(0, len(cases), size)):
+            for case, scores in zip(some, baseline(some), strict=True):
+                best = top_places(scores, k + len(case.barred))
+                lists.append(padded(best[~np.isin(best, case.barred)][:k]))
+        return np.array(lists)
+
+    def hits(picks: Array) -> Array:
+        return np.array([np.isin(row, case.liked) for row, case in zip(picks, cases, strict=True)])
+
+    lists = under_each(
+        section.title, rec, policies, lambda own: np.array([served(own, case) for case in cases])
+    )
+    for name, tries in baselines.items():
+        found = map(ranked, tries if isinstance(tries, list) else [tries])
+        lists[name] = max(found, key=lambda picks: metrics.ndcg(hits(picks), relevant).sum())
+    found_hits = {name: hits(picks) for name, picks in lists.items()}
+    for name, hit in found_hits.items():
+        section.rows[name] = {
+            **ranking_cells(hit, relevant),
+            f"hit rate@{k}": Figure.of(hit.any(axis=1)),
+            "coverage": len(np.unique(lists[name][lists[name] >= 0])) / len(ids),
+        }
+    section.verdict = verdict(
+        {name: metrics.ndcg(hit, relevant) for name, hit in found_hits.items()}, f"NDCG@{k}"
+    )
+    return section
