@@ -67,7 +67,11 @@ def likes(name, seed):
     truths = [truth for truth in truths if truth.liked.any() and truth.user in train.user_ids][
         :2000
     ]
-    slates = palate.Recommender(seed=seed).fit(train).recommend([truth.user for truth in truths])
+    slates = (
+        palate.Recommender(model="likes", seed=seed)
+        .fit(train)
+        .recommend([truth.user for truth in truths])
+    )
     picks = [np.resize(train.item_ids.find(slate.items), 10) for slate in slates]
     relevant = np.array([truth.liked.sum() for truth in truths])
     return metrics.ndcg(new_users.hits_of(picks, truths), relevant).mean()
@@ -103,7 +107,7 @@ def live(name, seed):
     train, truths, _ = splits.hold_out(
         whole, *(np.isin(whole.user_rows, some) for some in (logged, later))
     )
-    rec = palate.Recommender(seed=seed).fit(train)
+    rec = palate.Recommender(model="likes", seed=seed).fit(train)
     for truth in truths[300:]:
         reported = rng.random(len(truth.items)) < 1 / 3
         quiet = splits.Truth(truth.user, *(column[reported] for column in truth[1:]))

@@ -1,12 +1,14 @@
 """New users, ratings and speed
 
 The protocols are those of [`palate evaluate`](guides/evaluating.md). A gain is likes beyond
-popularity's. EASE is tuned on the very users that it is tested on. The 30-user log is a sample of
-ml-100k, tested on 200 other users. A like on Jester is a rating above 0. implicit's step is its
-`recommend(recalculate_user=True)` on a history that is already a sparse row.
+popularity's. EASE has the same graded likes, and is tuned on the very users that it is tested on.
+Splits are at random, with no times or attributes. The 30-user log is a sample of ml-100k, tested on
+200 other users. A like on Jester is a rating above 0. The step is that of `model="likes"`, and
+implicit's is its `recommend(recalculate_user=True)` on a history that is already a sparse row.
 """
 
 import contextlib
+import dataclasses
 import io
 import tempfile
 from pathlib import Path
@@ -35,6 +37,11 @@ PACKAGES = ("implicit", "myfm")
 DEFAULT = {"Palate": "balanced"}
 
 
+def bare(name):
+    """With no more than the baselines have."""
+    return dataclasses.replace(log(name).undated(), item_table=None)
+
+
 def means(sections):
     sections = list(sections)
     return lambda row, column: np.mean(
@@ -45,12 +52,12 @@ def means(sections):
 def open_catalogue(name, policies=DEFAULT):
     def one(seed):
         if name == "30 users":
-            whole, users = log("ml-100k"), np.random.default_rng(seed).permutation(943)
+            whole, users = bare("ml-100k"), np.random.default_rng(seed).permutation(943)
             split = splits.hold_out(
                 whole, *(np.isin(whole.user_rows, u) for u in (users[:30], users[30:230]))
             )
         else:
-            split = splits.by_user(log(name), 200, 20, seed)
+            split = splits.by_user(bare(name), 200, 20, seed)
         return new_users.open_catalogue(
             palate.Recommender(seed=seed).fit(split.train), split, policies
         )
@@ -112,15 +119,15 @@ def quality():
             f"90% interval holds, {name}", "87 to 93%", f"{covered:.1%}", 0.87 <= covered <= 0.93
         )
     for name in ("ml-100k", "ml-1m", "lastfm-2k", "ml-latest-small"):
-        held = [splits.by_row(log(name), 0.2, seed) for seed in SEEDS]
+        held = [splits.by_row(bare(name), 0.2, seed) for seed in SEEDS]
         mean = means(
             known_users.warm_ranking(palate.Recommender().fit(s.train), s, DEFAULT) for s in held
         )
         ours, ease = mean("Palate", "NDCG@10"), mean("EASE (tuned)", "NDCG@10")
         figures = f"{ours / ease:.3f}×: {ours:.3f} against {ease:.3f}"
-        yield Row(f"Warm NDCG@10, {name}", "≥ 0.98× EASE's", figures, ours >= 0.98 * ease)
+        yield Row(f"Warm NDCG@10, {name}", "≥ 1× EASE's", figures, ours >= ease)
     for share in (0.05, 0.2):
-        thin = log("ml-1m")[np.random.default_rng(0).random(len(log("ml-1m"))) < share]
+        thin = bare("ml-1m")[np.random.default_rng(0).random(len(log("ml-1m"))) < share]
         held = [splits.by_row(thin, 0.2, seed) for seed in SEEDS]
         mean = means(
             known_users.warm_ranking(palate.Recommender().fit(s.train), s, DEFAULT) for s in held
@@ -132,7 +139,7 @@ def quality():
 
 def step_time():
     rec, likes = (
-        palate.Recommender().fit(log("ml-100k")),
+        palate.Recommender(model="likes").fit(log("ml-100k")),
         scipy.sparse.csr_matrix(baselines.target_matrix(log("ml-100k"))),
     )
     users = iter(range(10**6, 10**7))
@@ -209,11 +216,11 @@ def fit_times():
         )
     likes = baselines.target_matrix(log("ml-1m"))
     mine, theirs = (
-        seconds(lambda: palate.Recommender().fit(log("ml-1m"))),
+        seconds(lambda: palate.Recommender(model="likes").fit(log("ml-1m"))),
         seconds(lambda: als(likes)),
     )
     yield Row(
-        "Like fit, ml-1m",
+        "Fit of `likes`, ml-1m",
         "≥ 2× faster than implicit",
         f"{theirs / mine:.1f}×: {mine:.2f} s against {theirs:.2f}",
         theirs >= 2 * mine,
@@ -224,7 +231,7 @@ def commands():
     with tempfile.TemporaryDirectory() as folder:
         model = Path(folder) / "model.palate"
         taken = seconds(
-            lambda: command("evaluate", DATA / "ml-100k", "-o", Path(folder) / "report.html"), 2
+            lambda: command("evaluate", DATA / "ml-100k", "-o", Path(folder) / "report.html"), 1
         )
         yield Row("`palate evaluate`, ml-100k", "< 30 s", f"{taken:.1f} s", taken < 30)
         command("fit", DATA / "ml-1m", "-o", model)

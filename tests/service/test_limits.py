@@ -94,7 +94,7 @@ def test_one_user_cannot_take_all_the_names(likes):
 
 def test_one_users_attributes_cost_only_their_own_size(world):
     people = {"user": range(50_000), "town": ["a", "b"] * 25_000}
-    rec = palate.Recommender().fit(world.log, users=people)
+    rec = palate.Recommender(model="likes").fit(world.log, users=people)
     widest = {"town": list(map(str, range(100))), **{f"v{n}": [0.5] * 8192 for n in range(20)}}
     assert peak_bytes(lambda: rec.add_users({"ana": widest})) < 10e6
     assert peak_bytes(lambda: rec.copy().refit().recommend("ana")) < 40e6

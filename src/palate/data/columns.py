@@ -127,7 +127,8 @@ def find_columns(table: Table, given: dict[str, str | int | None]) -> dict[str, 
                 f"no {role} column among {listing(table.frame.columns)}; name it with {role}="
             )
     if given["rating"] is None and "rating" not in found and "event" not in found:
-        unknown = [h for h in free() if not _NEVER_VALUES.search(squeeze(h)) and _numeric(table, h)]
+        unknown = [h for h in free() if not _NEVER_VALUES.search(squeeze(h))]
+        unknown = [h for h in unknown if tier(h, "basket") is None and _numeric(table, h)]
         if len(unknown) == 1:
             found["rating"] = unknown[0]
         elif unknown:

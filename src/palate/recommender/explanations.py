@@ -79,12 +79,14 @@ def _closest(each: dict[str, Array], pairs: Interactions, item: int, size: int) 
 
 
 def _effect_of_rising(state: ModelState, user: CachedUser, item: int) -> float:
-    """How far the mean would fall if the item were liked at its usual pace."""
-    trend = state.ranking and state.ranking.signals.trend
-    if not trend or item >= len(trend.counts) or trend.surge(item) < _SURGE:
+    """How far the mean would fall if the item had no more than its all-time share of likes."""
+    ranking = state.ranking
+    if not ranking or not (trend := ranking.signals.trend) or item >= len(trend.counts):
         return 0.0
-    asked = np.array([item], np.int32)
-    with trend.steadied(item):
+    users, asked = np.exp(ranking.signals.neighbours.columns[:, 0]), np.array([item], np.int32)
+    if trend.surge(item, usual := users[item] / users.mean()) < _SURGE:
+        return 0.0
+    with trend.steadied(item, usual):
         steady = state.reported(user, asked)[0][0]
     return float(state.reported(user, asked)[0][0] - steady)
 

@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 
@@ -14,7 +15,7 @@ from palate.recommender.ranking.holdout import Holdout
 from palate.recommender.ranking.queries import Queries
 from palate.recommender.ranking.ranker import Ranker
 from palate.recommender.ranking.ranking import Ranking
-from palate.recommender.ranking.stages import STAGES
+from palate.recommender.ranking.stages import KNOWN, STAGES
 from palate.recommender.signals.content import Content
 from palate.recommender.signals.signals import Signals
 from palate.recommender.signals.timeline import Timelines
@@ -103,4 +104,13 @@ def _rankers(
     next(progress)
     found = together(*(functools.partial(learn, *one) for one in enumerate(STAGES)))
     next(progress, None)
-    return {stage: one for stage, one in zip(STAGES, found, strict=True) if one}, period
+    rankers = {stage: one for stage, one in zip(STAGES, found, strict=True) if one}
+    if (known := rankers.get(KNOWN)) and period:
+        growth = _typical_length(whole) - _typical_length(earlier)
+        rankers[KNOWN] = replace(known, curve=known.curve.later_by(growth))
+    return rankers, period
+
+
+def _typical_length(timelines: Timelines) -> float:
+    lengths = np.diff(timelines.starts)
+    return float(np.log1p(lengths[lengths > 0]).mean())

@@ -87,13 +87,13 @@ class Arrivals:
     ) -> None:
         since = self.added_at(cold)[places]
         is_dormant, shift = np.isnan(since), 0.0
-        weights, starts = timeline["strength"] * timeline["met"], content.vectors.starts
+        weights = timeline["strength"] * timeline["met"]
         if content.vectors.n_terms and (weights > LEAST_LIKE).any():
             cosines = content.similarity(timeline["item"].copy(), weights, scores.items)
             # Feedback on the item itself takes over from its description.
             unknown = cold.covariances[cold.slots[places], 0, 0] / cold.covariances[0, 0, 0]
-            unknown *= starts[scores.items + 1] > starts[scores.items]
-            shift = abs(cold.prior.mean[0]) * self.lift * (cosines - self.usual_cosine) * unknown
+            cosines -= self.usual_cosine * content.is_familiar(scores.items)
+            shift = abs(cold.prior.mean[0]) * self.lift * cosines * unknown
         # A shop reports purchases alone. Each visitor who did not buy is one more Kalman step, on a miss.
         kept = 1 / (1 + np.fmax(self.visitors - since, 0) * scores.item_var / cold.noise)
         scores.adjust(shift, kept * np.where(is_dormant, self.new_chance, 1))
@@ -130,4 +130,5 @@ def look_alikes(content: Content, item: int, among: Array) -> tuple[tuple[int, f
     cosines = content.similarity(np.array([item], np.int32), np.ones(1, np.float32), among)
     best = top_places(cosines.round(4), _LOOK_ALIKES)
     best = best[cosines[best] > 0]
-    return tuple(zip(among[best].tolist(), (cosines[best] / _LOOK_ALIKES).tolist(), strict=True))
+    shares = np.sqrt(cosines[best]) / _LOOK_ALIKES
+    return tuple(zip(among[best].tolist(), shares.tolist(), strict=True))

@@ -8,7 +8,7 @@ from palate.compute import Array, inline, kernel, span
 from palate.recommender.ranking.examples import Rows
 from palate.recommender.ranking.network import Network, forward
 from palate.recommender.signals.candidates import ELIGIBLE, REFERENCE
-from palate.recommender.signals.features import TASTE, TOP_TASTE, USER, squash
+from palate.recommender.signals.features import LIKES, TASTE, TOP_TASTE, USER, VISITS, squash
 
 # The curve is linear between these logarithms of an item's share of the reference's softmax.
 KNOTS = np.array([-40, -9, -7, -5.5, -4.5, -3.5, -2.5, -1, 40])
@@ -22,6 +22,12 @@ class Curve(NamedTuple):
 
     slopes: Array
     user: Array
+
+    def later_by(self, growth: float) -> "Curve":
+        """For histories that are all longer by this, in logarithms. That makes nobody keener."""
+        user = self.user.copy()
+        user[0] -= growth * (user[LIKES - USER] + user[VISITS - USER])
+        return self._replace(user=user)
 
 
 def _segments(shares: Array) -> Array:

@@ -10,6 +10,7 @@ from palate.compute import Array, cached_property, kernel, span
 from palate.data.attributes import Attributes, is_title
 from palate.data.column import Column
 from palate.data.ids import distinct
+from palate.data.interactions import tag
 
 COLUMNS = 2  # with the whole history, and with its recent part
 _WORD, _MOST_WORDS = re.compile(r"[^\W_]+"), 100  # of one cell
@@ -35,7 +36,7 @@ NO_VECTORS = Vectors(np.zeros(1, np.int64), np.empty(0, np.int32), np.empty(0, n
 class Content:
     """An item is described once: by a fit, or when it is added."""
 
-    terms: list[str]
+    terms: list[int]  # each one's `tag`, so that a file does not hold the words twice
     idf: Array  # of the terms that the fit saw
     n_described: int  # by the fit
     vectors: Vectors = NO_VECTORS
@@ -47,13 +48,13 @@ class Content:
         return content
 
     @cached_property
-    def _numbers(self) -> dict[str, int]:
+    def _numbers(self) -> dict[int, int]:
         return {term: number for number, term in enumerate(self.terms)}
 
     def _number(self, term: str) -> int:
-        number = self._numbers.setdefault(term, len(self.terms))
+        number = self._numbers.setdefault(hashed := tag(term), len(self.terms))
         if number == len(self.terms):
-            self.terms.append(term)
+            self.terms.append(hashed)
         return number
 
     def describe(self, attributes: Attributes, n_items: int, learn: bool = False) -> None:
@@ -71,7 +72,9 @@ class Content:
         places, terms = np.divmod(distinct(places << 32 | terms), 1 << 32)
         if learn:
             self.n_described = int(np.count_nonzero(np.bincount(places)))
-            self.idf = np.log((1 + self.n_described) / (1 + np.bincount(terms, minlength=1)))
+            self.idf = np.log(
+                (1 + self.n_described) / (1 + np.bincount(terms, minlength=len(self.terms) or 1))
+            )
         rarest = np.log(2 + self.n_described)
         idf = np.where(terms < len(self.idf), self.idf.take(terms, mode="clip"), rarest)
         parts = [(at, of, _unit(at, weights)) for at, of, weights in [(places, terms, idf), *given]]
@@ -106,6 +109,11 @@ class Content:
         return np.repeat(places, each), terms[
             np.repeat((sizes.cumsum() - sizes)[inverse], each) + within
         ]
+
+    def is_familiar(self, items: Array) -> Array:
+        """Whether each has any term that the fit saw."""
+        seen = np.arange(self.vectors.n_terms) < len(self.idf) * bool(self.n_described)
+        return cosines(self.vectors, seen.astype(np.float32), items) != 0
 
     def similarity(self, items: Array, weights: Array, others: Array) -> Array:
         """The cosine of a weighted sum of items with each of some others."""

@@ -46,7 +46,7 @@ TASTE, _RECENT, _TOP_NEIGHBOUR, _, _, _CONTENT, _REPEATS, _POPULARITY, _TREND, U
 _LINKS, _TOP_AFTER = _TOP_NEIGHBOUR + 1, _CONTENT - 1
 _N_LANES = _TOP_AFTER - _LINKS
 # What is the same for all of a user's candidates.
-ONE, _LIKES, _MISSES, _VISITS, ABSENCE, TOP_TASTE = range(USER, WIDTH)
+ONE, LIKES, _MISSES, VISITS, ABSENCE, TOP_TASTE = range(USER, WIDTH)
 
 
 class Tables(NamedTuple):
@@ -135,7 +135,7 @@ def features_of(
     top_taste = _put_shares(features, TASTE + 1, tastes, kinds, 1)
     absence = max(now - trend.tick_of(knots, timeline[-1]["time"]), 0) if len(timeline) else 0
     shared = np.ones(WIDTH, np.float32)
-    shared[_LIKES], shared[_VISITS] = np.log1p(own.likes), np.log1p(own.visits)
+    shared[LIKES], shared[VISITS] = np.log1p(own.likes), np.log1p(own.visits)
     shared[_MISSES], shared[ABSENCE] = np.log1p(len(timeline) - own.likes), np.log1p(absence / 8)
     shared[TOP_TASTE], top_neighbour = np.log(top_taste), np.log(tops[0] + 1e-3)
     top_after = np.log(tops[_N_LANES - order.COLUMNS + 1] + 1e-3)

@@ -13,7 +13,7 @@ from palate.recommender.signals.timeline import Timelines
 
 COLUMNS = 2 * LANES
 ITEM_COLUMNS = 5
-_PAIRS_A_LIKE, _FEWEST_PAIRS = 40, 40_000_000
+_PAIRS_A_LIKE, _FEWEST_PAIRS = 40, 100_000_000
 MOST_SOURCES, SECOND_STEPS = 200, 12
 
 

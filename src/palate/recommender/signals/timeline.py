@@ -46,6 +46,7 @@ class Timelines:
         horizon: float,
         n_items: int,
     ) -> "Timelines":
+        events = pairs if _replaces(encoding) else events
         entries, limits = (_entries(t.rows, encoding, decay, horizon) for t in (events, pairs))
         edges = balanced_edges(events.counts, 8)
         parts = [slice(first, last + 1) for first, last in itertools.pairwise(edges)]
@@ -94,10 +95,16 @@ def timeline(
     horizon: float,
 ) -> Array:
     """One user's."""
+    events = pairs if _replaces(encoding) else events
     entries = _entries(events, encoding, decay, horizon)
     limits = entries if pairs is events else _entries(pairs, encoding, decay, horizon)
     _arrange(np.array([0, events.size]), entries, np.array([0, pairs.size]), limits)
     return entries
+
+
+def _replaces(encoding: TargetEncoding) -> bool:
+    """Whether a second event with an item corrects the first, and is no repeat."""
+    return encoding.scale.values == "ratings"
 
 
 def joined(entries: Array, more: bytes) -> Array:

@@ -85,20 +85,19 @@ class Trend:
         self.progress, self.previous = self.progress + likes, time
 
     @contextlib.contextmanager
-    def steadied(self, item: int) -> Iterator[None]:
-        """Inside the block, an item's quicker counts are what its slowest would suggest."""
+    def steadied(self, item: int, usual: float) -> Iterator[None]:
+        """Inside the block, an item's counts are `usual` times the typical."""
         counts = self.counts[item].copy()
-        self.counts[item] = counts[0] * self.typical / self.typical[0]
+        self.counts[item] = usual * self.typical
         try:
             yield
         finally:
             self.counts[item] = counts
 
-    def surge(self, item: int) -> float:
-        """By how many standard deviations its latest count exceeds what its slowest would suggest."""
-        slow, _, latest = self.counts[item]
-        expected = slow * self.typical[-1] / self.typical[0]
-        return float((latest - expected) / np.sqrt(expected + 1))
+    def surge(self, item: int, usual: float) -> float:
+        """By how many standard deviations its quickest count exceeds `usual` times the typical."""
+        expected = usual * self.typical[-1]
+        return float((self.counts[item, -1] - expected) / np.sqrt(expected + 1))
 
 
 @inline
