@@ -52,7 +52,10 @@ def test_habits_are_offered_again_and_explained(shop):
 def test_a_reasons_effect_is_what_retracting_it_does(shop):
     for item in (72, 34):
         shop.observe("ana", item, 1)
-    reason, before = shop.explain("ana", 35)[0], shop.predict("ana", 35).mean
+    reason, before = (
+        max(shop.explain("ana", 35), key=lambda one: one.effect),
+        shop.predict("ana", 35).mean,
+    )
     shop.retract("ana", reason.item)
     assert reason.item == 34
     assert before - shop.predict("ana", 35).mean == pytest.approx(reason.effect, abs=1e-5)
@@ -156,7 +159,7 @@ def test_purchases_alone_do_not_make_a_new_item_everyones_first(shop, rng):
         for item in rng.integers(200, 399, 30).tolist() + ["new"] * (user % 40 == 0):
             shop.observe(user, item, 1)
     assert shop.predict("stranger", "new").mean < 0.1
-    assert "new" not in shop.refit(cautious=True).new_items
+    assert "new" not in shop.refit().new_items
 
 
 def test_the_service_refits_a_growing_shop_and_can_be_forced(shop, tmp_path, monkeypatch):

@@ -3,6 +3,7 @@
 import functools
 from collections.abc import Callable
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -23,6 +24,9 @@ from palate.recommender.signals.trend import knots_of
 from palate.recommender.training_data import TrainingData
 
 _MOST_EVENTS = 30_000_000  # of a larger log, the signals see a sample of users
+_MOST_EVENTS_AT_ONCE = (
+    5_000_000  # past this, building two sets of signals at once takes much memory
+)
 FitTaste = Callable[[TrainingData], Factors]
 
 
@@ -38,10 +42,12 @@ def fit_ranking(data: TrainingData, seen: Array, fit_taste: FitTaste, seed: int)
         return None
     knots = knots_of(whole.likes.times)
     content = Content.fit(data.catalogue.attributes, whole.n_items)
-    (rankers, period), signals = together(
+    jobs: list[Callable[[], Any]] = [
         lambda: _rankers(data, whole, knots, content, horizon, fit_taste, seed),
         lambda: Signals.fit(whole, knots, content),
-    )
+    ]
+    is_small = data.events.rows.size < _MOST_EVENTS_AT_ONCE
+    (rankers, period), signals = together(*jobs) if is_small else (job() for job in jobs)
     if not any("order" in one.worth for one in rankers.values()):
         signals = signals.without_order()
     unseen = np.flatnonzero(~seen & data.catalogue.available).tolist()

@@ -32,13 +32,17 @@ def would_be_worse(model: Model, data: TrainingData, seed: int) -> bool:
     keys = (data.events.owners.astype(np.int64) << 32) + data.events.rows.items
     is_held = np.isin(keys, (owners[held].astype(np.int64) << 32) + pairs.items[held])
     candidate = training.learn(model, data.with_events(~is_held), seed)
-    states = candidate, _standing(candidate, data)
+    # No held-out item was cold, so neither spends a slot on those.
+    all_warm = replace(candidate.fitted, warm=candidate.fitted.seen | candidate.fitted.warm)
+    is_implicit = encoding.feedback is Feedback.IMPLICIT
+    rival = replace(candidate, fitted=all_warm, cold=None) if is_implicit else candidate
+    states = rival, _standing(candidate, data)
     liked = encoding.scale.liked(pairs.values, pairs.outcomes)
     by_user = [
         (str(data.events.users.ids[owners[rows[0]]]), rows)
         for rows in np.split(held, np.flatnonzero(np.diff(owners[held])) + 1)
     ]
-    if encoding.feedback is Feedback.IMPLICIT:
+    if is_implicit:
         new, standing = (
             np.array([_ndcg(state, user, pairs.items[rows[liked[rows]]]) for user, rows in by_user])
             for state in states

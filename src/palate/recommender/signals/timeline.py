@@ -47,7 +47,8 @@ class Timelines:
         n_items: int,
     ) -> "Timelines":
         events = pairs if _replaces(encoding) else events
-        entries, limits = (_entries(t.rows, encoding, decay, horizon) for t in (events, pairs))
+        entries = _entries(events.rows, encoding, decay, horizon)
+        limits = entries if pairs is events else _entries(pairs.rows, encoding, decay, horizon)
         edges = balanced_edges(events.counts, 8)
         parts = [slice(first, last + 1) for first, last in itertools.pairwise(edges)]
         spread(lambda at: _arrange(events.starts[at], entries, pairs.starts[at], limits), parts)
