@@ -143,6 +143,18 @@ def test_new_items_are_ranked_by_their_words_and_teach_at_once(shop):
     )
 
 
+def test_a_copy_agrees_about_items_added_after_a_request(rng):
+    users = np.repeat(np.arange(600), 6)
+    log = {"user": users, "item": users % 10 + 10 * rng.integers(150, size=len(users))}
+    table = {"item": list(range(1500)), "kind": [f"k{item % 10}" for item in range(1500)]}
+    rec = palate.Recommender().fit(log, items=table)
+    assert "descriptions" in rec.summary
+    rec.recommend(1)
+    rec.add_items(["new"], {"kind": ["k2"]})
+    rec.observe(1, "new", 1)
+    assert_allclose(means(rec.copy(), [1]), means(rec, [1]), atol=1e-6)
+
+
 def test_added_items_get_showings_and_a_back_catalogue_does_not():
     table = {"item": list(range(3000)), "kind": [f"k{item % 10}" for item in range(3000)]}
     rec = palate.Recommender().fit(shop_logs.orders(), items=table)

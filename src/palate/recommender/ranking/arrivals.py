@@ -77,8 +77,9 @@ class Arrivals:
         """For each cold item. NaN for a dormant one: in the table for long, and never liked."""
         if len(self._added_by_place) < len(cold.rows):
             rows = cold.rows[len(self._added_by_place) :].tolist()
+            otherwise = np.nan if self.new_chance < 1 else 0.0
             self._added_by_place = np.append(
-                self._added_by_place, [self.added.get(row, np.nan) for row in rows]
+                self._added_by_place, [self.added.get(row, otherwise) for row in rows]
             )
         return self._added_by_place
 

@@ -61,6 +61,7 @@ class Ranking:
     def add_items(self, rows: Array, attributes: Attributes) -> None:
         self.arrivals.added.update(dict.fromkeys(rows.tolist(), self.arrivals.visitors))
         self.signals.content.describe(attributes, int(rows[-1]) + 1)
+        self._tables.clear()
 
     # Histories
 
