@@ -48,7 +48,7 @@ def test_both_pages_in_a_browser(width):
         page.keyboard.press("5")
         expect(page.locator("#count")).to_have_text("Answers so far: 9")
         assert page.locator("#top b").all_inner_texts() != first and doubt() < before
-        assert page.locator("#top small").first.inner_text() != "Liked by many"
+        expect(page.locator("#top small").first).to_contain_text("Liked by people who liked")
         assert looks_right("try")
 
         server.post("items", ADMIN, items=[{"item": "new", "attributes": {"title": MARKUP}}])

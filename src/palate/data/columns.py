@@ -115,10 +115,9 @@ def find_columns(table: Table, given: dict[str, str | int | None]) -> dict[str, 
     spare = [header for header in free() if not squeeze(header).startswith("unnamed")]
     if ("user" in found) != ("item" in found) and len(spare) == 1:
         found["item" if "user" in found else "user"] = spare[0]
-    if given["basket"] is None and table.has_header:
-        found |= (
-            {"basket": basket} if (basket := by_header(table, free(), "basket", "basket")) else {}
-        )
+    is_sought = given["basket"] is None and table.has_header
+    if is_sought and (basket := by_header(table, free(), "basket", "basket")):
+        found["basket"] = basket
     if "user" not in found and "basket" in found:
         found["user"] = found.pop("basket")
     for role in ("user", "item"):

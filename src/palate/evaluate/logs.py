@@ -67,8 +67,8 @@ def evaluate_log(
     chosen = by_name(policies or _USUAL_POLICIES)
     if taken := chosen.keys() & {*BASELINES}:
         raise InputError(f"{min(taken)!r} is a baseline's name; call the policy something else")
-    if by_time and not splits.is_dated(log):
-        raise InputError("a split by time needs a time column whose values differ")
+    if by_time:
+        splits.times_of(log)  # refused here, and not by each protocol in turn
     in_time = splits.is_dated(log) if by_time is None else by_time
     lacking = {"next-item": not in_time, "next-period": not in_time, "cart": log.baskets is None}
     names = protocols or [name for name in PROTOCOLS if not lacking.get(name)]

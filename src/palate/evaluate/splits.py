@@ -48,8 +48,8 @@ def is_dated(log: Log) -> bool:
     return times is not None and times.min() < times.max()
 
 
-def _times(log: Log) -> Array:
-    """Of its events."""
+def times_of(log: Log) -> Array:
+    """Of its events. An undated log is refused."""
     if not is_dated(log):
         raise InputError("a split by time needs a time column whose values differ")
     return cast(Array, log.events.times)
@@ -73,7 +73,7 @@ def by_user(log: Log, users: int, least_rows: int, seed: int, by_time: bool = Fa
         held = np.random.default_rng(seed).choice(eligible, users, replace=False)
         in_test = np.isin(log.user_rows, held)
         return hold_out(log.undated(), ~in_test, in_test)
-    times, log, arrival = _times(log), log.events, np.full(len(counts), np.inf)
+    times, log, arrival = times_of(log), log.events, np.full(len(counts), np.inf)
     np.minimum.at(arrival, log.user_rows, times)
     held = eligible[np.argsort(arrival[eligible], kind="stable")[-users:]]
     return hold_out(log, times < arrival[held].min(), np.isin(log.user_rows, held))
@@ -82,7 +82,7 @@ def by_user(log: Log, users: int, least_rows: int, seed: int, by_time: bool = Fa
 def by_row(log: Log, share: float, seed: int, by_time: bool = False) -> Split:
     """The latest events, or some pairs at random. Such a split leaves the times out."""
     if by_time:
-        return hold_out(log.events, ~(in_test := _latest(_times(log), share)), in_test)
+        return hold_out(log.events, ~(in_test := _latest(times_of(log), share)), in_test)
     in_test = np.random.default_rng(seed).random(len(log)) < share
     return hold_out(log.undated(), ~in_test, in_test)
 
@@ -98,7 +98,7 @@ def by_basket(log: Log, share: float, seed: int) -> Split:
 
 def last_visits(log: Log) -> Split:
     """Each user's events at their last time, if they have earlier ones."""
-    times, users = _times(log), log.events.user_rows
+    times, users = times_of(log), log.events.user_rows
     first, last = np.full(len(log.user_ids), np.inf), np.full(len(log.user_ids), -np.inf)
     np.minimum.at(first, users, times)
     np.maximum.at(last, users, times)

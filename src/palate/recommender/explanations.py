@@ -13,7 +13,13 @@ from palate.factor.model import Observations
 from palate.policies.scores import top_places
 from palate.recommender.beliefs import CachedUser
 from palate.recommender.reasons import habit_in_words, tie_in_words, trend_in_words
-from palate.recommender.similarity import ByLoadings, closest_signals, similarity_of, ties
+from palate.recommender.similarity import (
+    ByLoadings,
+    as_reasons,
+    closest_signals,
+    similarity_of,
+    ties,
+)
 from palate.recommender.state import ModelState
 
 _SURGE = 2.0  # standard deviations, from which an item is said to be rising
@@ -71,9 +77,7 @@ def explain(state: ModelState, user: str, item: int, k: int) -> list[Reason]:
 
 def _closest(each: dict[str, Array], pairs: Interactions, item: int, size: int) -> Array:
     """The rows of a history that the signals tie most to an item. Later ones count for up to twice as much."""
-    closeness = sum(
-        own[pairs.items] * (0.25 if name == "taste" else 1) for name, own in each.items()
-    )
+    closeness = as_reasons(each, pairs.items).sum(axis=0)
     recency = pairs.times.argsort().argsort() / max(pairs.size, 1)
     return top_places(np.where(pairs.items == item, np.inf, closeness * (1 + recency)), size)
 

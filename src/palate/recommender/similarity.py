@@ -126,10 +126,13 @@ def ties(state: ModelState, item: int, forwards: bool = False) -> dict[str, Arra
     return found
 
 
+def as_reasons(found: dict[str, Array], items: Array) -> Array:
+    """Some items' ties, a row a signal. Taste is the vaguest reason, so it counts for less."""
+    return np.array([own[items] * (0.25 if name == "taste" else 1) for name, own in found.items()])
+
+
 def closest_signals(found: dict[str, Array], items: Array) -> list[str]:
-    """Taste is the vaguest reason, so it is given only for want of another."""
-    values = [own[items] * (0.25 if name == "taste" else 1) for name, own in found.items()]
-    return [list(found)[at] for at in np.argmax(values, axis=0)]
+    return [list(found)[at] for at in as_reasons(found, items).argmax(axis=0)]
 
 
 def similar(state: ModelState, item: int, k: int, where: Mapping[str, Any] | None) -> Similar:

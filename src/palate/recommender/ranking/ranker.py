@@ -38,7 +38,6 @@ class Ranker:
     root: Array  # of the covariance of the network's output weights
     # The signals in use, and by how many nats a held-out like is more surprising without each.
     worth: dict[str, float]
-    gain: float  # held-out NDCG@10, over taste's
 
 
 def learn(
@@ -74,7 +73,7 @@ def learn(
     networks = min(options, key=lambda networks: judged(_surprise, networks).sum())
     ours, tastes = judged(_ndcg, networks), judged(_ndcg, [Network.of_taste()] * 2)
     judges = np.concatenate([users[sides == 1 - side][:_JUDGED] for side in (0, 1)])
-    network, worth, gain = Network.mean(networks), {}, ours.mean() / max(tastes.mean(), 1e-9)
+    network, worth = Network.mean(networks), {}
     handicap = _SESSION_HANDICAP if stage == RESPONDER else 1
     if _is_positive(ours - handicap * tastes, judges, -1 if stage == KNOWN else 1):
         usual = judged(_surprise, networks).mean()
@@ -86,13 +85,13 @@ def learn(
             else:
                 network = network.without(COLUMNS[name], means)
     elif stage == KNOWN:
-        network, worth, gain = Network.of_taste(), {"taste": 1.0}, 1.0
+        network, worth = Network.of_taste(), {"taste": 1.0}
     else:
         return None
     curve = calibrate(network, rows, np.array([query.weight for query in queries]))
     some = rows.of_queries(usable[:200])
     root = laplace_root(network, some, (len(some.starts) - 1) / len(usable))
-    return Ranker(network, curve, root, worth, float(gain))
+    return Ranker(network, curve, root, worth)
 
 
 def _is_positive(values: Array, users: Array, margin: float) -> bool:
