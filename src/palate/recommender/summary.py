@@ -14,6 +14,7 @@ from palate.recommender.training_data import TrainingData
 _LEAST_TASTE = 0.005  # the variance of items' slopes, as a share of the noise
 _PERSONAL = {
     "neighbours": "what people with the same items like",
+    "regression": "the closest ties among popular items",
     "order": "what comes next after an item",
     "baskets": "what goes in one basket",
     "content": "items' descriptions",

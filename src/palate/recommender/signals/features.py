@@ -13,6 +13,7 @@ from palate.recommender.signals import (
     history,
     neighbours,
     order,
+    regression,
     repeats,
     trend,
 )
@@ -30,6 +31,7 @@ from palate.recommender.signals.taste import RECENT_COLUMNS, Taste, recent, tast
 _WIDTHS = {
     "taste": 2,
     "recency": RECENT_COLUMNS,
+    "regression": regression.COLUMNS,
     "neighbours": 1 + neighbours.COLUMNS,
     "baskets": LANES,
     "order": order.COLUMNS + 1,
@@ -41,7 +43,7 @@ _WIDTHS = {
 }
 _EDGES = [0, *itertools.accumulate(_WIDTHS.values())]
 COLUMNS = {name: slice(*_EDGES[at : at + 2]) for at, name in enumerate(_WIDTHS)}
-TASTE, _RECENT, _TOP_NEIGHBOUR, _, _, _CONTENT, _REPEATS, _POPULARITY, _TREND, USER, WIDTH = _EDGES
+TASTE, _RECENT, _REGRESSION, _TOP_NEIGHBOUR, _, _, _CONTENT, _REPEATS, _POPULARITY, _TREND, USER, WIDTH = _EDGES
 # The lanes of the sums lie between the highest values of two of them.
 _LINKS, _TOP_AFTER = _TOP_NEIGHBOUR + 1, _CONTENT - 1
 _N_LANES = _TOP_AFTER - _LINKS
@@ -54,6 +56,7 @@ class Tables(NamedTuple):
 
     vectors: Array
     taste_table: Array
+    regression: regression.Regression
     neighbours: neighbours.Neighbours
     order: order.Order
     content: content.Vectors
@@ -94,6 +97,9 @@ def features_of(
     size = neighbours.add(tables.neighbours, own, sources, sums, 0, own.size)
     size = order.add(tables.order, own, sums, neighbours.COLUMNS, size)
     tops, merits = _merits(sums, tables.popularity.prominence, own.met, size)
+    totals = regression.predicted(tables.regression, own, sums)
+    if len(totals) > 1:
+        regression.add_to_merits(tables.regression, totals, sums, merits, own.met, len(sums.lanes))
     habits = np.empty((0, repeats.COLUMNS), np.float32)
     if len(tables.repeat_rates):
         habits = repeats.own_columns(timeline, own, sums, knots)
@@ -127,6 +133,8 @@ def features_of(
     features = _rows(tables, sums, tops, habits, items)
     for lane, values in enumerate(recent(taste, own, sums, sources, items)):
         _put_shares(features, _RECENT + lane, values, kinds, 2)
+    if len(totals) > 1:
+        _put_shares(features, _REGRESSION + 1, totals[tables.regression.places[items]], kinds, 1)
     if tables.content.n_terms:
         _add_content(tables.content, timeline, own, items, kinds, features)
     tastes = np.empty(len(items), np.float32)
@@ -140,7 +148,8 @@ def features_of(
     shared[TOP_TASTE], top_neighbour = np.log(top_taste), np.log(tops[0] + 1e-3)
     top_after = np.log(tops[_N_LANES - order.COLUMNS + 1] + 1e-3)
     for row in range(len(features)):
-        features[row, TASTE] = squash(features[row, TASTE + 1])
+        for column in (TASTE, _REGRESSION):
+            features[row, column] = squash(features[row, column + 1])
         features[row, _TOP_NEIGHBOUR], features[row, _TOP_AFTER] = top_neighbour, top_after
         for column in span(USER, WIDTH):
             features[row, column] = shared[column]

@@ -14,6 +14,7 @@ from palate.recommender.signals.features import COLUMNS, Tables
 from palate.recommender.signals.links import NO_LINKS
 from palate.recommender.signals.neighbours import Neighbours
 from palate.recommender.signals.order import Order
+from palate.recommender.signals.regression import NO_REGRESSION, Regression
 from palate.recommender.signals.timeline import Timelines
 from palate.recommender.signals.trend import NO_KNOTS, Trend
 
@@ -22,6 +23,7 @@ SIGNALS = tuple(name for name in COLUMNS if name != "user")
 
 @dataclass(frozen=True, eq=False)
 class Signals:
+    regression: Regression
     neighbours: Neighbours
     order: Order
     content: Content
@@ -36,6 +38,7 @@ class Signals:
         counts = np.hstack([counts, trend.counts]) if trend else counts
         has_repeats = likes is not timelines.likes
         return cls(
+            Regression.fit(timelines),
             Neighbours.fit(timelines),
             Order.fit(timelines, trend is not None),
             content,
@@ -62,6 +65,7 @@ class Signals:
         return Tables(
             factors.vectors,
             factors.table,
+            self.regression if "regression" in used else NO_REGRESSION,
             self.neighbours if "neighbours" in used else self.neighbours._replace(links=NO_LINKS),
             order if "baskets" in used else order._replace(together=NO_LINKS),
             self.content.vectors if "content" in used else NO_VECTORS,
