@@ -33,8 +33,7 @@ def _block_times(block: Rows, dense: Array, power: int) -> tuple[Array]:
 def _fetch(dense: Array, row: int) -> None:
     """The rows that entries meet lie all over memory, so ask for each early."""
     width = dense.shape[1]
-    for cell in range(0, width + 15, 64 // dense.itemsize):
-        prefetch(dense, row * width + cell)  # type: ignore[call-arg]
+    prefetch(dense, row * width, (row + 1) * width)
 
 
 @kernel

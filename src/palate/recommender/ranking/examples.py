@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from palate.compute import Array, kernel, spread
+from palate.compute import Array, boxed, kernel, spread
 from palate.factor.factors import Factors
 from palate.factor.model import NO_ROWS, Observations
 from palate.recommender.signals.candidates import ELIGIBLE
@@ -66,7 +66,7 @@ def rows_of(
     rng: np.random.Generator,
 ) -> Rows:
     n_items, has_repeats = factors.n_items, len(tables.repeat_rates) > 0
-    allowed = np.ones(n_items, bool)
+    allowed, box = np.ones(n_items, bool), boxed(tables)
     drawn = rng.integers(n_items, size=(len(queries), _OTHERS), dtype=np.int32)
 
     def one(at: int) -> tuple[Array, ...]:
@@ -76,7 +76,7 @@ def rows_of(
         some = liked[:: 1 + (len(liked) - 1) // _OTHERS] if len(liked) else liked
         given = _unbarred(np.concatenate([drawn[at], some]), barred)
         items, kinds, features = features_of(
-            tables, knots, now, timeline, belief, allowed, barred, given, 1
+            box, knots, now, timeline, belief, allowed, barred, given, 1
         )
         return features, kinds, *_label(items, kinds, liked, gains, some, n_items)
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from palate.compute import Array, cached_property
+from palate.compute import Array, boxed, cached_property
 from palate.data.attributes import Attributes
 from palate.data.interactions import Interaction, Interactions
 from palate.factor.factors import Factors
@@ -33,7 +33,11 @@ class Ranking:
     def attach(self, fitted: FittedModel) -> None:
         """To the fit whose factors are its taste."""
         assert isinstance(fitted.posterior, Factors)
-        self._fitted, self._factors, self._tables = fitted, fitted.posterior, dict[str, Tables]()
+        self._fitted, self._factors, self._tables = (
+            fitted,
+            fitted.posterior,
+            dict[str, list[Tables]](),
+        )
         self.stand_ins = functools.lru_cache(50_000)(self._stand_ins)
 
     @cached_property
@@ -55,7 +59,7 @@ class Ranking:
         if (ranker := self.rankers.get(stage)) is None:
             return None
         if (tables := self._tables.get(stage)) is None:
-            tables = self._tables[stage] = self.signals.tables(self._factors, ranker.worth)
+            tables = self._tables[stage] = boxed(self.signals.tables(self._factors, ranker.worth))
         return Request(ranker, self._factors, tables, self.signals.knots, timeline, belief)
 
     def add_items(self, rows: Array, attributes: Attributes) -> None:

@@ -37,7 +37,7 @@ class Request:
         self,
         ranker: Ranker,
         factors: Factors,
-        tables: Tables,
+        tables: list[Tables],
         knots: Array,
         timeline: Array,
         belief: Array,
@@ -185,7 +185,7 @@ class RankedScores(Scores):
 @kernel
 def _score(
     network: Network,
-    tables: Tables,
+    tables: list[Tables],
     knots: Array,
     timeline: Array,
     belief: Array,

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from palate.compute import Array, inline, kernel, span
+from palate.compute import Array, inline, kernel, prefetch, span
 from palate.compute.sorting import largest
 from palate.recommender.signals import (
     candidates,
@@ -26,7 +26,7 @@ from palate.recommender.signals.candidates import (
     mark,
 )
 from palate.recommender.signals.links import LANES, Sums
-from palate.recommender.signals.taste import RECENT_COLUMNS, Taste, recent, taste_of
+from palate.recommender.signals.taste import RECENT_COLUMNS, Taste, fetch, recent, taste_of
 
 _WIDTHS = {
     "taste": 2,
@@ -43,7 +43,20 @@ _WIDTHS = {
 }
 _EDGES = [0, *itertools.accumulate(_WIDTHS.values())]
 COLUMNS = {name: slice(*_EDGES[at : at + 2]) for at, name in enumerate(_WIDTHS)}
-TASTE, _RECENT, _REGRESSION, _TOP_NEIGHBOUR, _, _, _CONTENT, _REPEATS, _POPULARITY, _TREND, USER, WIDTH = _EDGES
+(
+    TASTE,
+    _RECENT,
+    _REGRESSION,
+    _TOP_NEIGHBOUR,
+    _,
+    _,
+    _CONTENT,
+    _REPEATS,
+    _POPULARITY,
+    _TREND,
+    USER,
+    WIDTH,
+) = _EDGES
 # The lanes of the sums lie between the highest values of two of them.
 _LINKS, _TOP_AFTER = _TOP_NEIGHBOUR + 1, _CONTENT - 1
 _N_LANES = _TOP_AFTER - _LINKS
@@ -75,7 +88,7 @@ def squash(share: Any) -> Any:
 
 @kernel
 def features_of(
-    tables: Tables,
+    boxed_tables: list[Tables],
     knots: Array,
     now: int,
     timeline: Array,
@@ -86,6 +99,7 @@ def features_of(
     breadth: int,
 ) -> tuple[Array, Array, Array]:
     """Candidates, their kinds and their features. A `breadth` of 0 looks for no eligible ones."""
+    tables = boxed_tables[0]
     n_items, weights = len(tables.vectors), np.empty(belief.shape[1], np.float32)
     for factor in range(len(weights)):
         weights[factor] = belief[-1, factor]
@@ -94,12 +108,14 @@ def features_of(
     own = history.read(timeline, tables.order.visit_gap, sums)
     # Where there is an order, the latest likes say most.
     sources = largest(own.ranks, neighbours.MOST_SOURCES // (2 if own.visits > 1 else 1))
-    size = neighbours.add(tables.neighbours, own, sources, sums, 0, own.size)
-    size = order.add(tables.order, own, sums, neighbours.COLUMNS, size)
+    size = neighbours.add(tables.neighbours, own, sources, sums)
+    size = order.add(tables.order, own, sums, neighbours.COLUMNS // LANES, size)
     tops, merits = _merits(sums, tables.popularity.prominence, own.met, size)
     totals = regression.predicted(tables.regression, own, sums)
     if len(totals) > 1:
-        regression.add_to_merits(tables.regression, totals, sums, merits, own.met, len(sums.lanes))
+        regression.add_to_merits(
+            tables.regression, totals, sums, merits, own.met, LANES * len(sums.lanes)
+        )
     habits = np.empty((0, repeats.COLUMNS), np.float32)
     if len(tables.repeat_rates):
         habits = repeats.own_columns(timeline, own, sums, knots)
@@ -109,7 +125,9 @@ def features_of(
     kinds, popularity = np.zeros(len(sums.items), np.uint8), tables.popularity
     size = choose(merits, taste, popularity, sums, kinds, REFERENCE, allowed[:0], own.met, 1, size)
     if breadth:
-        eligible = allowed[:n_items].copy()
+        eligible = np.empty(n_items, np.bool_)
+        for item in span(0, n_items):
+            eligible[item] = allowed[item]
         for item in barred:
             if item < n_items:
                 eligible[item] = False
@@ -130,11 +148,24 @@ def features_of(
         items[found], kinds[found] = sums.items[slot], kinds[slot]
         found += is_chosen
     items, kinds = items[:found], kinds[:found]
+    for item in items:
+        fetch(taste, item)
+        prefetch(
+            tables.neighbours.columns,
+            item * neighbours.ITEM_COLUMNS,
+            (item + 1) * neighbours.ITEM_COLUMNS,
+        )
     features = _rows(tables, sums, tops, habits, items)
     for lane, values in enumerate(recent(taste, own, sums, sources, items)):
         _put_shares(features, _RECENT + lane, values, kinds, 2)
     if len(totals) > 1:
-        _put_shares(features, _REGRESSION + 1, totals[tables.regression.places[items]], kinds, 1)
+        _put_shares(
+            features,
+            _REGRESSION + 1,
+            regression.of_items(tables.regression, totals, items),
+            kinds,
+            1,
+        )
     if tables.content.n_terms:
         _add_content(tables.content, timeline, own, items, kinds, features)
     tastes = np.empty(len(items), np.float32)
@@ -166,7 +197,9 @@ def _room(tables: Tables, timeline: Array, spare: int) -> Sums:
     sources += 2 * min(liked, order.MOST_SOURCES) * has_order
     spare += len(timeline) + 2 * len(tables.popularity.rising)
     size = 2 + min(len(tables.vectors), sources * tables.most_links + spare)
-    lanes = np.zeros((_N_LANES if has_order else neighbours.COLUMNS, size), np.float32)
+    lanes = np.zeros(
+        ((_N_LANES if has_order else neighbours.COLUMNS) // LANES, size, LANES), np.float32
+    )
     return Sums(np.zeros(len(tables.vectors), np.int32), np.empty(size, np.int32), lanes)
 
 
@@ -176,15 +209,24 @@ def _merits(sums: Sums, prominence: Array, met: int, size: int) -> tuple[Array, 
     tops, merits = np.zeros(_N_LANES, np.float32), np.zeros(size, np.float32)
     for slot in span(1, size):
         merits[slot] = prominence[np.uint32(sums.items[slot])]
-    for lane in range(len(sums.lanes)):
+    for table in range(len(sums.lanes)):
         # Positive floats are in the order of their bits, and a maximum of integers vectorises.
-        values, bits, top = sums.lanes[lane], sums.lanes[lane].view(np.int32), np.int32(0)
+        values, own = sums.lanes[table].reshape(-1), tops[LANES * table : LANES * (table + 1)]
+        bits, a, b, c, d = values.view(np.int32), np.int32(0), np.int32(0), np.int32(0), np.int32(0)
         for slot in span(met, size):
-            top = max(top, bits[slot])
-        tops.view(np.int32)[lane] = top
-        scale = np.float32(1 / (tops[lane] + 1e-12))
-        for slot in span(1, size if top else 1):
-            merits[slot] += values[slot] * scale
+            at = LANES * np.int64(slot)
+            a, b = max(a, bits[np.uint64(at)]), max(b, bits[np.uint64(at + 1)])
+            c, d = max(c, bits[np.uint64(at + 2)]), max(d, bits[np.uint64(at + 3)])
+        for lane, top in enumerate((a, b, c, d)):
+            own.view(np.int32)[lane] = top
+        scales = np.zeros(LANES, np.float32)
+        for lane in range(LANES):
+            scales[lane] = 1 / (own[lane] + 1e-12) if own[lane] else 0
+        for slot in span(1, size):
+            total = merits[slot]
+            for lane in range(LANES):
+                total += values[np.uint64(LANES * np.int64(slot) + lane)] * scales[lane]
+            merits[slot] = total
     return tops, merits
 
 
@@ -204,12 +246,25 @@ def _rows(tables: Tables, sums: Sums, tops: Array, habits: Array, items: Array) 
     features, scales = np.zeros((len(items), WIDTH), np.float32), np.empty(_N_LANES, np.float32)
     for lane in range(_N_LANES):
         scales[lane] = 1 / tops[lane] if tops[lane] > 1e-12 else 0
+    # The roots are taken in one long run, which vectorises.
+    shares = np.empty((len(items), len(sums.lanes) * LANES), np.float32)
+    for row, item in enumerate(items):
+        slot = np.uint32(sums.slots[item])
+        for table in range(len(sums.lanes)):
+            for lane in range(LANES):
+                shares[row, np.uint64(LANES * table + lane)] = (
+                    sums.lanes[table, slot, lane] * scales[np.uint64(LANES * table + lane)]
+                )
+    flat = shares.reshape(-1)
+    for at in span(0, len(flat)):
+        flat[at] = squash(min(flat[at], np.float32(4)))
     for row, item in enumerate(items):
         slot, cells = np.uint32(sums.slots[item]), features[row]
-        for lane in span(0, len(sums.lanes)):
-            cells[_LINKS + lane] = sums.lanes[lane, slot]
-        for lane in span(0, _N_LANES):
-            cells[_LINKS + lane] = squash(min(cells[_LINKS + lane] * scales[lane], np.float32(4)))
+        for table in range(len(sums.lanes)):
+            for lane in range(LANES):
+                cells[np.uint64(_LINKS + LANES * table + lane)] = shares[
+                    row, np.uint64(LANES * table + lane)
+                ]
         for column in range(repeats.COLUMNS if slot < len(habits) else 0):
             cells[_REPEATS + column] = habits[slot, column]
         if len(habits):

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from palate.compute import Array, kernel, span, spread
+from palate.compute import Array, add_products, kernel, prefetch, span, spread
 from palate.compute.sorting import largest, sorted_by
 from palate.factor.rows import balanced_edges
 from palate.recommender.signals.timeline import Likes
@@ -127,29 +127,32 @@ class Sums(NamedTuple):
 
     slots: Array  # each item's
     items: Array  # each slot's
-    lanes: Array  # (lanes, slots)
+    lanes: Array  # (tables, slots, LANES)
 
 
 @kernel
-def follow(links: Links, sources: Array, weights: Array, sums: Sums, lane: int, size: int) -> int:
-    """Add each source's links, times its `LANES` weights, from `lane` on. The last takes their roots.
+def follow(links: Links, sources: Array, weights: Array, sums: Sums, table: int, size: int) -> int:
+    """Add each source's links, times its `LANES` weights, to one table's lanes. The last takes their roots.
 
     `size` slots are in use. Returns how many are then.
     """
-    slots, items, lanes = sums
-    first, second, third, fourth = lanes[lane], lanes[lane + 1], lanes[lane + 2], lanes[lane + 3]
-    free = np.uint32(size)
-    for source in sources[: len(sources) if len(links.items) else 0]:
-        a, b, c, d = weights[0, source], weights[1, source], weights[2, source], weights[3, source]
-        for at in span(links.starts[items[source]], links.starts[items[source] + 1]):
-            item, root = np.uint32(links.items[at]), links.roots[at]
+    if not len(links.items):
+        return size
+    (starts, linked, roots), (slots, items, _), lanes = links, sums, sums.lanes[table]
+    ends = np.empty((len(sources) + 1, 2), np.int64)
+    for at, source in enumerate(sources):
+        ends[at, 0], ends[at, 1] = starts[items[source]], starts[items[source] + 1]
+    free, ends[-1, 0], ends[-1, 1] = np.uint32(size), 0, 0
+    for place, source in enumerate(sources):
+        prefetch(linked, ends[place + 1, 0], ends[place + 1, 1])
+        prefetch(roots, ends[place + 1, 0], ends[place + 1, 1])
+        own = weights[0, source], weights[1, source], weights[2, source], weights[3, source]
+        for at in span(ends[place, 0], ends[place, 1]):
+            item, root = np.uint32(linked[at]), roots[at]
             # Whether an item is new is unpredictable, so there is no branch on it.
             slot = np.uint32(slots[item])
             is_new, items[free] = slot == 0, item
             slots[item] = slot = np.uint32(slot + free * is_new)
             free, value = np.uint32(free + is_new), root * root
-            first[slot] += a * value
-            second[slot] += b * value
-            third[slot] += c * value
-            fourth[slot] += d * root
+            add_products(lanes, LANES * np.intp(slot), own, (value, value, value, root))  # type: ignore[call-arg]
     return int(free)

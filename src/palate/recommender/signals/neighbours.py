@@ -55,21 +55,21 @@ def _item_means(items: Array, values: Array, counts: Array) -> Array:
 
 
 @kernel
-def add(
-    neighbours: Neighbours, history: History, sources: Array, sums: Sums, lane: int, size: int
-) -> int:
+def add(neighbours: Neighbours, history: History, sources: Array, sums: Sums) -> int:
     weights = np.empty((LANES, history.size), np.float32)
     for slot in range(1, history.size):
         weights[0, slot] = weights[3, slot] = history.strengths[slot]
         weights[1, slot] = history.strengths[slot] * neighbours.damping[sums.items[slot]]
         weights[2, slot] = history.faded[2, slot]
-    size = follow(neighbours.links, sources, weights, sums, lane, size)
+    size = follow(neighbours.links, sources, weights, sums, 0, history.size)
 
-    scores = sums.lanes[lane]
+    scores = np.empty(size, np.float32)
+    for slot in span(0, size):
+        scores[slot] = sums.lanes[0, slot, 0]
     best = largest(scores[history.met : size], SECOND_STEPS) + np.int32(history.met)
     weights = np.empty((LANES, size), np.float32)
     for slot in best:
         weights[0, slot] = weights[3, slot] = scores[slot]
         weights[1, slot] = scores[slot] * neighbours.damping[sums.items[slot]]
-        weights[2, slot] = sums.lanes[lane + 2, slot]
-    return follow(neighbours.links, best, weights, sums, lane + LANES, size)
+        weights[2, slot] = sums.lanes[0, slot, 2]
+    return follow(neighbours.links, best, weights, sums, 1, size)

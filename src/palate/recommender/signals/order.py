@@ -48,12 +48,12 @@ class Order(NamedTuple):
 
 
 @kernel
-def add(order: Order, history: History, sums: Sums, lane: int, size: int) -> int:
+def add(order: Order, history: History, sums: Sums, first: int, size: int) -> int:
     weights: Array = np.empty((LANES, history.size), np.float32)
     for slot in range(history.size):
         for own in range(LANES):
             weights[own, slot] = history.faded[min(own, 2), slot]
     sources = largest(history.ranks, MOST_SOURCES)
     for place, table in enumerate((order.together, order.after, order.before)):
-        size = follow(table, sources, weights, sums, lane + place * LANES, size)
+        size = follow(table, sources, weights, sums, first + place, size)
     return size

@@ -51,7 +51,9 @@ class Regression(NamedTuple):
         return cls(places, np.rint(weights / scales[:, None]).astype(np.int8, "C"), scales)
 
 
-NO_REGRESSION = Regression(np.empty(0, np.int32), np.empty((0, 0), np.int8), np.empty(0, np.float32))
+NO_REGRESSION = Regression(
+    np.empty(0, np.int32), np.empty((0, 0), np.int8), np.empty(0, np.float32)
+)
 
 
 def _targets(likes: Likes, places: Array, size: int) -> Array:
@@ -79,13 +81,20 @@ def predicted(regression: Regression, history: History, sums: Sums) -> Array:
 
 
 @kernel
+def of_items(regression: Regression, totals: Array, items: Array) -> Array:
+    found = np.empty(len(items), np.float32)
+    for at in span(0, len(items)):
+        found[at] = totals[regression.places[np.uint32(items[at])]]
+    return found
+
+
+@kernel
 def add_to_merits(
     regression: Regression, totals: Array, sums: Sums, merits: Array, met: int, weight: int
 ) -> None:
     """Their shares of the highest among items new to the user."""
-    values, top = np.empty(len(merits), np.float32), np.float32(1e-6)
-    for slot in span(met, len(merits)):
-        values[slot] = max(totals[regression.places[np.uint32(sums.items[slot])]], np.float32(0))
-        top = max(top, values[slot])
-    for slot in span(met, len(merits)):
-        merits[slot] += np.float32(weight) / top * values[slot]
+    values, top = of_items(regression, totals, sums.items[met : len(merits)]), np.float32(1e-6)
+    for value in values:
+        top = max(top, value)
+    for at in span(0, len(values)):
+        merits[np.uint64(met) + at] += np.float32(weight) / top * max(values[at], np.float32(0))

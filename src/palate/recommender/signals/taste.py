@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from palate.compute import Array, inline, kernel, span
+from palate.compute import Array, inline, kernel, prefetch, span
 from palate.factor.search import NORM, OFFSET, dot
 from palate.recommender.signals.history import History
 from palate.recommender.signals.links import Sums
@@ -23,6 +23,13 @@ def taste_of(taste: Taste, item: int) -> float:
     return taste.table[item, OFFSET] + dot(taste.vectors, item, taste.weights)
 
 
+@inline
+def fetch(taste: Taste, item: int) -> None:
+    rank, columns = taste.vectors.shape[1], taste.table.shape[1]
+    prefetch(taste.vectors, item * rank, (item + 1) * rank)
+    prefetch(taste.table, item * columns, item * columns + 1)
+
+
 @kernel
 def recent(taste: Taste, history: History, sums: Sums, sources: Array, items: Array) -> Array:
     """Each item's product with the sum of liked items' directions, faded at two rates."""
@@ -35,6 +42,7 @@ def recent(taste: Taste, history: History, sums: Sums, sources: Array, items: Ar
                 totals[lane, factor] += weight * taste.vectors[item, factor]
     found = np.empty((RECENT_COLUMNS, len(items)), np.float32)
     for lane in range(RECENT_COLUMNS):
+        own = totals[lane]
         for place, item in enumerate(items):
-            found[lane, place] = dot(taste.vectors, item, totals[lane])
+            found[lane, place] = dot(taste.vectors, item, own)
     return found
