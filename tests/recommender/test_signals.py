@@ -16,6 +16,7 @@ from palate.recommender.ranking.network import surprise
 from palate.recommender.signals.candidates import ELIGIBLE, GIVEN, REFERENCE
 from palate.recommender.signals.content import Content
 from palate.recommender.signals.links import Groups, Sums, follow
+from palate.recommender.signals.regression import Regression
 from palate.recommender.signals.timeline import ENTRY, Likes, Timelines
 from palate.recommender.signals.trend import HALF_LIVES, Trend, knots_of
 
@@ -39,6 +40,21 @@ def test_largest_is_a_stable_sort_of_the_positive(values, k):
     values = np.float32(values)
     order = np.argsort(-values, kind="stable")[:k]
     assert largest(values, k).tolist() == sorted(order[values[order] > 0])
+
+
+def test_the_regression_is_a_ridge_of_each_item_on_the_others(rng):
+    liked = rng.random((60, 9)) < 0.4
+    entries = np.zeros(liked.sum(), ENTRY)
+    entries["item"], entries["strength"] = liked.nonzero()[1], 1
+    places, weights, scales = Regression.fit(
+        Timelines(np.append(0, liked.sum(1).cumsum()), entries, 9)
+    )
+    targets = liked / (1 + liked.sum(axis=1, keepdims=True)) ** 0.25
+    for item in range(9):
+        others = np.delete(targets, item, axis=1)
+        ridged = others.T @ others + 3 * (targets**2).sum() / 9 * np.eye(8)
+        expected = np.insert(np.linalg.solve(ridged, others.T @ targets[:, item]), item, 0)
+        assert_allclose((weights[:, places[item]] * scales)[places], expected, atol=scales.max())
 
 
 def test_neighbours_are_a_normalised_gram_matrix(rng):

@@ -26,6 +26,7 @@ from palate.recommender.signals.candidates import (
     mark,
 )
 from palate.recommender.signals.links import LANES, Sums
+from palate.recommender.signals.neighbours import ITEM_COLUMNS
 from palate.recommender.signals.taste import RECENT_COLUMNS, Taste, fetch, recent, taste_of
 
 _WIDTHS = {
@@ -37,7 +38,7 @@ _WIDTHS = {
     "order": order.COLUMNS + 1,
     "content": content.COLUMNS,
     "repeats": repeats.COLUMNS + 1,
-    "popularity": neighbours.ITEM_COLUMNS,
+    "popularity": ITEM_COLUMNS,
     "trend": trend.COLUMNS,
     "user": 6,
 }
@@ -150,11 +151,7 @@ def features_of(
     items, kinds = items[:found], kinds[:found]
     for item in items:
         fetch(taste, item)
-        prefetch(
-            tables.neighbours.columns,
-            item * neighbours.ITEM_COLUMNS,
-            (item + 1) * neighbours.ITEM_COLUMNS,
-        )
+        prefetch(tables.neighbours.columns, item * ITEM_COLUMNS, (item + 1) * ITEM_COLUMNS)
     features = _rows(tables, sums, tops, habits, items)
     for lane, values in enumerate(recent(taste, own, sums, sources, items)):
         _put_shares(features, _RECENT + lane, values, kinds, 2)
@@ -252,9 +249,8 @@ def _rows(tables: Tables, sums: Sums, tops: Array, habits: Array, items: Array) 
         slot = np.uint32(sums.slots[item])
         for table in range(len(sums.lanes)):
             for lane in range(LANES):
-                shares[row, np.uint64(LANES * table + lane)] = (
-                    sums.lanes[table, slot, lane] * scales[np.uint64(LANES * table + lane)]
-                )
+                column = np.uint64(LANES * table + lane)
+                shares[row, column] = sums.lanes[table, slot, lane] * scales[column]
     flat = shares.reshape(-1)
     for at in span(0, len(flat)):
         flat[at] = squash(min(flat[at], np.float32(4)))
@@ -269,7 +265,7 @@ def _rows(tables: Tables, sums: Sums, tops: Array, habits: Array, items: Array) 
             cells[_REPEATS + column] = habits[slot, column]
         if len(habits):
             cells[_POPULARITY - 1] = tables.repeat_rates[item]
-        for column in range(neighbours.ITEM_COLUMNS):
+        for column in range(ITEM_COLUMNS):
             cells[_POPULARITY + column] = tables.neighbours.columns[item, column]
         for column in range(len(tables.trend_typical)):
             lately = np.float32(tables.trend_counts[item, column] / tables.trend_typical[column])

@@ -1,6 +1,6 @@
 """Taste: the factor model's score; and its recency, the same factors along the latest likes."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -24,7 +24,7 @@ def taste_of(taste: Taste, item: int) -> float:
 
 
 @inline
-def fetch(taste: Taste, item: int) -> None:
+def fetch(taste: Taste, item: Any) -> None:
     rank, columns = taste.vectors.shape[1], taste.table.shape[1]
     prefetch(taste.vectors, item * rank, (item + 1) * rank)
     prefetch(taste.table, item * columns, item * columns + 1)
