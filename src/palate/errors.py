@@ -1,5 +1,6 @@
 """The errors that Palate raises on purpose, and the checks that the public classes share."""
 
+import datetime
 import importlib
 import math
 import numbers
@@ -35,6 +36,19 @@ def finite(value: Any, what: str) -> float:
     except (TypeError, OverflowError):
         pass
     raise InputError(f"{what} must be a finite number, not {value!r}")
+
+
+def moment(value: Any, what: str) -> float:
+    """Seconds since 1970, from those, a date or ISO 8601 text. With no zone it is UTC, as in a log."""
+    if not isinstance(value, str | datetime.date):
+        return finite(value, what)
+    try:
+        parsed = datetime.datetime.fromisoformat(str(value).strip())
+    except ValueError:
+        raise InputError(
+            f"{what} must be a number, or a date such as '2024-11-01', not {value!r:.60}"
+        ) from None
+    return parsed.replace(tzinfo=parsed.tzinfo or datetime.UTC).timestamp()
 
 
 def positive(value: Any, what: str) -> float:

@@ -4,6 +4,7 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
+from palate.data import filters
 from palate.data.attributes import Attributes
 
 
@@ -38,7 +39,7 @@ def test_sparse_columns_agree_with_a_dict(changes):
         assert [column.cell(row) for row in rows] == cells
         assert [values[places == place].ravel().tolist() for place in range(len(rows))] == cells
     if expected:
-        matching = attributes.matching({"tags": "t14"}, 90_001)
+        matching = filters.matching(attributes, {"tags": "t14"}, 90_001).mask
         assert set(np.flatnonzero(matching)) == {
             row for row in expected if "t14" in expected[row]["tags"]
         }

@@ -1,5 +1,6 @@
 """Attributes of items or users, held by column, for filters and features."""
 
+import datetime
 import functools
 import numbers
 import re
@@ -12,13 +13,12 @@ import numpy as np
 from palate.compute import Array
 from palate.data.column import Column
 from palate.data.ids import Id, Vocabulary
-from palate.errors import InputError, finite
+from palate.errors import InputError
 
 TRUTH = {
     **dict.fromkeys(("true", "yes", "y", "t", "wahr", "vrai", "verdadero"), 1.0),
     **dict.fromkeys(("false", "no", "n", "f", "falsch", "faux", "falso"), 0.0),
 }
-_DECIMAL = re.compile(r"-?\d+(\.\d+)?")
 MAX_TAGS, MAX_VECTOR, MAX_ATTRIBUTES = 100, 8192, 5000
 TITLES = ("title", "name", "productname", "producttitle", "itemname")
 
@@ -110,24 +110,12 @@ class Attributes:
                 return str(found[0])
         return None
 
-    def matching(self, where: Mapping[str, Any], size: int) -> Array:
-        """Which rows meet every condition. A blank meets none."""
-        if not isinstance(where, Mapping):
-            raise InputError("where must be a dict from attribute to a value, a list or a range")
-        mask = np.ones(size, bool)
-        for given, wanted in where.items():
-            name = self.own_name(given)
-            if name not in self.columns:
-                known = ", ".join(self.columns) or "none; give some with items= or update_items"
-                raise InputError(f"unknown attribute {name!r} in where; the items have {known}")
-            column, met = self.columns[name], np.zeros(size, bool)
-            meets = _condition(name, column.labels, wanted)
-            met[: len(column.values)] = meets(column.values[:size]).any(axis=1)
-            if column.has_outliers:
-                apart, cells = column.outliers()
-                met[apart] = meets(cells).any(axis=1)
-            mask &= met
-        return mask
+    def named(self, given: Any, what: str) -> tuple[str, Column]:
+        """An attribute that a request names."""
+        if (name := self.own_name(given)) not in self.columns:
+            known = ", ".join(self.columns) or "none; give some with items= or update_items"
+            raise InputError(f"unknown attribute {name!r:.80} in {what}; the items have {known}")
+        return name, self.columns[name]
 
 
 def check_count(attributes: int) -> None:
@@ -156,7 +144,7 @@ def is_number(cell: Any) -> bool:
     return isinstance(cell, float | int | numbers.Real | np.bool_)
 
 
-def _label(cell: Any) -> str:
+def label_of(cell: Any) -> str:
     if isinstance(cell, Spelled):
         return cell.text
     return f"{cell:.15g}" if isinstance(cell, float) else str(cell).strip()
@@ -183,7 +171,7 @@ def _parse(name: str, cells: Any, old: Column | None) -> Parsed:
     widths = set(map(len, lists))
     _check_length(name, max(widths, default=0))
     words = [x for cell in lists for x in cell if not is_number(x) and x is not None]
-    if nested := [word for word in words if not isinstance(word, str)]:
+    if nested := [word for word in words if not isinstance(word, str | datetime.date)]:
         raise InputError(f"{name!r} holds {nested[0]!r:.60}; use numbers, text or lists of them")
     if old and not labelled and words:
         raise InputError(f"{name!r} holds numbers, so {words[0]!r:.60} does not belong in it")
@@ -198,7 +186,7 @@ def _parse(name: str, cells: Any, old: Column | None) -> Parsed:
     codes = np.full((len(lists), max(widths, default=1)), -1, np.int32)
     for row, cell in enumerate(lists):
         for place, label in enumerate(cell):
-            codes[row, place] = -1 if label is None else labels.add(_label(label))
+            codes[row, place] = -1 if label is None else labels.add(label_of(label))
     return Parsed(places, codes, labels)
 
 
@@ -228,32 +216,3 @@ def _numbers(name: str, places: Array, rows: Any, old: Column | None) -> Parsed:
     if (np.abs(values) > 1e30).any():
         raise InputError(f"{name!r} holds an infinite number")
     return Parsed(places, values.astype(np.float32) if values.shape[1] > 1 else values, None)
-
-
-def _condition(name: str, labels: Vocabulary | None, wanted: Any) -> Callable[[Array], Array]:
-    """From some of a column's values to which of them meet a condition."""
-    if isinstance(wanted, Mapping):
-        # A word such as POA makes a column of prices labels. The rest are numbers still.
-        texts = map(str, labels.ids if labels else ())
-        amounts = np.array(
-            [*(float(x) if _DECIMAL.fullmatch(x) else np.nan for x in texts), np.nan]
-        )
-        if (labels and np.isnan(amounts).all()) or not wanted or wanted.keys() - {"min", "max"}:
-            raise InputError(f"a range on {name!r} needs a numeric attribute and min, max or both")
-        low = finite(wanted["min"], f"min of {name!r}") if "min" in wanted else -np.inf
-        high = finite(wanted["max"], f"max of {name!r}") if "max" in wanted else np.inf
-        if labels is None:
-            return lambda values: (values >= low) & (values <= high)
-        return ((amounts >= low) & (amounts <= high)).__getitem__
-    options = list(wanted) if isinstance(wanted, list | tuple | set) else [wanted]
-    if labels is None:
-        options = [TRUTH.get(x.lower(), x) if isinstance(x, str) else x for x in options]
-        numbers = [finite(option, f"{name!r}") for option in options]
-        return lambda values: np.isin(values, numbers)
-    truths = [option for option in options if isinstance(option, bool)]
-    options += (
-        [label for label in labels.rows if TRUTH.get(label.lower()) in truths] if truths else []
-    )
-    hit = np.zeros(len(labels) + 1, bool)
-    hit[[labels.rows[text] for text in map(_label, options) if text in labels.rows]] = True
-    return hit.__getitem__

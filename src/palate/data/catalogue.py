@@ -1,18 +1,21 @@
 """The items or users that are known by id, with their attributes."""
 
 import functools
+import logging
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
 from palate.compute import Array
 from palate.data.attributes import Attributes, Records
+from palate.data.filters import Matches, matching
 from palate.data.ids import Id, Vocabulary, as_list, key
 from palate.errors import InputError
 
-_CACHED_FILTERS = 32
+_REMEMBERED = 64
+T = TypeVar("T")
 
 
 @dataclass(eq=False)
@@ -28,14 +31,14 @@ class Catalogue:
     updated: Array  # when each row was last described or withdrawn. It may have room to spare
 
     def __post_init__(self) -> None:
-        self._filters: dict[str, Array] = {}
+        self._remembered: dict[Any, Any] = {}
         self.title = functools.lru_cache(50_000)(
             lambda item: self.attributes.title(self.row(item)) or str(item)
         )
 
     def _changed(self, rows: Array, time: float) -> None:
         self.updated[rows] = time
-        self._filters.clear()
+        self._remembered.clear()
         self.title.cache_clear()
 
     def is_newer(self, row: int, time: float) -> bool:
@@ -70,19 +73,28 @@ class Catalogue:
         items = as_list(items, what)
         rows = self.ids.find(items, what)
         if len(rows) and rows.min() < 0:
-            unknown = items[int(rows.argmin())]
+            unknown, place = items[int(rows.argmin())], "" if what == "the items" else f"{what}: "
             raise InputError(
-                f"item {unknown!r} is not in the catalogue; check the id, or add the item first"
+                f"{place}item {unknown!r} is not in the catalogue; check the id, or add the item first"
             )
         return rows
 
-    def matching(self, where: Mapping[str, Any]) -> Array:
-        name = repr(where)
-        if name not in self._filters:
-            if len(self._filters) >= _CACHED_FILTERS:
-                del self._filters[next(iter(self._filters))]
-            self._filters[name] = self.attributes.matching(where, len(self.ids))
-        return self._filters[name]
+    def remembered(self, name: Any, work_out: Callable[[], T]) -> T:
+        """What follows from the attributes, kept until they change."""
+        found = self._remembered.pop(name, None)
+        self._remembered[name] = found = work_out() if found is None else found
+        if len(self._remembered) > _REMEMBERED:
+            del self._remembered[next(iter(self._remembered))]
+        return found
+
+    def matching(self, where: Mapping[str, Any], what: str = "where") -> Matches:
+        def work_out() -> Matches:
+            found = matching(self.attributes, where, len(self.ids), what)
+            for note in found.notes:
+                logging.getLogger("palate").warning("%s: %s", what, note)
+            return found
+
+        return self.remembered(repr(where), work_out)
 
     def adding(self, records: Records, time: float, again: bool = False) -> Callable[[], Array]:
         """Adding a removed id brings it back. With `again`, a present one is updated."""

@@ -1,5 +1,6 @@
 """One attribute's cells, in memory that grows with how many are filled."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -39,9 +40,14 @@ class Column:
             or self._filled(self.values).any()
         )
 
-    @property
-    def has_outliers(self) -> bool:
-        return bool(self._outliers)
+    def passing(self, test: Callable[[Array], Array], size: int) -> Array:
+        """Which of so many rows have a value that passes a test."""
+        found = np.zeros(size, bool)
+        found[: len(self.values)] = test(self.values[:size]).any(axis=1)
+        if self._outliers:
+            apart, cells = self.outliers()
+            found[apart] = test(cells).any(axis=1)
+        return found
 
     def put(self, rows: Array, values: Array) -> None:
         """A blank row of `values` leaves the old one."""

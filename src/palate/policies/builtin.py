@@ -8,7 +8,7 @@ import numpy as np
 
 from palate.compute import Array
 from palate.errors import InputError, finite
-from palate.policies.picks import pick
+from palate.policies.picks import is_builtin, pick
 from palate.policies.schedules import Decay, Rate
 from palate.policies.scores import Bonus, Scores
 from palate.policies.turn import Policy, Turn
@@ -201,6 +201,12 @@ class EpsilonGreedy(_Checked):
         return chances
 
 
+def is_nested(policy: Policy, scores: Scores) -> bool:
+    """Whether a shorter list is the start of a longer one, as it is with no cap on new items at work."""
+    is_capped = isinstance(policy, Balanced) and scores.any_new
+    return isinstance(policy, _Deterministic) and is_builtin(policy) and not is_capped
+
+
 @dataclass(frozen=True)
 class Mixed:
     """A deterministic policy, but for a `share` of slates that are drawn from among its best items.
@@ -216,8 +222,7 @@ class Mixed:
         """The policy's own slate, and the pool. Kept on the turn, since `chances` needs them too."""
         if turn.options is None:
             wider = pick(self.policy, scores, k + self.spare, turn)
-            if isinstance(self.policy, _Deterministic) and not scores.any_new:
-                # With no cap at work, a shorter list is the start of a longer one.
+            if is_nested(self.policy, scores):
                 turn.options = wider[:k], wider
             else:
                 usual = pick(self.policy, scores, k, turn)

@@ -1,13 +1,16 @@
 """Users' beliefs, as a bounded cache of the fit and their histories."""
 
+import copy
+import struct
 from collections import OrderedDict
 from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 
-from palate.data.interactions import NO_INTERACTIONS, Interaction, Interactions
-from palate.data.scale import SKIPPED
+from palate.compute import Array
+from palate.data.interactions import NO_INTERACTIONS, Interaction, Interactions, to_bytes
+from palate.data.scale import SKIPPED, TAKEN
 from palate.factor.model import Observations
 from palate.recommender.decay import TimeDecay
 from palate.recommender.fitted import FittedModel
@@ -17,6 +20,7 @@ from palate.recommender.signals.timeline import LEAST_LIKE, NO_ENTRIES
 from palate.recommender.users import Users
 
 CACHE_BYTES = 256 << 20
+_pack_row = struct.Struct("=i").pack
 
 
 class CachedUser:
@@ -24,7 +28,7 @@ class CachedUser:
 
     __slots__ = (
         *("_done", "_items", "_later_items", "belief", "done", "n_items", "retained", "row"),
-        *("stage", "timeline"),
+        *("skipped", "stage", "timeline"),
     )
 
     def __init__(self, row: int, belief: Any, retained: float, pairs: Interactions) -> None:
@@ -37,6 +41,7 @@ class CachedUser:
         self._items = None if is_short else pairs.items.copy()
         # The items that they have skipped, rated or bought; and the same with room to grow.
         self.done = self._done = pairs.items[pairs.outcomes >= SKIPPED]
+        self.skipped = pairs.items[pairs.outcomes == SKIPPED]
 
     def has_met(self, item: int) -> bool:
         return item in self._later_items or (
@@ -47,6 +52,8 @@ class CachedUser:
         """Only ever appends, so the part of `done` that an earlier slate holds stays as it was."""
         self._later_items.add(event.item)
         self.n_items += 1
+        if event.outcome == SKIPPED:
+            self.skipped = np.frombuffer(bytearray(self.skipped) + _pack_row(event.item), np.int32)
         if event.outcome >= SKIPPED:
             if (size := len(self.done)) == len(self._done):
                 self._done = np.concatenate([self._done, np.empty(64 + size // 2, np.int32)])
@@ -129,20 +136,41 @@ class BeliefCache:
         if target is None:
             return
         weight = float(decay(event.time)) if decay.half_life else 1.0
-        stand_ins: Iterable[tuple[int, float]] = (
-            ((event.item, 1.0),) if event.item < len(fitted.warm) else ()
-        )
         if ranking := self._ranking:
-            stand_ins = ranking.stand_ins(event.item)
             cached.timeline = ranking.extended(cached.timeline, event, target * weight)
             if cached.stage == (STRANGER if target * weight > LEAST_LIKE else NEWCOMER):
                 cached.stage = stage_of(cached.timeline, fitted.posterior.knows(cached.row))
-        for item, share in stand_ins:
-            cached.belief = fitted.posterior.update(
-                cached.belief, cached.row, item, target, weight * share, cached.retained
-            )
-        if cached.belief is None:
+        if not self._condition(cached, event.item, target, weight):
             del self._cached[user]
+
+    def _condition(self, cached: CachedUser, item: int, target: float, weight: float) -> bool:
+        """False if the model has no such step."""
+        stand_ins: Iterable[tuple[int, float]] = (
+            ((item, 1.0),) if item < len(self._fitted.warm) else ()
+        )
+        for other, share in self._ranking.stand_ins(item) if self._ranking else stand_ins:
+            cached.belief = self._fitted.posterior.update(
+                cached.belief, cached.row, other, target, weight * share, cached.retained
+            )
+        return cached.belief is not None
+
+    def with_cart(self, user: str, items: Array) -> CachedUser:
+        """The user as they would be if they now liked these items too. Nothing is kept."""
+        cached, encoding, ranking = copy.copy(self[user]), self._fitted.encoding, self._ranking
+        value, now = max(encoding.scale.high, encoding.scale.like_at or 0), self._decay.now
+        target = encoding.target(value, TAKEN) or 0.0
+        new = [item for item in items.tolist() if not cached.has_met(item)]
+        if not all(self._condition(cached, item, target, 1.0) for item in new):
+            likes = Interactions.from_bytes(
+                to_bytes([Interaction(x, value, now, TAKEN) for x in new])
+            )
+            cached.belief = self.build(user, self._users.histories.get(user).joined(likes)).belief
+        if ranking and len(items):
+            is_known = self._fitted.posterior.knows(cached.row)
+            cached.timeline, cached.stage = ranking.with_cart(
+                cached.timeline, is_known, items, target, now
+            )
+        return cached
 
     def drop(self, *users: str) -> None:
         for user in users:

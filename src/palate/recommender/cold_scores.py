@@ -1,5 +1,6 @@
 """Scores of cold items, alone and beside the warm ones."""
 
+import copy
 from collections.abc import Callable
 
 import numpy as np
@@ -30,6 +31,18 @@ class ColdScores(Scores):
         self.coefficients[:, 0] += shift
         self.coefficients *= scale[:, None]
         self.mean, self.item_var = (self.mean + shift) * scale, self.item_var * scale**2
+
+    def select(self, kept: Array) -> "ColdScores":
+        some = copy.copy(self)
+        vars(some).update(
+            {
+                name: x[kept]
+                for name, x in vars(self).items()
+                if name != "belief" and isinstance(x, np.ndarray)
+            }
+        )
+        some.trial = self.trial if self.trial is not None and self.trial in some.items else None
+        return some
 
     @cached_property
     def user_var(self) -> Array:

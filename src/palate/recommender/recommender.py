@@ -3,7 +3,7 @@
 import datetime
 import logging
 import threading
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, Self, overload
 
 import numpy as np
@@ -12,37 +12,39 @@ from palate import gaussian, policies
 from palate.base import DecisionMaker, Time
 from palate.compute import Array, cluster, forking
 from palate.data.decision_log import DecisionLog
-from palate.data.ids import Id, as_list, distinct, key
+from palate.data.ids import Id, as_list, key
 from palate.data.log import Log, describe_dropped
 from palate.data.records import looks_like_table, read_records, with_features
-from palate.data.scale import SKIPPED, Outcome, Scale, stated_value
+from palate.data.scale import Outcome, Scale, stated_value
 from palate.errors import InputError, choose, finite, whole
 from palate.events import Event, duration, stamp
 from palate.factor import MODELS
 from palate.factor.factors import Factors
 from palate.factor.model import Feedback, Model, feedback_for, handled_by
 from palate.factor.output import Prediction
-from palate.policies import Policy, Turn
-from palate.policies.picks import name_of, pick, snapshot_of
+from palate.policies import Policy
+from palate.policies.picks import name_of
 from palate.recommender import training, training_data
 from palate.recommender.attribution import Shown, passed_over
 from palate.recommender.changes import prepare
+from palate.recommender.deciding import decide
 from palate.recommender.explanations import Reason, explain
 from palate.recommender.histories import HistoryTable, PackedHistories
 from palate.recommender.predictions import predict
 from palate.recommender.rebase import Rebase
 from palate.recommender.refit_guard import would_be_worse
+from palate.recommender.rules import Rules
 from palate.recommender.similarity import Similar, similar
 from palate.recommender.slate import Slate
 from palate.recommender.state import ModelState
 from palate.recommender.summary import summarise, unmatched
 from palate.recommender.targets import TargetEncoding
-from palate.recommender.variety import varied
 from palate.serialising import from_state, to_state
 
 _log = logging.getLogger("palate")
 _OUTCOME_NAMES = [outcome.name.lower() for outcome in Outcome]
 _SLOTS_REMEMBERED = 200_000
+_UNKEPT = "given"  # the id of a decision that is not remembered
 _DEFAULT_MODELS = {"like": "hybrid", "rating": "pmf"}
 Duration = float | datetime.timedelta | None
 
@@ -211,84 +213,72 @@ class Recommender(DecisionMaker):
     # Deciding
 
     @overload
-    def recommend(self, user: Id, k: int = ..., **options: Any) -> Slate: ...
+    def recommend(self, user: Id | None = ..., k: int = ..., **options: Any) -> Slate: ...
     @overload
     def recommend(self, user: Iterable[Id], k: int = ..., **options: Any) -> list[Slate]: ...  # type: ignore[overload-cannot-match,unused-ignore]
 
     def recommend(  # type: ignore[misc]
         self,
-        user: Any,
+        user: Any = None,
         k: int = 10,
         *,
+        given: Iterable[Id] | None = None,
+        repeats: bool | str | None = None,
         candidates: Iterable[Id] | None = None,
         exclude: Iterable[Id] | None = None,
         where: Mapping[str, Any] | None = None,
+        boost: Sequence[Mapping[str, Any]] | None = None,
+        pin: Iterable[Id] | None = None,
+        at_most: Mapping[str, int] | None = None,
+        offset: int | None = None,
+        skip_unknown: bool = False,
         variety: float = 0.0,
         policy: str | Policy | None = None,
         id: str | None = None,
     ) -> Slate | list[Slate]:
-        """Up to k items for a user, or a slate each for a list of users.
+        """Up to k items for a user, or a slate each for a list of users. See docs/guides/shop.md.
 
-        `variety`, from 0 to 1, trades rank for items unlike those above them. `policy` stands in
-        for the usual one. `id` names the decision and seeds its randomness; by default decisions are numbered.
+        `given` is a cart or a session, with or without a user. `repeats` may be "only". `boost` multiplies
+        some items' odds, `pin` puts items first, and `at_most` caps those that share a value. With `offset`
+        or `given`, the page is the same each time. `variety`, from 0 to 1, trades rank for items unlike
+        those above them. `policy` stands in for the usual one. `id` names the decision and seeds its
+        randomness; by default decisions are numbered.
         """
         if type(k) is not int or k < 1:
             k = whole(k, "k")
         policy = self._policy if policy is None else policies.resolve(policy)
-        if variety:
-            policy = varied(policy, variety, self._state)
-        with self._lock:
-            catalogue = self._state.catalogue
-            rows = (
-                None if candidates is None else distinct(catalogue.rows(candidates, "candidates"))
-            )
-            excluded = None if exclude is None else catalogue.ids.find(exclude, "exclude")
-            among = None if where is None else catalogue.matching(where) & catalogue.available
+        options = given, candidates, exclude, where, boost, pin, at_most, offset
+        repeats = self.repeats if repeats is None else repeats
         if type(user) is str or not isinstance(user, Iterable) or isinstance(user, str | bytes):
-            return self._slate(key(user, "the user"), k, rows, excluded, among, policy, id)
+            if user is None and given is None:
+                raise InputError("name a user, who may be new, or the items that are given")
+            name = "" if user is None else key(user, "the user")
+            with self._lock:
+                rules = Rules.of(self._state.catalogue, repeats, *options, skip_unknown)
+                return self._slate(name, k, rules, policy, variety, id)
         users = [key(one, "each user") for one in as_list(user, "the users")]
-        ids = [None if id is None else f"{id}-{place}" for place in range(len(users))]
-        return [
-            self._slate(one, k, rows, excluded, among, policy, at)
-            for one, at in zip(users, ids, strict=True)
-        ]
+        with self._lock:
+            rules = Rules.of(self._state.catalogue, repeats, *options, skip_unknown)
+            ids = [None if id is None else f"{id}-{place}" for place in range(len(users))]
+            return [
+                self._slate(one, k, rules, policy, variety, at)
+                for one, at in zip(users, ids, strict=True)
+            ]
 
     def _slate(
-        self,
-        user: str,
-        k: int,
-        candidates: Array | None,
-        excluded: Array | None,
-        among: Array | None,
-        policy: Policy,
-        id: str | None,
+        self, user: str, k: int, rules: Rules, policy: Policy, variety: float, id: str | None
     ) -> Slate:
-        with self._lock:
-            state, catalogue = self._state, self._state.catalogue
-            owner = state.users.aliases.get(user, user)
-            cached = state.beliefs[owner]
-            barred = cached.done
-            if self.repeats:
-                pairs = state.pairs(owner)
-                barred = pairs.items[pairs.outcomes == SKIPPED]
-            if excluded is not None:
-                barred = np.concatenate([barred, excluded[excluded >= 0]])
-            if among is not None and len(among) < len(catalogue.ids):
-                among = np.pad(among, (0, len(catalogue.ids) - len(among)))
-            scores = state.scores(owner, barred, candidates, among, k)
-            turn = Turn(self.seed, self._decisions if id is None else id, cached.n_items)
-            before = snapshot_of(policy)
-            picks = pick(policy, scores, min(k, len(catalogue.available)) or 1, turn)
+        state, is_kept = self._state, rules.given is None
+        name = (self._decisions if is_kept else _UNKEPT) if id is None else id
+        owner = state.users.aliases.get(user, user)
+        slate = decide(state, owner, k, rules, policy, variety, self.seed, name)
+        if is_kept:
             self._decisions += id is None
-            decision, rows, ids = str(turn.key), picks.tolist(), catalogue.ids.ids
-            if len(rows) > 1 and self.remembers_slates:
+            if len(rows := slate.rows.tolist()) > 1 and self.remembers_slates:
                 state.shown.add(
-                    decision, Shown(user, 0.0, rows), 1 + _SLOTS_REMEMBERED // max(len(rows), 10)
+                    slate.id, Shown(user, 0.0, rows), 1 + _SLOTS_REMEMBERED // max(len(rows), 10)
                 )
-            items = [ids[row] for row in rows]
-        return Slate(
-            decision, items, (before, scores, picks, turn), state.fitted.posterior.output.link
-        )
+        return slate
 
     def predict(self, users: Any, items: Any, times: Any = None) -> Prediction:
         """Expected feedback for pairs. One user or one item is paired with each of the other.

@@ -82,10 +82,9 @@ def _standing(candidate: ModelState, data: TrainingData) -> ModelState:
 
 
 def _ndcg(state: ModelState, user: str, liked: Array) -> float:
-    listed = state.scores(user, state.beliefs[user].done, None, None, _LISTED).best(
-        _LISTED, Bonus()
-    )
-    discounts = 1 / np.log2(np.arange(_LISTED) + 2)
+    cached = state.beliefs[user]
+    offer = state.scoring.offer(user, cached, state.cold, cached.done, None, None, _LISTED)
+    listed, discounts = offer.scores().best(_LISTED, Bonus()), 1 / np.log2(np.arange(_LISTED) + 2)
     return float(
         np.isin(listed, liked) @ discounts[: len(listed)] / discounts[: max(len(liked), 1)].sum()
     )

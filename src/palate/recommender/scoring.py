@@ -15,9 +15,10 @@ from palate.factor.output import report
 from palate.policies.scores import Scores
 from palate.recommender.beliefs import CachedUser
 from palate.recommender.cold_items import ColdItems
-from palate.recommender.cold_scores import ColdScores, MixedScores
+from palate.recommender.cold_scores import ColdScores
 from palate.recommender.decay import TimeDecay
 from palate.recommender.fitted import FittedModel
+from palate.recommender.offer import Offer
 from palate.recommender.ranking.ranking import Ranking
 
 
@@ -51,7 +52,7 @@ class Scoring:
             ranking.arrivals.adjust(scores, cold, places, ranking.signals.content, user.timeline)
         return scores
 
-    def scores(
+    def offer(
         self,
         name: str,
         user: CachedUser,
@@ -60,26 +61,35 @@ class Scoring:
         candidates: Array | None,
         among: Array | None,
         k: int,
-    ) -> Scores:
-        """`among` is a mask over the catalogue. Without one, what is available is on offer."""
+        pins: Array = NO_ROWS,
+    ) -> Offer:
+        """What is available, `among` a mask over the catalogue, for a list of k."""
         warm, available = self._fitted.warm, self._catalogue.available
         if self._available is not available:
             self._available, self._warm = available, available[: len(warm)] & warm
             self._n_warm, self._awake = int(self._warm.sum()), cold.rows if cold else NO_ROWS
             if cold and self._ranking:
                 self._awake = cold.rows[~np.isnan(self._ranking.arrivals.added_at(cold))]
-        pool = Pool(self._warm if among is None else among[: len(warm)] & warm, barred, candidates)
+        pool = Pool(
+            self._warm if among is None else among[: len(warm)] & self._warm, barred, candidates
+        )
+        scores = None
         if cold:
             # Dormant items can be many, and are scored only if they are asked for or needed.
-            if among is None and candidates is None and self._n_warm - len(barred) >= k:
-                candidates = self._awake
-            places = cold.places(Pool(available if among is None else among, barred, candidates))
-            if len(places):
+            n_warm = self._n_warm if among is None else np.count_nonzero(pool.allowed)
+            if candidates is None and n_warm - len(barred) < k:
+                n_warm -= np.count_nonzero(pool.allowed[distinct(barred[barred < len(warm)])])
+                candidates = cold.rows if n_warm < k else None
+            if candidates is None:
+                candidates = (
+                    distinct(np.concatenate([self._awake, pins])) if len(pins) else self._awake
+                )
+            allowed = available if among is None or not len(candidates) else among & available
+            if len(candidates) and len(places := cold.places(Pool(allowed, barred, candidates))):
                 scores = self._cold_scores(user, cold, places)
                 if self._ranking:
                     scores.trial = self._ranking.arrivals.trial(name, cold, places)
-                return MixedScores(self._scorer(user), pool, scores)
-        return self._scorer(user)(pool)
+        return Offer(self._scorer(user), pool, scores)
 
     def reported(
         self, user: CachedUser, cold: ColdItems | None, items: Array

@@ -140,7 +140,7 @@ def similar(state: ModelState, item: int, k: int, where: Mapping[str, Any] | Non
     # A description counts for as much as all that users did.
     weights = [len(each) - 1 if name == "content" else 1 for name in each]
     found = np.array(weights, np.float32) / sum(weights) @ np.array(list(each.values()), np.float32)
-    offered = catalogue.available & (True if where is None else catalogue.matching(where))
+    offered = catalogue.available & (True if where is None else catalogue.matching(where).mask)
     found[~offered], found[item] = -np.inf, -np.inf
     best = top_places(found, k)
     best, ids = best[found[best] > -np.inf], catalogue.ids.ids

@@ -2,27 +2,48 @@
 
 from collections.abc import Iterator
 
+import numpy as np
+
 from palate.compute import Array, cached_property
 from palate.data.ids import Id
 from palate.factor.output import report
 from palate.policies import Policy, Turn
 from palate.policies.propensities import Decision
 from palate.policies.scores import Scores
+from palate.recommender.rules import Rules
 
 
 class Slate(Decision):
     """`items`, best first. Its `id` names the decision."""
 
     def __init__(
-        self, id: str, items: list[Id], inputs: tuple[Policy, Scores, Array, Turn], link: Array
+        self,
+        id: str,
+        items: list[Id],
+        rows: Array,
+        rules: Rules,
+        scores: Scores,
+        link: Array,
+        inputs: tuple[Policy, Scores, Array, Turn],
     ) -> None:
-        self.id, self.items, self.inputs, self._link = id, items, inputs, link
+        """The picks in `inputs` are the last of the `rows`. Those before them were certain."""
+        self.id, self.items, self.rows, self.inputs = id, items, rows, inputs
+        self._rules, self._scores, self._link = rules, scores, link
 
     @cached_property
     def _reported(self) -> tuple[Array, Array]:
-        _, scores, picks, _ = self.inputs
-        moments = scores.moments(picks)
-        return report(self._link if scores.link is None else scores.link, moments)
+        moments, link = self._scores.moments(self.rows), self._scores.link
+        return report(self._link if link is None else link, moments)
+
+    @property
+    def unknown(self) -> list[Id]:
+        """The request's items that `skip_unknown` left out."""
+        return list(self._rules.unknown)
+
+    @property
+    def notes(self) -> list[str]:
+        """On values in the request's conditions that no item has."""
+        return list(self._rules.notes)
 
     @property
     def mean(self) -> Array:
@@ -37,7 +58,9 @@ class Slate(Decision):
     @property
     def propensity(self) -> Array:
         """The chance that each item had of being shown in its slot."""
-        return self._propensity.chances
+        chances = self._propensity.chances
+        certain = len(self.items) - len(chances)
+        return np.append(np.ones(certain), chances) if certain else chances
 
     def __len__(self) -> int:
         return len(self.items)

@@ -12,7 +12,6 @@ from palate.data.catalogue import Catalogue
 from palate.data.decision_log import DecisionLog
 from palate.data.ids import distinct
 from palate.data.interactions import Interaction, Interactions, to_bytes
-from palate.policies.scores import Scores
 from palate.recommender.attribution import Shown
 from palate.recommender.beliefs import BeliefCache, CachedUser
 from palate.recommender.cold_items import ColdItems
@@ -55,13 +54,6 @@ class ModelState:
     @cached_property
     def scoring(self) -> Scoring:
         return Scoring(self.fitted, self.catalogue, self.ranking, self.item_decay)
-
-    def scores(
-        self, user: str, barred: Array, candidates: Array | None, among: Array | None, k: int
-    ) -> Scores:
-        return self.scoring.scores(
-            user, self.beliefs[user], self.cold, barred, candidates, among, k
-        )
 
     def moments(self, belief: Any, items: Array) -> Array:
         """The model's own mean and variance for any items. Row -1 is an item like any new one."""

@@ -1,12 +1,12 @@
 """Variety within a slate, by maximal marginal relevance."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
 from palate.compute import Array
 from palate.errors import InputError, finite
-from palate.policies import Mixed, Policy, Turn
+from palate.policies import Policy, Turn
 from palate.policies.picks import is_deterministic, pick
 from palate.policies.scores import Scores
 from palate.recommender.similarity import similarity_of
@@ -45,10 +45,3 @@ class Varied:
     @property
     def deterministic(self) -> bool:
         return is_deterministic(self.policy)
-
-
-def varied(policy: Policy, variety: float, state: ModelState) -> Policy:
-    # Mixing goes outermost, so that its propensities stay exact.
-    if isinstance(policy, Mixed):
-        return replace(policy, policy=Varied(policy.policy, variety, state))
-    return Varied(policy, variety, state)

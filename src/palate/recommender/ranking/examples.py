@@ -24,6 +24,7 @@ class Query(NamedTuple):
     repeats: bool  # whether the timeline's own items are on offer
     row: int = -1  # whose prior the taste starts from, if not a newcomer's
     weight: float = 1.0  # how many users it stands for, in calibrating
+    given: Array = NO_ROWS  # a cart, which is never on offer
 
 
 class Rows(NamedTuple):
@@ -70,9 +71,9 @@ def rows_of(
     drawn = rng.integers(n_items, size=(len(queries), _OTHERS), dtype=np.int32)
 
     def one(at: int) -> tuple[Array, ...]:
-        _, timeline, now, liked, gains, repeats, row, _ = queries[at]
+        _, timeline, now, liked, gains, repeats, row, _, cart = queries[at]
         belief = belief_of(factors, row, timeline, has_repeats)
-        barred = NO_ROWS if repeats else timeline["item"].copy()
+        barred = cart if repeats else timeline["item"].copy()
         some = liked[:: 1 + (len(liked) - 1) // _OTHERS] if len(liked) else liked
         given = _unbarred(np.concatenate([drawn[at], some]), barred)
         items, kinds, features = features_of(

@@ -13,14 +13,16 @@ from palate.factor.model import NO_ROWS, Pool
 from palate.policies.scores import Bonus
 from palate.recommender.ranking.examples import Query, belief_of
 from palate.recommender.ranking.holdout import MOST_USERS, Holdout
-from palate.recommender.ranking.stages import KNOWN, NEWCOMER, RESPONDER, STRANGER
+from palate.recommender.ranking.stages import CART, KNOWN, KNOWN_CART, NEWCOMER, RESPONDER, STRANGER
+from palate.recommender.signals.order import first_in_basket
 from palate.recommender.signals.signals import Signals
 from palate.recommender.signals.timeline import ENTRY, LEAST_LIKE, NO_ENTRIES, Timelines
 
-_MOST = {NEWCOMER: 1000, RESPONDER: 500, STRANGER: 400}
+_MOST = {NEWCOMER: 1000, RESPONDER: 500, STRANGER: 400, CART: 1500, KNOWN_CART: 600}
 _MOST_EVENTS = 1_000_000  # in the histories of known users' queries
 _QUERIES_A_NEWCOMER = 4
 _FADE = 0.5  # of a like's gain, for each visit that comes first
+_LONGEST_CART = 20
 _SESSION = 40  # the most answers of an imagined session
 _SHOWN_FROM = 500  # of the most prominent items
 
@@ -55,6 +57,8 @@ class Queries:
             NEWCOMER: self._newcomers,
             RESPONDER: self._responders,
             STRANGER: self._strangers,
+            CART: self._carts,
+            KNOWN_CART: self._known_carts,
         }
         return [
             one
@@ -111,6 +115,53 @@ class Queries:
             yield self._at_once(
                 user, shown[np.cumsum(shown["strength"] > LEAST_LIKE) == 0], self.later[user]
             )
+
+    def _carts(self) -> Iterator[Query]:
+        for user, _, cart, rest in self._baskets(self._players, _MOST[CART]):
+            yield self._at_once(user, cart, rest)
+
+    def _known_carts(self) -> Iterator[Query]:
+        """Without times, a cart cannot be told from the history under it."""
+        users, row = (
+            self.holdout.users[: None if self._is_dated else 0],
+            int(self.factors.known.argmax()),
+        )
+        for user, time, cart, rest in self._baskets(
+            users[self._had_events[users]], _MOST[KNOWN_CART]
+        ):
+            cart["time"] = rest["time"] = time
+            earlier = self.whole[user][: self.whole[user]["time"].searchsorted(time)]
+            if len(earlier):
+                query = self._query(user, np.concatenate([earlier, cart], dtype=ENTRY), rest)
+                yield query._replace(row=row, given=cart["item"].copy())
+
+    def _baskets(self, users: Array, most: int) -> Iterator[tuple[int, float, Array, Array]]:
+        """Of some users' held-out baskets: the user, the time, a few of the items, and the rest."""
+        likes, gap = self.later.likes, self.signals.order.visit_gap
+        is_first = first_in_basket(likes, gap)
+        starts = np.flatnonzero(is_first)
+        sizes = np.diff(starts, append=len(is_first))
+        # With no basket column, a few likes that share a time are no sign of baskets.
+        is_basket = (likes.baskets[starts] > 0) | (self._is_dated and gap > 0)
+        usable = np.flatnonzero(is_basket & (sizes > 1) & np.isin(likes.users[starts], users))
+        turns = np.resize(
+            self.rng.permutation(usable), min(most, _QUERIES_A_NEWCOMER * len(usable))
+        )
+        for start, size in zip(starts[turns].tolist(), sizes[turns].tolist(), strict=True):
+            items, firsts = np.unique(likes.items[start : start + size], return_index=True)
+            if len(items) > 1:
+                entries = np.ones(len(items), ENTRY)
+                entries["item"], entries["strength"] = items, likes.strengths[start + firsts]
+                entries, length = (
+                    self.rng.permutation(entries),
+                    self._length(min(len(items) // 2, _LONGEST_CART)),
+                )
+                yield (
+                    int(likes.users[start]),
+                    likes.times[start],
+                    entries[:length],
+                    entries[length:],
+                )
 
     def _query(self, user: int, timeline: Array, later: Array) -> Query:
         later = later[later["liked"] & (later["strength"] > 0)]

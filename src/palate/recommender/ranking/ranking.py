@@ -17,6 +17,7 @@ from palate.recommender.ranking import arrivals
 from palate.recommender.ranking.arrivals import Arrivals
 from palate.recommender.ranking.ranker import Ranker
 from palate.recommender.ranking.scores import Request
+from palate.recommender.ranking.stages import CART, KNOWN, KNOWN_CART, stage_of
 from palate.recommender.signals.features import Tables
 from palate.recommender.signals.signals import Signals
 from palate.recommender.signals.timeline import LEAST_LIKE, Timelines, joined, pack, timeline
@@ -97,6 +98,19 @@ class Ranking:
 
     def extended(self, timeline: Array, event: Interaction, strength: float) -> Array:
         return joined(timeline, self._packed(event.item, strength, event.time, event.basket))
+
+    def with_cart(
+        self, timeline: Array, is_known: bool, items: Array, strength: float, now: float
+    ) -> tuple[Array, str]:
+        """And its stage. The items are one more visit where visits are baskets, and else one each."""
+        stage = KNOWN_CART if stage_of(timeline, is_known) == KNOWN else CART
+        has_ranker, step = stage in self.rankers, float(CART not in self.rankers)
+        start = max(now, timeline["time"][-1] if len(timeline) else 0) + 1
+        entries = (
+            self._packed(x, strength, start + step * at, 0) for at, x in enumerate(items.tolist())
+        )
+        timeline = joined(timeline, b"".join(entries))
+        return timeline, stage if has_ranker else stage_of(timeline, is_known)
 
     def timeline(self, events: Interactions, pairs: Interactions, decay: TimeDecay) -> Array:
         entries = timeline(events, pairs, self._fitted.encoding, decay, self.horizon)

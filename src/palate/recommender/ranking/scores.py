@@ -1,5 +1,6 @@
 """A ranker's scores for one user, worked out only as far as a policy asks."""
 
+import functools
 from typing import NamedTuple
 
 import numpy as np
@@ -15,10 +16,11 @@ from palate.recommender.ranking.ranker import Ranker
 from palate.recommender.signals.candidates import ELIGIBLE
 from palate.recommender.signals.features import Tables, features_of
 
-_SLOTS_A_BREADTH = 30  # a longer slate is drawn from more candidates
+SLOTS_A_BREADTH = 30  # a longer slate is drawn from more candidates
 _SCORED_WHOLE = 1000  # of the candidates that a caller gives
 _AT_A_TIME = 20_000
 _SUREST = 0.999
+_KEPT, _WORTH_A_SEARCH = 8, 100_000  # earlier results, and comparisons among them
 
 
 class Scored(NamedTuple):
@@ -28,6 +30,15 @@ class Scored(NamedTuple):
     units: Array
     scores: Array
     best: Array
+
+    def joined(self, other: "Scored") -> "Scored":
+        """Both have the whole reference, which must count once."""
+        other = other._replace(kinds=np.zeros_like(other.kinds))
+        pairs = enumerate(zip(self, other, strict=True))
+        return Scored._make(np.concatenate(pair, int(at == _UNITS)) for at, pair in pairs)
+
+
+_UNITS = Scored._fields.index("units")  # the one with a column an item
 
 
 class Request:
@@ -44,31 +55,30 @@ class Request:
     ) -> None:
         self.ranker, self.factors, self.belief = ranker, factors, belief
         self._inputs = ranker.network, tables, knots, timeline, belief
-        self._latest: Scored | None = None
+        self._scored: list[Scored] = []
 
     def scores(self, pool: Pool) -> "RankedScores":
         return RankedScores(self, pool)
 
     def shortlist(self, allowed: Array, barred: Array, k: int) -> Scored:
-        breadth = min(1 + (k - 1) // _SLOTS_A_BREADTH, len(allowed))
-        self._latest = Scored._make(_score(*self._inputs, allowed, barred, NO_ROWS, breadth, k))
-        return self._latest
+        breadth = min(1 + (k - 1) // SLOTS_A_BREADTH, len(allowed))
+        scored = Scored._make(_score(*self._inputs, allowed, barred, NO_ROWS, breadth, k))
+        self._scored = [*self._scored[-_KEPT:], scored]
+        return scored
 
     def find(self, items: Array) -> tuple[Scored, Array]:
         """The items, among others, and their places there."""
-        scored = self._latest
-        if (
-            scored is None
-            or len(items) > len(scored.items)
-            or -1 in (places := _places(scored.items, items))
-        ):
-            given = items.astype(np.int32)
-            scored = self._latest = Scored._make(
-                _score(*self._inputs, _NO_MASK, NO_ROWS, given, 0, 0)
-            )
-            order = np.argsort(scored.items)
-            places = order[scored.items[order].searchsorted(items)]
-        return scored, places
+        if len(self._scored) > 1:
+            self._scored = [functools.reduce(Scored.joined, self._scored)]
+        if self._scored and len(items) * len(self._scored[0].items) <= _WORTH_A_SEARCH:
+            places = _places(self._scored[0].items, items)
+            if places.min() >= 0:
+                return self._scored[0], places
+        scored = Scored._make(
+            _score(*self._inputs, _NO_MASK, NO_ROWS, items.astype(np.int32), 0, 0)
+        )
+        self._scored, order = [scored], np.argsort(scored.items)
+        return scored, order[scored.items[order].searchsorted(items)]
 
     def assess(self, scored: Scored, places: Array) -> tuple[Array, Array, Array]:
         ranker = self.ranker

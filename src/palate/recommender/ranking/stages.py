@@ -9,7 +9,9 @@ KNOWN = "known"  # to the fit
 NEWCOMER = "newcomer"  # who has only liked things
 RESPONDER = "responder"  # a newcomer who has also passed things over
 STRANGER = "stranger"  # who has liked nothing
-STAGES = KNOWN, NEWCOMER, RESPONDER, STRANGER
+KNOWN_CART = "known cart"  # a known user who is filling a basket
+CART = "cart"  # anyone else who is
+STAGES = KNOWN, NEWCOMER, RESPONDER, STRANGER, CART, KNOWN_CART
 
 
 def stage_of(timeline: Array, is_known: bool) -> str:

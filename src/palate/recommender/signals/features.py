@@ -249,8 +249,8 @@ def _rows(tables: Tables, sums: Sums, tops: Array, habits: Array, items: Array) 
         slot = np.uint32(sums.slots[item])
         for table in range(len(sums.lanes)):
             for lane in range(LANES):
-                column = np.uint64(LANES * table + lane)
-                shares[row, column] = sums.lanes[table, slot, lane] * scales[column]
+                cell = np.uint64(LANES * table + lane)
+                shares[row, cell] = sums.lanes[table, slot, lane] * scales[cell]
     flat = shares.reshape(-1)
     for at in span(0, len(flat)):
         flat[at] = squash(min(flat[at], np.float32(4)))

@@ -9,7 +9,7 @@ from palate.compute.sorting import largest
 from palate.recommender.signals import links
 from palate.recommender.signals.history import History
 from palate.recommender.signals.links import LANES, NO_LINKS, Groups, Links, Sums, follow
-from palate.recommender.signals.timeline import Timelines
+from palate.recommender.signals.timeline import Likes, Timelines
 
 COLUMNS = 2 * LANES  # and as many as one table makes for baskets
 _PAIRS_A_LIKE, _FEWEST_PAIRS = 10, 10_000_000
@@ -30,21 +30,26 @@ class Order(NamedTuple):
         new_user, most = np.diff(likes.users, prepend=-1) > 0, links.width(n_items) // 2
         pairs = max(_PAIRS_A_LIKE * len(likes.items), _FEWEST_PAIRS)
         after = before = together = NO_LINKS
-        gap, new_visit = _EVER, new_user
+        gap = _EVER
         if is_dated:
             waits = np.diff(likes.times, prepend=0)
             gap = _AT_ONCE if np.mean(waits == 0) > 0.5 else 0.0
-            new_visit = new_user | (waits > gap)
-            visits = Groups(likes, new_visit, n_items)
+            visits = Groups(likes, new_user | (waits > gap), n_items)
             after = visits.links(1, most, pairs)
             # Where visits are baskets, what came before adds nothing to what came with it.
             before = NO_LINKS if gap else visits.links(-1, most, pairs)
         if is_dated or likes.baskets.any():
-            is_first = np.where(likes.baskets > 0, new_user, new_visit)
-            is_first[1:] |= likes.baskets[1:] != likes.baskets[:-1]
+            is_first = first_in_basket(likes, gap)
             if not is_first.all():
                 together = Groups(likes, is_first, n_items).links(0, most, 2 * pairs)
         return cls(after, before, together, gap)
+
+
+def first_in_basket(likes: Likes, visit_gap: float) -> Array:
+    """Likes with no basket share one if they are in one visit."""
+    is_first = (likes.baskets == 0) & (np.diff(likes.times, prepend=0) > visit_gap)
+    is_first[1:] |= likes.baskets[1:] != likes.baskets[:-1]
+    return is_first | (np.diff(likes.users, prepend=-1) > 0)
 
 
 @kernel
