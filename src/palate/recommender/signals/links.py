@@ -11,7 +11,6 @@ from palate.factor.rows import balanced_edges
 from palate.recommender.signals.timeline import Likes
 
 LANES = 4  # the sums that one reading of a table makes
-_POPULARITY_POWER = 0.45  # each item of a link is divided by (its likes + 1) ** this
 _FADE = 0.6  # of a link, for each further group between its items
 _REACH = 8  # likes, after which no further group is linked
 _MOST_GROUPS = 1000  # of a popular item's, a sample of so many is enough
@@ -38,8 +37,19 @@ class Links(NamedTuple):
 NO_LINKS = Links(np.zeros(1, np.int64), np.empty(0, np.int32), np.empty(0, np.float32))
 
 
-def damping(counts: Array) -> Array:
-    return ((counts + 1.0) ** -_POPULARITY_POWER).astype(np.float32)
+class Damping(NamedTuple):
+    """A link is divided by powers of its group's size, and of `prior` plus the likes of each of its items."""
+
+    prior: float = 1.0
+    source: float = 0.45
+    target: float = 0.45
+    group: float = 1.0
+
+    def of(self, counts: Array, power: float) -> Array:
+        return ((counts + self.prior) ** -power).astype(np.float32)
+
+
+NEAR_COSINE = Damping()
 
 
 def width(n_items: int) -> int:
@@ -50,13 +60,14 @@ def width(n_items: int) -> int:
 class Groups:
     """Runs of likes, each one user's: their history, a visit or a basket."""
 
-    def __init__(self, likes: Likes, is_first: Array, n_items: int) -> None:
+    def __init__(self, likes: Likes, is_first: Array, n_items: int, damping: Damping = NEAR_COSINE) -> None:
         firsts, groups = np.flatnonzero(is_first), np.cumsum(is_first, dtype=np.int32) - 1
         totals = np.bincount(groups, likes.strengths)
-        weights = likes.strengths * (totals**-0.5).astype(np.float32)[groups]
+        weights = likes.strengths * (totals ** (-damping.group / 2)).astype(np.float32)[groups]
         self._by_group = np.append(firsts, len(groups)), likes.items, weights, likes.users[firsts]
         self._by_item = sorted_by(likes.items, n_items, groups, weights)
         self.counts = np.diff(self._by_item[0])  # each item's likes
+        self.scales = tuple(damping.of(self.counts, power) for power in (damping.source, damping.target))
 
     def links(self, direction: int, most: int, pairs: int) -> Links:
         """To the items of the same group; or, with 1 or -1, of the user's next or last few.
@@ -65,7 +76,7 @@ class Groups:
         """
         edges = balanced_edges(np.minimum(self.counts, _MOST_GROUPS), 1 + len(self.counts) // 2000)
         partners = pairs // int(np.minimum(self.counts, _MOST_GROUPS).sum())
-        shared = *self._by_item, *self._by_group, damping(self.counts), direction, most, partners
+        shared = *self._by_item, *self._by_group, *self.scales, direction, most, partners
         parts = spread(lambda ends: _count(*ends, *shared), list(itertools.pairwise(edges)))
         sizes, items, roots = map(np.concatenate, zip(*parts, strict=True))
         return Links(np.append(0, sizes.cumsum()), items, roots)
@@ -82,6 +93,7 @@ def _count(
     items: Array,
     weights: Array,
     owners: Array,
+    source_scale: Array,
     scale: Array,
     direction: int,
     most: int,
@@ -116,7 +128,7 @@ def _count(
             values[at], sums[other] = sums[other] * scale[other], 0
         best = largest(values[:found], min(most, _LINKS_A_LIKE * likes))
         for at in best:
-            linked[size], roots[size] = touched[at], np.sqrt(values[at] * scale[item])
+            linked[size], roots[size] = touched[at], np.sqrt(values[at] * source_scale[item])
             size += 1
         sizes[item - first] = len(best)
     return sizes, linked[:size].copy(), roots[:size].copy()

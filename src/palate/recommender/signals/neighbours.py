@@ -36,7 +36,7 @@ class Neighbours(NamedTuple):
             _item_means(likes.items, shares, counts),
             _item_means(likes.items, likes.strengths, counts),
         )
-        return cls(found, links.damping(counts), np.log(np.column_stack(columns), dtype=np.float32))
+        return cls(found, groups.scales[0], np.log(np.column_stack(columns), dtype=np.float32))
 
 
 @kernel

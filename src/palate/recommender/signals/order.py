@@ -8,7 +8,7 @@ from palate.compute import Array, kernel
 from palate.compute.sorting import largest
 from palate.recommender.signals import links
 from palate.recommender.signals.history import History
-from palate.recommender.signals.links import LANES, NO_LINKS, Groups, Links, Sums, follow
+from palate.recommender.signals.links import LANES, NO_LINKS, Damping, Groups, Links, Sums, follow
 from palate.recommender.signals.timeline import Likes, Timelines
 
 COLUMNS = 2 * LANES  # and as many as one table makes for baskets
@@ -16,6 +16,8 @@ _PAIRS_A_LIKE, _FEWEST_PAIRS = 10, 10_000_000
 MOST_SOURCES = 32
 _AT_ONCE = 0.5  # seconds. A shop reports a basket's lines one by one, faster than anyone clicks
 _EVER = 1e18
+# Nearer the chance of one item given the other. A cart is a few items, so each must have sure links.
+_IN_BASKETS = Damping(prior=20, source=0.7, target=0.3, group=0.5)
 
 
 class Order(NamedTuple):
@@ -41,7 +43,7 @@ class Order(NamedTuple):
         if is_dated or likes.baskets.any():
             is_first = first_in_basket(likes, gap)
             if not is_first.all():
-                together = Groups(likes, is_first, n_items).links(0, most, 2 * pairs)
+                together = Groups(likes, is_first, n_items, _IN_BASKETS).links(0, most, 2 * pairs)
         return cls(after, before, together, gap)
 
 
