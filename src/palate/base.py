@@ -1,7 +1,6 @@
 """The base class of `Recommender` and `Bandit`."""
 
 import abc
-import datetime
 import os
 from collections.abc import Callable
 from typing import Any, Self
@@ -10,8 +9,6 @@ from palate import policies
 from palate.policies import Policy
 from palate.policies.picks import snapshot_of
 from palate.store import files
-
-Time = float | datetime.datetime | None
 
 
 class DecisionMaker(abc.ABC):

@@ -5,9 +5,10 @@ import time as clock
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from palate.errors import InputError, finite, positive
+from palate.errors import InputError, moment, positive
 
-_A_DAY = 86_400
+A_DAY = 86_400
+Time = float | str | datetime.datetime | None
 
 
 class Event(NamedTuple):
@@ -21,20 +22,19 @@ class Event(NamedTuple):
     decision: str | None = None
     sequence: int | None = None  # set by a store; otherwise the next number
     above: Sequence[Any] = ()  # the items that were passed over for this one
+    basket: Any = None  # the order or the session that an interaction is part of
 
 
-def stamp(time: float | datetime.datetime | None, latest: float) -> float:
+def stamp(time: Time, latest: float, leeway: float = 366 * A_DAY) -> float:
     """An event's time in seconds. This is the one place that reads the clock."""
     now = clock.time()
     if time is None:
         return now if now > latest else latest
-    seconds = (
-        time.timestamp()
-        if isinstance(time, datetime.datetime) and time == time
-        else finite(time, "time")
-    )
-    if seconds > max(now, latest) + 366 * _A_DAY:
-        raise InputError(f"time={time!r} is over a year ahead; give seconds since 1970")
+    is_datetime = isinstance(time, datetime.datetime) and time == time
+    seconds = time.timestamp() if is_datetime else moment(time, "time")  # type: ignore[union-attr]
+    if seconds > max(now, latest) + leeway:
+        ahead = "a year" if leeway > A_DAY else "a day"
+        raise InputError(f"time={time!r} is over {ahead} ahead; give seconds since 1970")
     return seconds
 
 

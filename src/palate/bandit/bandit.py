@@ -11,7 +11,7 @@ from palate import policies
 from palate.bandit.arms import Arms, Given, Offer, features_of, pairs
 from palate.bandit.choice import Choice
 from palate.bandit.pending import Pending, PendingDecisions
-from palate.base import DecisionMaker, Time
+from palate.base import DecisionMaker
 from palate.compute import forking, steps
 from palate.contextual import MODELS
 from palate.contextual.agent import Agent
@@ -19,7 +19,7 @@ from palate.contextual.contexts import LARGEST, Features, checked, checked_rows
 from palate.contextual.model import Recipe
 from palate.data.ids import Id, as_list, key, plain
 from palate.errors import InputError, choose, finite, whole
-from palate.events import Event, duration, stamp
+from palate.events import Event, Time, duration, stamp
 from palate.policies import Policy, Turn
 from palate.policies.picks import pick, snapshot_of
 from palate.serialising import from_state, to_state

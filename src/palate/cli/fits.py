@@ -30,6 +30,7 @@ def fit(
     repeats: Repeats = False,
     half_life: HalfLife = None,
     item_half_life: HalfLife = None,
+    text: options.Text = None,
     seed: options.Seed = 0,
     ray: options.Ray = None,
     as_json: options.Json = False,
@@ -47,6 +48,7 @@ def fit(
         repeats=repeats,
         half_life=options.seconds(half_life),
         item_half_life=options.seconds(item_half_life),
+        text=text,
         seed=seed,
     )
     with terminal.progress(), palate.connect(ray):
@@ -72,6 +74,7 @@ def init(
     model: options.ModelName = None,
     policy: options.PolicyName = None,
     repeats: Repeats = False,
+    text: options.Text = None,
     wait: Annotated[
         str | None, typer.Option(help="How long a bandit waits for a reward: 1h.")
     ] = None,
@@ -85,9 +88,9 @@ def init(
     from palate.policies import from_command_line
 
     options.check_output(output, table)
-    if (objective or repeats) if bandit else (wait or forgetting):
+    if (objective or repeats or text) if bandit else (wait or forgetting):
         raise InputError(
-            "--wait and --forgetting need --bandit; --objective and --repeats forbid it"
+            "--wait and --forgetting need --bandit; --objective, --repeats and --text forbid it"
         )
     records = read_records(table, "arm" if bandit else "item")
     settings: dict[str, Any] = {
@@ -109,7 +112,7 @@ def init(
             **settings,
         ).save(output)
     else:
-        rec = palate.Recommender(objective, repeats=repeats, seed=seed, **settings)
+        rec = palate.Recommender(objective, repeats=repeats, text=text, seed=seed, **settings)
         rec.add_items(records.ids, records.cells or None)
         rec.save(output)
     terminal.say(f"Wrote {output}, with {len(records.ids):,} {'arms' if bandit else 'items'}.")

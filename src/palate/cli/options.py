@@ -34,6 +34,18 @@ Seed = Annotated[int, typer.Option(help="Equal seeds give equal results.")]
 Ray = Annotated[
     str | None, typer.Option(metavar="ADDRESS", help="Run on a Ray cluster: HOST:PORT, or local.")
 ]
+SkipUnknown = Annotated[
+    bool,
+    typer.Option(
+        "--skip-unknown", help="Leave out unknown items and say which, instead of failing."
+    ),
+]
+Text = Annotated[
+    str | None,
+    typer.Option(
+        help="A sentence model for titles and descriptions: its name on Hugging Face, or its folder."
+    ),
+]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 Csv = Annotated[bool, typer.Option("--csv", help="Print CSV.")]
 
@@ -95,6 +107,11 @@ def seconds(text: str | None) -> float | None:
         return float(text[:-1]) * _UNITS[text[-1]] if text[-1:] in _UNITS else float(text)
     except ValueError:
         raise InputError(f"{text!r} is not a duration such as 90s, 30m, 12h or 7d") from None
+
+
+def time(text: str | None) -> float | str | None:
+    """Seconds since 1970, or else a date."""
+    return float(text) if text and text.replace(".", "", 1).isdecimal() else text
 
 
 def check_output(path: Path, *inputs: Path | None) -> None:

@@ -6,17 +6,14 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 import palate
-from palate.cli import options, terminal
+from palate.cli import options, rules, terminal
 from palate.errors import InputError
 
 if TYPE_CHECKING:
     from palate.recommender.recommender import Recommender
+    from palate.recommender.slate import Slate
 
 app = typer.Typer()
-Where = Annotated[
-    list[str] | None,
-    typer.Option(help="NAME=VALUE, NAME<=N or NAME>=N; may be repeated."),
-]
 Ids = Annotated[list[str] | None, typer.Option(help="Item ids, with commas or repeated.")]
 
 
@@ -38,20 +35,6 @@ def _rows(rec: "Recommender", items: list[Any], **columns: list[Any]) -> list[di
     ]
 
 
-def _conditions(texts: list[str]) -> dict[str, Any]:
-    where: dict[str, Any] = {}
-    for text in texts:
-        ((name, value),) = options.pairs([text], "--where").items()
-        if name.endswith(("<", ">")):
-            name, value = name[:-1].strip(), {"max" if name[-1] == "<" else "min": value}
-        value = value if isinstance(value, dict | list) else [value]
-        earlier: Any = where.get(name, value)
-        if isinstance(earlier, dict) != isinstance(value, dict):
-            raise InputError(f"--where gives {name!r} both a range and a value")
-        where[name] = {**earlier, **value} if isinstance(value, dict) else [*earlier, *value]
-    return where
-
-
 def _print(rows: list[dict[str, Any]], as_json: bool, if_none: str) -> None:
     if as_json:
         terminal.as_json(rows)
@@ -69,27 +52,77 @@ def recommend(
     ] = None,
     user: Annotated[list[str] | None, typer.Option(help="The same, as an option.")] = None,
     k: options.K = 10,
+    everyone: Annotated[bool, typer.Option("--all", help="Every user; needs -o.")] = False,
+    output: Annotated[
+        Path | None, typer.Option("--output", "-o", help="A .csv or a .parquet file to write.")
+    ] = None,
+    given: Annotated[
+        list[str] | None,
+        typer.Option(help="A cart's or a session's items, with or without a user."),
+    ] = None,
+    repeats: rules.Repeats = None,
     candidates: Ids = None,
     exclude: Ids = None,
-    where: Where = None,
+    where: rules.Where = None,
+    boost: rules.Boost = None,
+    pin: Annotated[list[str] | None, typer.Option(help="Items to put first.")] = None,
+    at_most: rules.AtMost = None,
+    offset: Annotated[int | None, typer.Option(help="How many items earlier pages had.")] = None,
+    skip_unknown: options.SkipUnknown = False,
     variety: Annotated[float, typer.Option(help="From 0 to 1.")] = 0.0,
     policy: options.PolicyName = None,
     as_json: options.Json = False,
     as_csv: options.Csv = False,
 ) -> None:
     """Recommend items. The model file is left as it is."""
-    users = [*(users or []), *(user or [])]
-    if not users:
-        raise InputError("name a user, who may be new: palate recommend MODEL USER")
+    named: list[Any] = [*(users or []), *(user or [])]
+    if not (named or everyone or given):
+        raise InputError(
+            "name a user, who may be new: palate recommend MODEL USER; or use --given or --all"
+        )
+    if (everyone and named) or (everyone and not output) or (output and not (named or everyone)):
+        raise InputError("--all needs -o FILE and no USER, and -o needs --all or a USER")
+    asked: dict[str, Any] = {
+        "given": options.listed(given),
+        "repeats": rules.repeats(repeats),
+        "candidates": options.listed(candidates),
+        "exclude": options.listed(exclude),
+        "where": rules.where(where),
+        "boost": rules.boosts(boost),
+        "pin": options.listed(pin),
+        "at_most": options.pairs(at_most, "--at-most"),
+        "offset": offset,
+        "skip_unknown": skip_unknown,
+        "variety": variety,
+    }
     rec = open_recommender(model, policy)
-    slates = rec.recommend(
-        users,
-        k,
-        candidates=options.listed(candidates),
-        exclude=options.listed(exclude),
-        where=_conditions(where or []) or None,
-        variety=variety,
+    if output:
+        options.check_output(output, model)
+        _warn(rec.recommend("anyone", 1, **asked))
+        with terminal.progress():
+            written = rec.write_slates(output, k, users=named or None, **asked)
+        return terminal.say(f"Wrote {written:,} rows to {output}.")
+    slates = rec.recommend(named, k, **asked) if named else [rec.recommend(None, k, **asked)]
+    _warn(slates[0])
+    return _print_slates(rec, named or [None], slates, offset or 0, as_json, as_csv)
+
+
+def _warn(slate: "Slate") -> None:
+    skipped = [f"skipped unknown items: {', '.join(map(repr, slate.unknown))}"] * bool(
+        slate.unknown
     )
+    for note in skipped + slate.notes:
+        terminal.note(note)
+
+
+def _print_slates(
+    rec: "Recommender",
+    users: list[Any],
+    slates: list["Slate"],
+    offset: int,
+    as_json: bool,
+    as_csv: bool,
+) -> None:
     listed = [
         (name, one, _rows(rec, one.items, mean=one.mean.tolist(), std=one.std.tolist()))
         for name, one in zip(users, slates, strict=True)
@@ -97,16 +130,19 @@ def recommend(
     flat = [
         {"user": name, "rank": at, **row}
         for name, _, rows in listed
-        for at, row in enumerate(rows, 1)
+        for at, row in enumerate(rows, 1 + offset)
     ]
     if as_json:
         for name, slate, rows in listed:
-            terminal.as_json({"user": name, "decision": slate.id, "items": rows})
+            terminal.as_json(
+                {"user": name, "decision": slate.id, "items": rows}
+                | ({"unknown": slate.unknown} if slate.unknown else {})
+            )
     elif as_csv:
         titled = ["title"] if any("title" in row for row in flat) else []
         terminal.as_csv(flat, ["user", "rank", "item", *titled, "mean", "std"])
     elif flat:
-        terminal.table(flat)
+        terminal.table([{name: x for name, x in row.items() if x is not None} for row in flat])
     else:
         terminal.say("Nothing is left to recommend.")
 
@@ -116,23 +152,82 @@ def similar(
     model: options.ModelPath,
     item: str,
     k: options.K = 10,
-    where: Where = None,
+    where: rules.Where = None,
     as_json: options.Json = False,
 ) -> None:
     """List the items most like one."""
-    found = (rec := open_recommender(model)).similar(
-        item, k, where=_conditions(where or []) or None
-    )
+    found = (rec := open_recommender(model)).similar(item, k, where=rules.where(where))
     rows = _rows(rec, found.items, similarity=found.similarity.tolist(), reason=found.reasons)
     _print(rows, as_json, "No other item.")
 
 
 @app.command()
+def trending(
+    model: options.ModelPath,
+    k: options.K = 10,
+    where: rules.Where = None,
+    as_json: options.Json = False,
+) -> None:
+    """List the items that most users have liked lately."""
+    found = (rec := open_recommender(model)).trending(k, where=rules.where(where))
+    _print(_rows(rec, found.items, score=found.score.tolist()), as_json, "Nothing has been liked.")
+
+
+@app.command()
+def search(
+    model: options.ModelPath,
+    words: Annotated[
+        list[str], typer.Argument(metavar="QUERY...", help="Words, or parts of words.")
+    ],
+    k: options.K = 10,
+    where: rules.Where = None,
+    as_json: options.Json = False,
+) -> None:
+    """Find items by their titles."""
+    found = (rec := open_recommender(model)).search(" ".join(words), k, where=rules.where(where))
+    _print(
+        _rows(rec, found.items, score=found.score.tolist()), as_json, "No title has those words."
+    )
+
+
+@app.command()
+def audience(
+    model: options.ModelPath,
+    item: str,
+    k: options.K = 100,
+    repeats: rules.Repeats = None,
+    as_json: options.Json = False,
+    as_csv: options.Csv = False,
+) -> None:
+    """List the users who are likeliest to like an item."""
+    with terminal.progress():
+        found = open_recommender(model).audience(item, k, repeats=rules.repeats(repeats))
+    columns = ["user", "mean", "std"]
+    cells = zip(found.users, found.mean.tolist(), found.std.tolist(), strict=True)
+    rows = [dict(zip(columns, row, strict=True)) for row in cells]
+    terminal.as_csv(rows, columns) if as_csv else _print(
+        rows, as_json, "No user is left to offer it to."
+    )
+
+
+@app.command("users")
+def list_users(model: options.ModelPath, as_json: options.Json = False) -> None:
+    """List every user, as CSV."""
+    users = open_recommender(model).users
+    terminal.as_json(users) if as_json else terminal.as_csv([{"user": x} for x in users], ["user"])
+
+
+@app.command()
 def explain(
-    model: options.ModelPath, user: str, item: str, k: options.K = 3, as_json: options.Json = False
+    model: options.ModelPath,
+    user: str,
+    item: str,
+    k: options.K = 3,
+    given: Ids = None,
+    as_json: options.Json = False,
 ) -> None:
     """List the interactions that moved an item's score most for a user."""
-    reasons = (rec := open_recommender(model)).explain(user, item, k)
+    reasons = (rec := open_recommender(model)).explain(user, item, k, given=options.listed(given))
     columns = {
         name: [getattr(reason, name) for reason in reasons] for name in ("value", "effect", "text")
     }

@@ -25,11 +25,15 @@ def say(text: object, style: str = "") -> None:
     Console(soft_wrap=True).print(safe(text), style=style)
 
 
+def note(text: object) -> None:
+    Console(soft_wrap=True, stderr=True).print(safe(f"note: {text}"))
+
+
 def table(rows: list[dict[str, Any]]) -> None:
     columns = list(dict.fromkeys(name for row in rows for name in row))
     grid = Table(box=None, header_style="bold", pad_edge=False)
     for name in columns:
-        numeric = name not in ("", "user", "item", "title", "genre", "kind")
+        numeric = name not in ("", "user", "item", "title", "genre", "kind", "reason", "text")
         grid.add_column(safe(name), justify="right" if numeric else "left", overflow="fold")
     for row in rows:
         cells = ("" if row.get(name) is None else row[name] for name in columns)

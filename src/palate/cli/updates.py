@@ -39,6 +39,11 @@ def observe(
     value: Annotated[float | None, typer.Argument(help="On the log's own scale.")] = None,
     event: Annotated[str | None, typer.Option(help="Such as view or purchase.")] = None,
     skip: Annotated[bool, typer.Option("--skip", help="Shown and not taken up.")] = False,
+    time: Annotated[
+        str | None, typer.Option(help="Such as 2024-11-01T09:30, or seconds since 1970.")
+    ] = None,
+    basket: Annotated[str | None, typer.Option(help="The order or the session.")] = None,
+    skip_unknown: options.SkipUnknown = False,
     as_json: options.Json = False,
 ) -> None:
     """Record one interaction in the model file."""
@@ -47,15 +52,22 @@ def observe(
     if (value is not None) + (event is not None) + skip != 1:
         raise InputError("give one of a VALUE, --event and --skip")
     with changing(model) as rec:
-        if skip:
-            rec.skip(user, item)
-        else:
-            rec.observe(user, item, value, event=event)
+        when, is_unknown = options.time(time), skip_unknown and not rec.has_item(item)
+        outcome = f"Skipped the unknown item {item!r}" if is_unknown else "Recorded"
+        if skip and not is_unknown:
+            rec.skip(user, item, time=when)
+        elif not is_unknown and not rec.observe(
+            user, item, value, event=event, time=when, basket=basket
+        ):
+            outcome = f"Ignored the event {event!r}, as reading does"
     interactions = len(rec.history(user))
     if as_json:
-        terminal.as_json({"user": user, "item": item, "answers": interactions})
+        terminal.as_json(
+            {"user": user, "item": item, "answers": interactions}
+            | ({"unknown": [item]} if is_unknown else {})
+        )
     else:
-        terminal.say(f"Recorded. Interactions from {user}: {interactions}.")
+        terminal.say(f"{outcome}. Interactions from {user}: {interactions}.")
 
 
 @app.command()
@@ -102,7 +114,7 @@ def add_items(
     update: Annotated[bool, typer.Option("--update", help="Update those already there.")] = False,
 ) -> None:
     """Put new items on offer."""
-    with changing(model) as rec:
+    with terminal.progress(), changing(model) as rec:
         rec.add_items(table, update=update)
     terminal.say(f"Items on offer: {len(rec.items):,}.")
 
@@ -110,7 +122,7 @@ def add_items(
 @app.command()
 def update_items(model: options.ModelPath, table: Table) -> None:
     """Change items' attributes. A blank keeps the old value."""
-    with changing(model) as rec:
+    with terminal.progress(), changing(model) as rec:
         rec.update_items(table)
     terminal.say(f"Updated {model}.")
 

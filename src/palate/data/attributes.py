@@ -21,6 +21,7 @@ TRUTH = {
 }
 MAX_TAGS, MAX_VECTOR, MAX_ATTRIBUTES = 100, 8192, 5000
 TITLES = ("title", "name", "productname", "producttitle", "itemname")
+_DESCRIPTIONS = ("description", "desc", "summary", "overview", "abstract", "text", "body", "plot")
 
 
 class Records(NamedTuple):
@@ -130,6 +131,10 @@ def _bare(name: str) -> str:
 
 def is_title(name: str) -> bool:
     return _bare(name).replace("-", "") in TITLES
+
+
+def is_description(name: str) -> bool:
+    return _bare(name) in _DESCRIPTIONS or _bare(name).endswith("description")
 
 
 def _empty_like(values: Array, labels: Vocabulary | None) -> Column:

@@ -10,6 +10,7 @@ from palate.data.attributes import Attributes, is_title
 
 _MAX_CELLS = 40_000_000
 _MAX_FEATURES = 512
+_FEWEST_ROWS = 5000
 _RAREST = 1e-3  # share of rows, below which an attribute is no feature
 
 
@@ -40,14 +41,11 @@ class Encoder(NamedTuple):
                 and values.std(axis=0).any()
             ):
                 centre = values.mean(axis=0)
-                # A vector keeps its main directions, so that its length does not decide its weight.
-                _, spread, rotation = np.linalg.svd((values - centre)[:5000], full_matrices=False)
-                scale = np.sqrt(min(len(values), 5000)) / max(spread[0], 1e-30)
                 parts.append(
                     {
                         "name": name,
                         "centre": centre,
-                        "projection": rotation[: min(room, 64)].T * scale,
+                        "scale": 1 / _widest_spread(values[:5000] - centre),
                     }
                 )
         return cls(parts)
@@ -61,14 +59,37 @@ class Encoder(NamedTuple):
                 known = np.isin(values, part["codes"])
                 block[places[known], np.searchsorted(part["codes"], values[known])] = 1
             else:
-                block[places] = (np.nan_to_num(values - part["centre"]) @ part["projection"]).clip(
-                    -4, 4
-                ) / 2
+                centred = np.nan_to_num(values - part["centre"])
+                # Until its next refit, a file of format 1 keeps a vector's main directions alone.
+                scaled = (
+                    centred * part["scale"] if "scale" in part else centred @ part["projection"]
+                )
+                block[places] = scaled.clip(-4, 4) / 2
         return np.hstack(blocks)
 
 
 def _width(part: dict[str, Any]) -> int:
-    return len(part["codes"]) if "codes" in part else int(part["projection"].shape[1])
+    return int(
+        next(part[name] for name in ("codes", "projection", "centre") if name in part).shape[-1]
+    )
+
+
+def _widest_spread(centred: Array) -> float:
+    """The standard deviation along the main direction, so that a vector's length does not decide its weight."""
+    centred = centred.astype(float)
+    direction = centred[np.abs(centred).sum(axis=1).argmax()]
+    for _ in range(10):
+        direction = centred.T @ (centred @ (direction / (np.linalg.norm(direction) + 1e-300)))
+    return max(float(np.sqrt(np.linalg.norm(direction) / len(centred))), 1e-30)
+
+
+def _directions(features: Array) -> tuple[Array, Array]:
+    """The eigenvalues and eigenvectors of featuresᵀ·features, by way of the rows if those are fewer."""
+    if len(features) >= features.shape[1]:
+        return np.linalg.eigh(features.T @ features)
+    energy, rotation = np.linalg.eigh(features @ features.T)
+    kept = energy > 1e-9
+    return energy[kept], features.T @ (rotation[:, kept] / np.sqrt(energy[kept]))
 
 
 class Regression(NamedTuple):
@@ -83,10 +104,12 @@ class Regression(NamedTuple):
     @classmethod
     def fit(cls, attributes: Attributes, rows: Array, targets: Array) -> "Regression":
         encoder = Encoder.fit(attributes, rows)
+        most = max(_MAX_CELLS // (1 + sum(map(_width, encoder.parts))), _FEWEST_ROWS)
+        rows, targets = (some[:: 1 + (len(rows) - 1) // most] for some in (rows, targets))
         features = encoder.encode(attributes, rows).astype(float)
         centre, mean = features.mean(axis=0), targets.mean(axis=0, dtype=float)
         features, targets = features - centre, targets - mean
-        energy, rotation = np.linalg.eigh(features.T @ features)
+        energy, rotation = _directions(features)
         pulls, total = rotation.T @ (features.T @ targets), (targets**2).sum(axis=0)
 
         def error(penalty: float) -> Array:
@@ -111,8 +134,8 @@ class Regression(NamedTuple):
 
     def predict(self, attributes: Attributes, rows: Array) -> Array:
         means = np.tile(self.mean, (len(rows), 1))
-        for start in range(0, len(rows) if self.parts else 0, 65_536):
-            block = slice(start, start + 65_536)
+        for start in range(0, len(rows) if self.parts else 0, 4096):
+            block = slice(start, start + 4096)
             features, first = Encoder(self.parts).encode(attributes, rows[block]), 0
             for part in self.parts:
                 own = slice(first, first := first + _width(part))

@@ -205,7 +205,10 @@ class Layout:
             if impressions is None:
                 impressions = _cover(numbers == list(self.strengths).index("impression"), items)
             top = max(self.strengths.values())
-            return Scale("events", 0, top, impressions=impressions, strengths=self.strengths)
+            ignored = tuple(sorted(self.ignored))
+            return Scale(
+                "events", 0, top, impressions=impressions, strengths=self.strengths, ignored=ignored
+            )
         if "rating" not in self.found:
             return Scale("none")
         values = self.options.values or guess_values(numbers, self.hint, self.has_header)

@@ -93,6 +93,7 @@ class Scale:
     zero_is_unrated: bool = False
     impressions: bool = False  # the log records what was shown and not taken up
     strengths: dict[str, float] = field(default_factory=lambda: dict(STRENGTHS))
+    ignored: tuple[str, ...] = tuple(IGNORED)  # events that say nothing
 
     @classmethod
     def of(cls, numbers: Array, values: str, impressions: bool) -> "Scale":
@@ -193,6 +194,9 @@ class Scale:
         if number <= 0 and self.impressions:
             return 0.0, MISSED
         return max(number, 0.0) if self.values == "binary" else number, TAKEN
+
+    def ignores(self, text: object) -> bool:
+        return event_name(str(text)) in self.ignored
 
     def event(self, text: str) -> tuple[float, Outcome]:
         """The value and outcome that a named event stands for."""

@@ -159,7 +159,7 @@ def _slates(
 
     def catch_up(time: float) -> None:
         nonlocal event
-        while event and event.time < time:
+        while event and event.received < time:
             try:
                 for change in events_of(event, rec):
                     apply(change)
@@ -184,16 +184,22 @@ def _slates(
                 # Not the logged id, or the policy would share the logged one's luck.
                 options = {"policy": policy, "id": f"{row.id}+{draws}", **request}
                 ask = functools.partial(rec.recommend, row.user, k, **options)
-                slate, draws = cooldown.slate(row.user, row.time, k, exclude, ask), draws + 1
+                slate, draws = (
+                    cooldown.slate(row.user, row.time, k, exclude, ask, request),
+                    draws + 1,
+                )
                 same = [
                     str(ours) == str(theirs)
                     for ours, theirs in zip(slate.items, shown, strict=False)
                 ]
                 hits[: len(same)] += same
-                if is_deterministic(policy) and (slate.propensity == 1).all():
+                if "offset" in request or (
+                    is_deterministic(policy) and (slate.propensity == 1).all()
+                ):
                     break
             weights[name][at, : len(shown)] = hits / draws / json.loads(row.propensities)
-        cooldown.note(row.id, Shown(row.user, row.time, shown))
+        if "offset" not in request:
+            cooldown.note(row.id, Shown(row.user, row.time, shown))
     catch_up(np.inf)
     return rewards, weights
 

@@ -16,7 +16,6 @@ from palate.recommender.recommender import Recommender
 
 MOST_CASES = 2000
 _CELLS_AT_ONCE = 10_000_000
-_SHOPPER = "held-out shopper"
 
 
 class Case(NamedTuple):
@@ -67,15 +66,12 @@ def compare(
 
     def served(own: Recommender, case: Case) -> Array:
         barred = [ids[row] for row in case.barred.tolist()]
-        user = _SHOPPER if case.user < 0 else train.user_ids.ids[case.user]
-        for item in barred if case.user < 0 else ():
-            own.observe(
-                user, item, event="purchase", time=0 if train.times is None else train.times.max()
-            )
-        own.repeats = not barred
-        slate = own.recommend(user, k, exclude=barred)
         if case.user < 0:
-            own.forget(user)
+            slate = own.recommend(None, k, given=barred)
+        else:
+            slate = own.recommend(
+                train.user_ids.ids[case.user], k, exclude=barred, repeats=not barred
+            )
         return padded(train.item_ids.find(slate.items))
 
     def ranked(baseline: Baseline) -> Array:

@@ -69,7 +69,7 @@ class Factors(FactorPosterior):
             information += prior_mean
         targets = self.output.scores_of(observations.targets)
         prior = 1 + known * self.known_precision
-        return _build(
+        return belief_given(
             self.vectors,
             self.table,
             prior,
@@ -206,7 +206,7 @@ def _step(
 
 
 @kernel
-def _build(
+def belief_given(
     vectors: Array,
     table: Array,
     prior: Array,

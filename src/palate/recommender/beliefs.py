@@ -86,6 +86,10 @@ class BeliefCache:
             self._cached.popitem(last=False)
         return cached
 
+    def glance(self, user: str) -> CachedUser:
+        """Without keeping them, for one who goes through everybody."""
+        return self._cached.get(user) or self.build(user, self._users.histories.get(user))
+
     def has_met(self, user: str, item: int) -> bool:
         """Without building a belief."""
         cached = self._cached.get(user)
@@ -154,9 +158,13 @@ class BeliefCache:
             )
         return cached.belief is not None
 
-    def with_cart(self, user: str, items: Array) -> CachedUser:
+    def with_cart(self, user: str, items: Array, base: CachedUser | None = None) -> CachedUser:
         """The user as they would be if they now liked these items too. Nothing is kept."""
-        cached, encoding, ranking = copy.copy(self[user]), self._fitted.encoding, self._ranking
+        cached, encoding, ranking = (
+            copy.copy(base or self[user]),
+            self._fitted.encoding,
+            self._ranking,
+        )
         value, now = max(encoding.scale.high, encoding.scale.like_at or 0), self._decay.now
         target = encoding.target(value, TAKEN) or 0.0
         new = [item for item in items.tolist() if not cached.has_met(item)]

@@ -12,12 +12,15 @@ from palate.events import Event
 from palate.recommender.state import ModelState
 
 INTERACTIONS = ("rate", "event", "skip", "miss")
-TABLES = ("add_items", "put_items", "update_items", "add_users")
+ITEM_TABLES = ("add_items", "put_items", "update_items")
+TABLES = (*ITEM_TABLES, "add_users")
 
 
 def prepare(state: ModelState, event: Event) -> Callable[[], object]:
     """Check an event, and return the change that it makes."""
     kind, users, catalogue = event.kind, state.users, state.catalogue
+    if kind == "event" and state.fitted.encoding.scale.ignores(event.value):
+        return lambda: None
     if kind in INTERACTIONS:
         return functools.partial(
             state.observe, users.owner(event.user), interactions_of(state, event)
@@ -59,7 +62,10 @@ def interactions_of(state: ModelState, event: Event) -> list[Interaction]:
         value, outcome = scale.event(event.value)
     else:
         value, outcome = 0.0, SKIPPED if event.kind == "skip" else MISSED
-    own = Interaction._make((item, value, event.time, outcome, 1.0, False, 0, tag(event.decision)))
+    basket = 0 if event.basket is None else tag(key(event.basket, "the basket"))
+    own = Interaction._make(
+        (item, value, event.time, outcome, 1.0, False, basket, tag(event.decision))
+    )
     if not event.above:
         return [own]
     above = (row for row in state.catalogue.ids.find(event.above).tolist() if row >= 0)

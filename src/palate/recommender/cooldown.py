@@ -1,10 +1,11 @@
 """What each user was shown lately, so that the next page has no repeats."""
 
 import json
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from palate.data.decision_log import DecisionLog
+from palate.data.ids import key
 from palate.recommender.attribution import Shown
 from palate.recommender.slate import Slate
 
@@ -26,9 +27,17 @@ class Cooldown:
         k: int,
         exclude: list[Any] | None,
         ask: Callable[..., Slate],
+        request: Mapping[str, Any],
     ) -> Slate:
-        """`ask` for a slate without the recent items. If too few are left, the oldest return early."""
+        """`ask` for a slate without the recent items. If too few are left, the oldest return early.
+
+        Stable pages and pinned items have no cooldown.
+        """
         recent = [page.items for _, page in self._pages(user) if now - page.time < self.seconds]
+        if "offset" in request or "given" in request:
+            recent = []
+        elif pins := {*map(key, request.get("pin", ()))}:
+            recent = [[item for item in page if str(item) not in pins] for page in recent]
         while True:
             slate = ask(
                 exclude=[*(exclude or ()), *(item for page in recent for item in page)]

@@ -38,11 +38,16 @@ def residuals_of(state: ModelState, observations: Observations, belief: object) 
     return scores - state.moments(belief, observations.items)[0]
 
 
-def explain(state: ModelState, user: str, item: int, k: int) -> list[Reason]:
+def explain(
+    state: ModelState, user: str, item: int, k: int, cart: Array | None = None
+) -> list[Reason]:
     """Exact leave-one-out effects, of a shortlist that a first-order estimate picks."""
     cached, asked = state.beliefs[user], np.array([item], np.int32)
     events = state.users.histories.get(user)
-    pairs, each = state.fitted.merged(events), ties(state, item, True) if state.ranking else {}
+    pairs, each = (
+        state.fitted.merged(events),
+        ties(state, item, True) if state.ranking or cart is not None else {},
+    )
     observations, rows = state.fitted.observations(pairs, events, state.user_decay)
     size = 2 * k + 4
     if len(rows) > size:
@@ -50,7 +55,8 @@ def explain(state: ModelState, user: str, item: int, k: int) -> list[Reason]:
     if state.ranking:
         rows = np.union1d(rows[: k + 2], _closest(each, pairs, item, size))
 
-    def mean(cached: CachedUser) -> float:
+    def mean(cached: CachedUser, cart: Array | None = cart) -> float:
+        cached = cached if cart is None else state.beliefs.with_cart(user, cart, cached)
         return float(state.reported(cached, asked)[0][0])
 
     now, ids, reasons = mean(cached), state.catalogue.ids.ids, []
@@ -69,6 +75,22 @@ def explain(state: ModelState, user: str, item: int, k: int) -> list[Reason]:
         else:
             text = tie_in_words(state, signal, title) if effect > 0 else f"unlike {title}"
         reasons.append(Reason(ids[other], value, effect, text))
+    if cart is not None:
+        closest = cart[top_places(as_reasons(each, cart).sum(axis=0), size)]
+        for other, signal in zip(closest.tolist(), closest_signals(each, closest), strict=True):
+            effect, title = (
+                now - mean(cached, cart[cart != other]),
+                state.catalogue.title(ids[other]),
+            )
+            reasons.append(
+                Reason(
+                    ids[other],
+                    None,
+                    effect,
+                    tie_in_words(state, signal, title) if effect > 0 else f"unlike {title}",
+                )
+            )
+        cached = state.beliefs.with_cart(user, cart)
     if state.ranking and (effect := _effect_of_rising(state, cached, item)) > 0:
         reasons.append(Reason(ids[item], None, effect, trend_in_words(state.ranking)))
     reasons = [reason for reason in reasons if abs(reason.effect) > 1e-7]
@@ -85,7 +107,7 @@ def _closest(each: dict[str, Array], pairs: Interactions, item: int, size: int) 
 def _effect_of_rising(state: ModelState, user: CachedUser, item: int) -> float:
     """How far the mean would fall if the item had no more than its all-time share of likes."""
     ranking = state.ranking
-    if not ranking or not (trend := ranking.signals.trend) or item >= len(trend.counts):
+    if not ranking or not (trend := ranking.signals.trend) or item >= trend.n_fitted:
         return 0.0
     users, asked = np.exp(ranking.signals.neighbours.columns[:, 0]), np.array([item], np.int32)
     if trend.surge(item, usual := users[item] / users.mean()) < _SURGE:

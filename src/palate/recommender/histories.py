@@ -7,7 +7,7 @@ import numpy as np
 
 from palate.compute import Array
 from palate.compute.sorting import group
-from palate.data.ids import Vocabulary
+from palate.data.ids import Id, Vocabulary
 from palate.data.interactions import (
     NO_INTERACTIONS,
     RECORD_BYTES,
@@ -78,7 +78,8 @@ class Histories(Protocol):
     def scan(self) -> Callable[[], HistoryTable]:
         """Quickly fix a moment, and return the slow work of listing everything as it was then."""
 
-    def users(self) -> Iterable[str]: ...
+    def users(self) -> Iterable[Id]:
+        """In the order that they came, and those of a log in their own types."""
 
     def row(self, user: str) -> int:
         """The user's place in every scan, and so in a fit; or -1 if they have none yet."""
@@ -101,8 +102,9 @@ class PackedHistories:
         self._since_scan: list[Any] | None = None
         self._packed: tuple[list[Any], PackedHistories] | None = None
 
-    def users(self) -> Iterable[str]:
-        return self._table.users.rows.keys() | self._appended.keys()
+    def users(self) -> Iterable[Id]:
+        rows, ids = self._table.users.rows, self._table.users.ids
+        return [*map(ids.__getitem__, rows.values()), *(x for x in self._appended if x not in rows)]
 
     def row(self, user: str) -> int:
         return self._table.users.rows.get(user, -1)

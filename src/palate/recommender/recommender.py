@@ -1,65 +1,54 @@
 """`Recommender`: the public class for ids. It checks input, takes the lock, and makes events."""
 
+import copy
 import datetime
 import logging
+import os
 import threading
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any, NamedTuple, Self, overload
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any, Self, overload
 
 import numpy as np
 
-from palate import gaussian, policies
-from palate.base import DecisionMaker, Time
+from palate import policies
+from palate.base import DecisionMaker
 from palate.compute import Array, cluster, forking
-from palate.data.decision_log import DecisionLog
-from palate.data.ids import Id, as_list, key
+from palate.data.attributes import Records
+from palate.data.ids import Id, as_list, key, plain
 from palate.data.log import Log, describe_dropped
 from palate.data.records import looks_like_table, read_records, with_features
-from palate.data.scale import Outcome, Scale, stated_value
+from palate.data.scale import Scale
+from palate.data.text import checked_source, embedded, embeddings, is_embedding, text_attributes
 from palate.errors import InputError, choose, finite, whole
-from palate.events import Event, duration, stamp
+from palate.events import Event, Time, duration, stamp
 from palate.factor import MODELS
-from palate.factor.factors import Factors
 from palate.factor.model import Feedback, Model, feedback_for, handled_by
 from palate.factor.output import Prediction
 from palate.policies import Policy
 from palate.policies.picks import name_of
-from palate.recommender import training, training_data
+from palate.recommender import batches, saving, training, training_data
 from palate.recommender.attribution import Shown, passed_over
-from palate.recommender.changes import prepare
+from palate.recommender.audience import Audience, audience
+from palate.recommender.changes import ITEM_TABLES, prepare
 from palate.recommender.deciding import decide
 from palate.recommender.explanations import Reason, explain
-from palate.recommender.histories import HistoryTable, PackedHistories
+from palate.recommender.inspection import Belief, HistoryEntry, belief_of, history_of
+from palate.recommender.lookups import Found, search, trending
 from palate.recommender.predictions import predict
 from palate.recommender.rebase import Rebase
 from palate.recommender.refit_guard import would_be_worse
-from palate.recommender.rules import Rules
+from palate.recommender.rules import Rules, checked_repeats, given_rows
 from palate.recommender.similarity import Similar, similar
 from palate.recommender.slate import Slate
-from palate.recommender.state import ModelState
 from palate.recommender.summary import summarise, unmatched
 from palate.recommender.targets import TargetEncoding
-from palate.serialising import from_state, to_state
 
 _log = logging.getLogger("palate")
-_OUTCOME_NAMES = [outcome.name.lower() for outcome in Outcome]
 _SLOTS_REMEMBERED = 200_000
 _UNKEPT = "given"  # the id of a decision that is not remembered
 _DEFAULT_MODELS = {"like": "hybrid", "rating": "pmf"}
 Duration = float | datetime.timedelta | None
-
-
-class HistoryEntry(NamedTuple):
-    item: Id
-    value: float | None  # None where the item was passed over, or taken up with no rating
-    kind: str  # "taken", "browsed", "skipped" or "missed"
-    time: float
-
-
-class Belief(NamedTuple):
-    mean: Array
-    covariance: Array
-    entropy: float
 
 
 class Recommender(DecisionMaker):
@@ -69,6 +58,7 @@ class Recommender(DecisionMaker):
     "rating" (predict the rating); it is "like" unless `model` names a rating model. `like_at`
     overrides the lowest value that counts as a like. With `repeats`, rated and bought items are
     offered again. `half_life` and `item_half_life`, in seconds, let tastes and items drift.
+    `text` names a sentence model on Hugging Face, or its folder, for titles and descriptions.
     Every method is safe to call from any thread.
     """
 
@@ -79,9 +69,10 @@ class Recommender(DecisionMaker):
         model: str | Model | None = None,
         policy: str | Policy = "balanced",
         like_at: float | None = None,
-        repeats: bool = False,
+        repeats: bool | str = False,
         half_life: Duration = None,
         item_half_life: Duration = None,
+        text: str | os.PathLike[str] | None = None,
         seed: int = 0,
     ) -> None:
         default = choose(_DEFAULT_MODELS, objective or "like", "objective")
@@ -94,7 +85,8 @@ class Recommender(DecisionMaker):
             )
         self.policy = policy
         self.like_at = None if like_at is None else finite(like_at, "like_at")
-        self.repeats, self.seed = bool(repeats), whole(seed, "seed", 0)
+        self.repeats = repeats if repeats == "only" else bool(repeats)
+        self.text, self.seed = checked_source(text), whole(seed, "seed", 0)
         self._half_lives = (
             duration(half_life, "half_life"),
             duration(item_half_life, "item_half_life"),
@@ -124,6 +116,12 @@ class Recommender(DecisionMaker):
             return [catalogue.ids.ids[row] for row in np.flatnonzero(catalogue.available).tolist()]
 
     @property
+    def users(self) -> list[Id]:
+        """Everyone with a history or attributes, but for guests."""
+        with self._lock:
+            return self._state.users.listed()
+
+    @property
     def new_items(self) -> dict[Id, int]:
         """The cold items on offer, and how many users each has learned from."""
         with self._lock:
@@ -137,6 +135,10 @@ class Recommender(DecisionMaker):
         cold, row = self._state.cold, self._state.catalogue.row
         return [item for item in items if cold.place(row(item)) >= 0] if cold else []
 
+    def has_item(self, item: Id) -> bool:
+        """Whether it is in the catalogue, on offer or not."""
+        return key(item, "the item") in self._state.catalogue.ids.rows
+
     def names(self, user: Id | None = None) -> list[str]:
         """A user's id and its aliases; or, with no user, every id that anything is known about."""
         with self._lock:
@@ -147,7 +149,8 @@ class Recommender(DecisionMaker):
 
     def attributes(self, item: Id) -> dict[str, Any]:
         catalogue = self._state.catalogue
-        return catalogue.attributes.row(catalogue.row(item))
+        cells = catalogue.attributes.row(catalogue.row(item))
+        return {name: cell for name, cell in cells.items() if not is_embedding(name)}
 
     def title(self, item: Id) -> str:
         """Its title or name, or else its id."""
@@ -167,6 +170,13 @@ class Recommender(DecisionMaker):
         users = None if users is None else read_records(users, "user")
         notes = describe_dropped(log.dropped)
         notes += unmatched("item", items, log.item_ids) + unmatched("user", users, log.user_ids)
+        if self.text:
+            items = items or log.item_table
+            if not (items and text_attributes(items.cells)):
+                raise InputError(
+                    "a sentence model needs an item table with a title or a description"
+                )
+            items = embedded(self.text, items)
         scale = log.scale.with_like_at(self.like_at)
         encoding = TargetEncoding(
             feedback_for(self.model, self.objective, scale.impressions), scale
@@ -256,22 +266,54 @@ class Recommender(DecisionMaker):
             with self._lock:
                 rules = Rules.of(self._state.catalogue, repeats, *options, skip_unknown)
                 return self._slate(name, k, rules, policy, variety, id)
-        users = [key(one, "each user") for one in as_list(user, "the users")]
-        with self._lock:
-            rules = Rules.of(self._state.catalogue, repeats, *options, skip_unknown)
-            ids = [None if id is None else f"{id}-{place}" for place in range(len(users))]
-            return [
-                self._slate(one, k, rules, policy, variety, at)
-                for one, at in zip(users, ids, strict=True)
-            ]
+        options = tuple(list(x) if isinstance(x, Iterator) else x for x in options)  # type: ignore[assignment]
+        users, slates = [key(one, "each user") for one in as_list(user, "the users")], list[Slate]()
+        for start in range(0, len(users) or 1, batches.BLOCK):
+            block = users[start : start + batches.BLOCK]
+            ids = [None if id is None else f"{id}-{start + at}" for at in range(len(block))]
+            with self._lock:
+                rules = Rules.of(self._state.catalogue, repeats, *options, skip_unknown)
+                slates += self._slates(block, k, rules, policy, variety, ids)
+        return slates
+
+    def _slates(
+        self,
+        users: list[str],
+        k: int,
+        rules: Rules,
+        policy: Policy,
+        variety: float,
+        ids: list[str | None],
+    ) -> Iterator[Slate]:
+        state = self._state
+        found: Iterable[Any] = [None] * len(users)
+        if not variety and batches.suits(state, len(users), k, rules, policy):
+            found = batches.best_for(
+                state, [state.users.aliases.get(x, x) for x in users], k, rules
+            )
+        for user, id, best in zip(users, ids, found, strict=True):
+            slate = self._slate(user, k, rules, policy, variety, id, best)
+            yield slate.settled() if best is None and len(users) >= batches.MANY else slate
 
     def _slate(
-        self, user: str, k: int, rules: Rules, policy: Policy, variety: float, id: str | None
+        self,
+        user: str,
+        k: int,
+        rules: Rules,
+        policy: Policy,
+        variety: float,
+        id: str | None,
+        best: Any = None,
     ) -> Slate:
+        """`best` is its rows, means and standard deviations, if a batch has found them."""
         state, is_kept = self._state, rules.given is None
         name = (self._decisions if is_kept else _UNKEPT) if id is None else id
-        owner = state.users.aliases.get(user, user)
-        slate = decide(state, owner, k, rules, policy, variety, self.seed, name)
+        if best is None:
+            owner = state.users.aliases.get(user, user)
+            slate = decide(state, owner, k, rules, policy, variety, self.seed, name)
+        else:
+            ids = state.catalogue.ids.ids
+            slate = Slate.certain(str(name), [ids[row] for row in best[0].tolist()], rules, *best)
         if is_kept:
             self._decisions += id is None
             if len(rows := slate.rows.tolist()) > 1 and self.remembers_slates:
@@ -279,6 +321,47 @@ class Recommender(DecisionMaker):
                     slate.id, Shown(user, 0.0, rows), 1 + _SLOTS_REMEMBERED // max(len(rows), 10)
                 )
         return slate
+
+    def write_slates(
+        self,
+        path: str | os.PathLike[str],
+        k: int = 10,
+        *,
+        users: Iterable[Id] | None = None,
+        **options: Any,
+    ) -> int:
+        """Write a slate for each of `users`, or for everyone, as CSV or Parquet. Returns the number of rows.
+
+        It takes the options of `recommend`, and uses all cores. The slates are not remembered.
+        """
+        from palate.recommender import slate_files
+
+        listed = self.users if users is None else list(map(plain, as_list(users, "the users")))
+        k, batch = whole(k, "k"), copy.copy(self)  # which shares the state and its lock
+        batch.remembers_slates = False
+
+        def slates(part: slice) -> list[Slate]:
+            found = batch.recommend(listed[part], k, **{"id": f"batch-{part.start}", **options})
+            with self._lock:
+                self._state.beliefs.drop(*map(str, listed[part]))
+            return found
+
+        return slate_files.write(Path(path).expanduser(), listed, k, self._state.catalogue, slates)
+
+    def trending(self, k: int = 10, *, where: Mapping[str, Any] | None = None) -> Found:
+        """The items on offer that most users have liked lately."""
+        with self._lock:
+            return trending(self._state, whole(k, "k"), where)
+
+    def search(self, query: str, k: int = 10, *, where: Mapping[str, Any] | None = None) -> Found:
+        """The items on offer whose titles have these words, or parts of words, in any case or accents."""
+        with self._lock:
+            return search(self._state, query, whole(k, "k"), where)
+
+    def audience(self, item: Id, k: int = 100, *, repeats: bool | str | None = None) -> Audience:
+        """The users with the highest mean for an item, of those to whom it could be recommended."""
+        state, repeats = self._state, checked_repeats(self.repeats if repeats is None else repeats)
+        return audience(state, self._lock, state.catalogue.row(item), whole(k, "k"), repeats)
 
     def predict(self, users: Any, items: Any, times: Any = None) -> Prediction:
         """Expected feedback for pairs. One user or one item is paired with each of the other.
@@ -293,37 +376,27 @@ class Recommender(DecisionMaker):
         with self._lock:
             return similar(self._state, self._state.catalogue.row(item), whole(k, "k"), where)
 
-    def explain(self, user: Id, item: Id, k: int = 3) -> list[Reason]:
-        """The interactions, or the trend, without which the user's mean for it would differ most."""
+    def explain(
+        self, user: Id | None, item: Id, k: int = 3, *, given: Iterable[Id] | None = None
+    ) -> list[Reason]:
+        """The interactions, given items or trend without which the user's mean for it would differ most."""
         with self._lock:
-            state = self._state
-            return explain(state, state.users.owner(user), state.catalogue.row(item), whole(k, "k"))
+            state, catalogue = self._state, self._state.catalogue
+            owner = "" if user is None and given is not None else state.users.owner(user)
+            cart = None if given is None else given_rows(catalogue.rows(given, "given"))
+            return explain(state, owner, catalogue.row(item), whole(k, "k"), cart)
 
     def belief(self, user: Id) -> Belief:
         """A user's taste as a Gaussian, in a basis where a new user's is N(0, I)."""
         with self._lock:
             if not self._state.fitted.factors:
                 raise InputError(f"the {name_of(self.model)} model has no Gaussian belief")
-            belief = self._state.gaussian(self._state.users.owner(user))
-        root = gaussian.covariance_root(belief)
-        return Belief(gaussian.mean(belief).copy(), root @ root.T, gaussian.entropy(belief))
+            return belief_of(self._state, self._state.users.owner(user))
 
     def history(self, user: Id) -> list[HistoryEntry]:
         """One entry for each item that a user has met, oldest first."""
         with self._lock:
-            pairs, ids = (
-                self._state.pairs(self._state.users.owner(user)),
-                self._state.catalogue.ids.ids,
-            )
-        order = np.argsort(pairs.times, kind="stable")
-        columns = (
-            column[order].tolist()
-            for column in (pairs.items, pairs.values, pairs.outcomes, pairs.times)
-        )
-        return [
-            HistoryEntry(ids[item], stated_value(value, outcome), _OUTCOME_NAMES[outcome], time)
-            for item, value, outcome, time in zip(*columns, strict=True)
-        ]
+            return history_of(self._state, self._state.users.owner(user))
 
     # Changing
 
@@ -336,16 +409,34 @@ class Recommender(DecisionMaker):
         event: str | None = None,
         decision: str | None = None,
         time: Time = None,
-    ) -> None:
+        basket: Id | None = None,
+        skip_unknown: bool = False,
+    ) -> bool:
         """Learn from a value on the log's own scale, or from a named event.
 
-        With the `decision` of a recent slate, the items above a click count as misses.
+        With the `decision` of a recent slate, the items above a click count as misses. Returns False, and learns
+        nothing, for an event that reading ignores, such as a refund; and with `skip_unknown`, for an unknown item.
         """
         if value is not None and event is not None:
             raise InputError("give a value or an event, not both")
+        if (event is not None and self.scale.ignores(event)) or (
+            skip_unknown and not self.has_item(item)
+        ):
+            return False
         kind, said = ("rate", value) if event is None else ("event", event)
-        change = Event(kind, stamp(time, self._state.user_decay.now), user, item, said, decision)
+        change = Event(
+            kind,
+            stamp(time, self._state.user_decay.now),
+            user,
+            item,
+            said,
+            decision,
+            None,
+            (),
+            basket,
+        )
         self.apply(change if decision is None else self._attributed(change))
+        return True
 
     def _attributed(self, event: Event) -> Event:
         with self._lock:
@@ -403,11 +494,23 @@ class Recommender(DecisionMaker):
 
     def check(self, event: Event) -> None:
         """Raise as `apply` would, and change nothing."""
+        event = self._embedded(event) if event.kind in ITEM_TABLES else event
         with self._lock:
             prepare(self._state, event)
 
+    def _embedded(self, event: Event) -> Event:
+        """Outside the lock, since it is slow."""
+        return event._replace(
+            value=embedded(self.text, Records(*event.value), self._state.catalogue)
+        )
+
+    def embeddings(self, table: Records) -> dict[str, Array]:
+        """What `apply` would add to a table of items, so that a service can store it with them."""
+        return embeddings(self.text, table, self._state.catalogue) if self.text else {}
+
     def apply(self, event: Event) -> None:
         """The one way in which anything but a fit changes a recommender."""
+        event = self._embedded(event) if event.kind in ITEM_TABLES else event
         with self._lock:
             prepare(self._state, event)()
             self.sequence = event.sequence or self.sequence + 1
@@ -437,38 +540,21 @@ class Recommender(DecisionMaker):
 
     def begin_state(self) -> Callable[[], dict[str, Any]]:
         with self._lock:
-            scan = self._state.users.histories.scan()
-            state: dict[str, Any] = {
+            own = {
                 "kind": "recommender",
                 "model": MODELS.to_json(self.model),
                 "policy": policies.to_json(self.policy),
                 "settings": {name: getattr(self, name) for name in _SETTINGS},
                 "progress": {name: getattr(self, name) for name in _PROGRESS},
-                "posterior": self._state.fitted.posterior.state(),
-                "shown": list(self._state.shown.items()),  # unchanging, and too many to copy
-                "state": to_state(self._state),
             }
-
-        def finish() -> dict[str, Any]:
-            # Nothing changes a table, so its arrays need no copies.
-            users, starts, rows = scan()
-            return {**state, "histories": (users.state(), starts, rows)}
-
-        return finish
+            return saving.begin(self._state, own)
 
     @classmethod
     def restore(
         cls, state: dict[str, Any], model: Model | None = None, policy: str | Policy | None = None
     ) -> Self:
         model = MODELS.resolve(model) if model else MODELS.from_json(state["model"])
-        # Until its first fit, a recommender has empty factors, whatever its model.
-        maker = model if state["state"]["fitted"]["n_interactions"] else Factors
-        histories = PackedHistories(from_state(HistoryTable, state["histories"]))
-        shown = DecisionLog((id, Shown(*slate)) for id, slate in state["shown"])
-        posterior = maker.restore(state["posterior"])
-        own = from_state(
-            ModelState, state["state"], posterior=posterior, histories=histories, shown=shown
-        )
+        own = saving.restore(state, model)
         rec = cls(
             model=model,
             policy=policy or policies.from_json(state["policy"]),
@@ -481,5 +567,5 @@ class Recommender(DecisionMaker):
         return rec
 
 
-_SETTINGS = ("objective", "like_at", "repeats", "seed")
+_SETTINGS = ("objective", "like_at", "repeats", "text", "seed")
 _PROGRESS = ("summary", "version", "sequence", "auto_refit", "_decisions")

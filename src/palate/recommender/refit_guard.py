@@ -75,7 +75,7 @@ def _standing(candidate: ModelState, data: TrainingData) -> ModelState:
         signals, new = ranking.signals, candidate.ranking and candidate.ranking.signals
         trend = signals.trend and new and new.trend
         if trend:
-            trend = replace(trend, counts=trend.counts[: len(old.warm)].copy())
+            trend = replace(trend, counts=trend.counts.copy(), n_fitted=len(old.warm))
         ranking = replace(ranking, signals=replace(signals, trend=trend or None))
     users = replace(candidate.users, prior=None)
     return replace(candidate, fitted=fitted, cold=None, ranking=ranking, users=users)

@@ -63,8 +63,7 @@ class Rules(NamedTuple):
             excluded = catalogue.ids.find(exclude, "exclude")
             excluded = excluded[excluded >= 0]
         if given is not None:
-            if len(given := _once_each(rows(given, "given"))) > MAX_GIVEN:
-                raise InputError(f"given has {len(given):,} items, and the most is {MAX_GIVEN:,}")
+            given = given_rows(rows(given, "given"))
             excluded = np.concatenate([excluded, given])
         if candidates is not None:
             candidates = distinct(rows(candidates, "candidates"))
@@ -93,6 +92,12 @@ class Rules(NamedTuple):
             notes,
         )
         return cls(checked_repeats(repeats), *parts)
+
+
+def given_rows(rows: Array) -> Array:
+    if len(rows := _once_each(rows)) > MAX_GIVEN:
+        raise InputError(f"given has {len(rows):,} items, and the most is {MAX_GIVEN:,}")
+    return rows
 
 
 def checked_repeats(repeats: Any) -> bool | str:

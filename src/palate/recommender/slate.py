@@ -8,13 +8,18 @@ from palate.compute import Array, cached_property
 from palate.data.ids import Id
 from palate.factor.output import report
 from palate.policies import Policy, Turn
-from palate.policies.propensities import Decision
+from palate.policies.picks import is_deterministic
+from palate.policies.propensities import Decision, Propensity
 from palate.policies.scores import Scores
 from palate.recommender.rules import Rules
+
+_CERTAIN = Propensity(np.empty(0), False)
 
 
 class Slate(Decision):
     """`items`, best first. Its `id` names the decision."""
+
+    is_batched = False  # whether it was worked out on all cores, with others
 
     def __init__(
         self,
@@ -29,6 +34,23 @@ class Slate(Decision):
         """The picks in `inputs` are the last of the `rows`. Those before them were certain."""
         self.id, self.items, self.rows, self.inputs = id, items, rows, inputs
         self._rules, self._scores, self._link = rules, scores, link
+
+    @classmethod
+    def certain(
+        cls, id: str, items: list[Id], rules: Rules, rows: Array, mean: Array, std: Array
+    ) -> "Slate":
+        """One that could have been no other, and is worked out already."""
+        slate = cls.__new__(cls)
+        slate.id, slate.items, slate.rows, slate._rules = id, items, rows, rules
+        vars(slate).update(_reported=(mean, std), _propensity=_CERTAIN, is_batched=True)
+        return slate
+
+    def settled(self) -> "Slate":
+        """Without the scores, which take far more memory, unless propensities would have to be sampled."""
+        if is_deterministic(self.inputs[0]):
+            self._reported, self._propensity  # noqa: B018
+            del self.inputs, self._scores
+        return self
 
     @cached_property
     def _reported(self) -> tuple[Array, Array]:

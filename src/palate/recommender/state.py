@@ -43,6 +43,7 @@ class ModelState:
             self.ranking.attach(self.fitted)
         self.beliefs = BeliefCache(self.fitted, self.users, self.user_decay, self.ranking)
         self.derived: dict[Any, Any] = {}  # what others work out from the fit, and keep
+        self.changes = 0  # to histories, since it was made
 
     def pairs(self, user: str) -> Interactions:
         """A user's history, with one row an item."""
@@ -98,7 +99,7 @@ class ModelState:
                 )
                 self.teach(user, self.fitted.gaussian(before.belief), pair)
             self.beliefs.update(user, event)
-            self.new_interactions += 1
+            self.new_interactions, self.changes = self.new_interactions + 1, self.changes + 1
             # Whoever sends many events soon sends one of these.
             if not self.new_interactions % 1024:
                 self._bound_repeats(user)
@@ -120,7 +121,7 @@ class ModelState:
             own = self.users.histories.get(user)
             return own if item is None else own.select(own.items == item)
 
-        old = self.ranking and events()
+        old, self.changes = self.ranking and events(), self.changes + 1
         yield
         if self.ranking and old:
             self.ranking.recount(old, events())

@@ -12,7 +12,7 @@ from palate.data.features import Encoder, Regression
 from palate.data.scale import Scale, is_taken_up
 from palate.errors import InputError
 from palate.factor.factors import Factors
-from palate.factor.likes import Hybrid
+from palate.factor.likes import Hybrid, Likes
 from palate.factor.model import Evidence, Feedback, Model, Posterior, model_for
 from palate.factor.output import Output
 from palate.recommender.beliefs import BeliefCache
@@ -44,7 +44,11 @@ def blank(objective: str, like_at: float | None, half_lives: HalfLives) -> Model
 
 def learn(model: Model, data: TrainingData, seed: int) -> ModelState:
     profile_rows = data.profiles.ids.find(data.events.users.ids) if len(data.profiles.ids) else None
-    evidence = _evidence(data, profile_rows, seed)
+    # The factors of likes read no features, and those of a million items would be large.
+    is_plain = type(model) in (Likes, Hybrid) and data.encoding.feedback is Feedback.IMPLICIT
+    evidence = _evidence(
+        replace(data, uses_item_features=False) if is_plain else data, profile_rows, seed
+    )
     counts, eligible = (
         evidence.by_item.counts,
         np.full(evidence.n_items, data.encoding.scale.impressions),

@@ -10,7 +10,8 @@ from palate.compute import Array
 from palate.data.attributes import Records
 from palate.data.catalogue import Catalogue
 from palate.data.features import Regression
-from palate.data.ids import key
+from palate.data.ids import Id, key
+from palate.data.log import is_guest
 from palate.errors import InputError
 from palate.recommender.histories import Histories
 from palate.serialising import APART
@@ -40,7 +41,15 @@ class Users:
         return [user, *self._aliases_of.get(user, ())]
 
     def everyone(self) -> list[str]:
-        return [*self.histories.users(), *self.profiles.ids.rows, *self._aliases_of]
+        return [*map(str, self.histories.users()), *self.profiles.ids.rows, *self._aliases_of]
+
+    def listed(self) -> list[Id]:
+        """Those with a history or attributes, but for guests."""
+        found = [user for user in self.histories.users() if not is_guest(user)]
+        known, ids = set(map(str, found)) if self.profiles.ids.rows else (), self.profiles.ids.ids
+        return found + [
+            ids[row] for name, row in self.profiles.ids.rows.items() if name not in known
+        ]
 
     def attributes(self, user: str) -> dict[str, Any]:
         row = self.profiles.ids.rows.get(user)

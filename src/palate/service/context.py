@@ -38,9 +38,11 @@ def row(
     value: float | None = None,
     decision: str | None = None,
     event_id: str | None = None,
+    when: float | None = None,
     **detail: Any,
 ) -> EventRow:
-    """`detail` may hold `said`, for a value that is no number, `above` and `inferred`."""
+    """`detail` may hold `said`, for a value that is no number, and whatever else docs/formats.md lists."""
+    detail["received"] = None if when is None else time.time()
     user = None if user is None else stored_key(user, "user")
     item = None if item is None else key(item, "item")
     detail = {
@@ -50,7 +52,7 @@ def row(
     }
     return EventRow(
         0,
-        time.time(),
+        time.time() if when is None else when,
         kind,
         user,
         item,
@@ -125,5 +127,5 @@ class Service:
         return {"dependencies": [Depends(has_admin_key)], "tags": ["admin"]}
 
 
-def receipt(stored: list[bool]) -> Response:
-    return reply({"accepted": sum(stored), "duplicates": len(stored) - sum(stored)})
+def receipt(stored: list[bool], **more: Any) -> Response:
+    return reply({"accepted": sum(stored), "duplicates": len(stored) - sum(stored), **more})

@@ -3,7 +3,7 @@
 import inspect
 import re
 from collections.abc import Callable, Coroutine
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self
 
 import pydantic_core
 from fastapi import Request
@@ -20,7 +20,9 @@ from starlette.convertors import PathConvertor, register_url_convertor
 from starlette.responses import Response
 
 from palate.errors import InputError
-from palate.service.settings import MAX_BATCH, MAX_ID_LENGTH, MAX_IDS, MAX_K
+from palate.recommender.boosts import MAX_BOOSTS
+from palate.recommender.rules import MAX_OFFSET
+from palate.service.settings import MAX_BATCH, MAX_ID_LENGTH, MAX_IDS, MAX_K, MAX_USERS
 
 Name = Annotated[
     str, StringConstraints(min_length=1, max_length=MAX_ID_LENGTH, pattern=r"^[^\x00]*$")
@@ -32,6 +34,12 @@ Vector = Annotated[list[float], Field(fail_fast=True)]
 Attributes = dict[Name, Any]
 EventId = Annotated[
     Name | None, Field(description="A retry with the same id and content counts once.")
+]
+SkipUnknown = Annotated[
+    bool, Field(description="Leave out unknown items, and list them in the reply.")
+]
+Repeats = Annotated[
+    bool | Literal["only"] | None, Field(description="Whether to offer what a user has had.")
 ]
 _IS_JSON = re.compile(r"(?i)application/([^;]*\+)?json\s*(;|$)").match
 _MOST_FAULTS = 1000  # that are worth listing to find the first
@@ -85,24 +93,55 @@ def _first_fault(error: ValidationError) -> str:
         if not part.startswith(("constrained", "list[", "dict["))
         and part not in ("float", "int", "bool")
     ]
-    return f"{'.'.join(place) or 'body'}: {first['msg']}"
+    fault = "must be true, false or 'only'" if place == ["repeats"] else first["msg"]
+    return f"{'.'.join(place) or 'body'}: {fault}"
 
 
 class Body(BaseModel):
     model_config = ConfigDict(extra="forbid", strict=True, allow_inf_nan=False)
 
 
-class Recommend(Body):
-    user: Id
-    k: K = 10
+class Boost(Body):
+    where: Attributes
+    by: float = Field(gt=0, description="Multiplies the odds.")
+
+
+class Rules(Body):
+    """The options of a slate, in the library's words."""
+
+    offset: int | None = Field(None, ge=0, le=MAX_OFFSET, description="Makes it a stable page.")
+    given: Ids | None = Field(None, description="A cart or a session. Nothing is stored.")
+    repeats: Repeats = None
     candidates: Ids | None = None
     exclude: Ids | None = None
     where: Attributes | None = None
+    boost: Annotated[list[Boost], Field(max_length=MAX_BOOSTS)] | None = None
+    pin: Annotated[list[Id], Field(max_length=MAX_K)] | None = None
+    at_most: dict[Name, int] | None = None
     variety: float = Field(0.0, ge=0, le=1)
+    skip_unknown: SkipUnknown = False
+
+    def options(self) -> dict[str, Any]:
+        """Those that were given. `offset` comes first, where the store looks for it."""
+        names = self.model_fields_set & _RULES
+        return self.model_dump(include=names, exclude_defaults=True) if names else {}
+
+
+_RULES = set(Rules.model_fields)
+
+
+class Recommend(Rules):
+    user: Id | None = None
+    k: K = 10
     explain: bool = Field(False, description="Add the interaction that lifted each item most.")
     preview: bool = Field(
         False, description="A look that is not logged or randomised, and has no cooldown."
     )
+
+
+class RecommendBatch(Rules):
+    users: list[Id] = Field(max_length=MAX_USERS, fail_fast=True)
+    k: K = 10
 
 
 class Feedback(Body):
@@ -112,6 +151,11 @@ class Feedback(Body):
     event: Name | None = Field(None, description="Such as view or purchase.")
     skipped: bool = False
     decision: Name | None = None
+    time: float | Name | None = Field(
+        None, description="ISO 8601, or seconds since 1970. By default, now."
+    )
+    basket: Id | None = Field(None, description="The order or the session.")
+    skip_unknown: SkipUnknown = False
     event_id: EventId = None
 
     @model_validator(mode="after")
@@ -123,6 +167,7 @@ class Feedback(Body):
 
 class FeedbackBatch(Body):
     events: list[Feedback] = Field(max_length=MAX_BATCH, fail_fast=True)
+    skip_unknown: SkipUnknown = False
 
 
 class Pair(Body):
@@ -130,14 +175,30 @@ class Pair(Body):
     item: Id
 
 
-class Explain(Pair):
+class Explain(Body):
+    user: Id | None = None
+    item: Id
+    given: Ids | None = None
     k: K = 3
 
 
-class Similar(Body):
-    item: Id
+class Trending(Body):
     k: K = 10
     where: Attributes | None = None
+
+
+class Similar(Trending):
+    item: Id
+
+
+class Search(Trending):
+    query: str
+
+
+class Audience(Body):
+    item: Id
+    k: int = Field(100, ge=1, le=MAX_USERS)
+    repeats: Repeats = None
 
 
 class Merge(Body):
@@ -196,6 +257,8 @@ class Slate(BaseModel):
     items: list[Scored]
     estimated: bool = Field(description="Whether the propensities come from sampling.")
     version: int
+    unknown: list[Id] | None = Field(None, description="With skip_unknown.")
+    notes: list[str] | None = Field(None, description="On values that no item has.")
 
 
 class Choice(BaseModel):
@@ -210,6 +273,8 @@ class Choice(BaseModel):
 class Receipt(BaseModel):
     accepted: int
     duplicates: int
+    ignored: int | None = Field(None, description="Events such as refunds, if there were any.")
+    unknown: list[Id] | None = Field(None, description="With skip_unknown.")
 
 
 class Problem(BaseModel):

@@ -8,6 +8,8 @@ from palate.errors import InputError
 MAX_BODY_BYTES = 4 << 20
 MAX_BATCH = 10_000
 MAX_K = 100
+MAX_LISTED = 100_000  # users' ids in a reply
+MAX_USERS = 1000  # of a batch of slates, or an audience
 MAX_ID_LENGTH = 500  # characters, which an index of PostgreSQL can hold in any script
 MAX_CELLS = 2_000_000  # items times attribute names in a request
 MAX_IDS = 20_000  # candidates, exclusions or arms in a request

@@ -37,6 +37,7 @@ _latest = (
     sa.select(*_decisions["user", "time", "id", "items"])
     .where(_decisions.user == _visitors.c.name, _decisions.time > sa.bindparam("since"))
     .where(_decisions.id.not_like(sa.bindparam("own")))
+    .where(_decisions.context.not_like('{"offset":%'))  # a stable page starts no cooldown
     .order_by(_decisions.time.desc())
     .limit(100)
     .lateral()

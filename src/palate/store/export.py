@@ -5,9 +5,8 @@ from pathlib import Path
 
 import polars as pl
 
-from palate.errors import InputError
+from palate.store import frames
 from palate.store.database import Store
-from palate.store.files import replacing
 from palate.store.schema import VOID, DecisionRow, EventRow
 
 _TYPES = {
@@ -21,8 +20,6 @@ _TYPES = {
 
 def export(store: Store, path: Path, decisions: bool = False) -> int:
     """Write Parquet or CSV, by the path's suffix. Returns the number of rows."""
-    if path.suffix not in (".parquet", ".csv"):
-        raise InputError(f"{path}: name a .parquet or a .csv file")
     rows, fields = (
         (store.decisions(), DecisionRow._fields)
         if decisions
@@ -30,15 +27,10 @@ def export(store: Store, path: Path, decisions: bool = False) -> int:
     )
     schema = {name: _TYPES.get(name, pl.String) for name in fields}
     pages = iter(lambda: list(itertools.islice(rows, 50_000)), [])
-    frame = pl.concat(
-        [pl.DataFrame(schema=schema), *(pl.DataFrame(page, schema, orient="row") for page in pages)]
-    )
-    with replacing(path) as scratch:
-        if path.suffix == ".parquet":
-            frame.write_parquet(scratch)
-        else:
-            # A spreadsheet would run text that starts like a formula.
-            frame.with_columns(pl.col(pl.String).str.replace(r"^([=+\-@\t\r])", "'$1")).write_csv(
-                scratch
-            )
-    return frame.height
+    tables = (pl.DataFrame(page, schema, orient="row") for page in itertools.chain([[]], pages))
+    return frames.write(tables if decisions else map(_with_baskets, tables), path)
+
+
+def _with_baskets(events: pl.DataFrame) -> pl.DataFrame:
+    """As a column, so that a fit on the export has them."""
+    return events.with_columns(basket=pl.col("detail").str.json_path_match("$.basket"))

@@ -34,5 +34,9 @@ def events_of(
         ):
             yield Event(kind, time, name, sequence=sequence)
         return
-    said = more.get("item", item), more.get("value", value)
-    yield Event(kind, time, user, *said, decision, sequence, more.get("above", ()))
+    item, said = more.get("item", item), more.get("value", value)
+    if "embeddings" in more:
+        said = said[0], said[1] | more["embeddings"]
+    yield Event(
+        kind, time, user, item, said, decision, sequence, more.get("above", ()), more.get("basket")
+    )

@@ -20,6 +20,11 @@ class EventRow(NamedTuple):
     decision: str | None = None
     event_id: str | None = None
 
+    @property
+    def received(self) -> float:
+        """When it came, which is its `time` unless the client gave another."""
+        return json.loads(self.detail).get("received", self.time) if self.detail else self.time
+
     def fingerprint(self) -> bytes | None:
         """What a retry has in common with the first try: the id, and all that the client said."""
         if self.event_id is None:
@@ -35,6 +40,9 @@ class EventRow(NamedTuple):
             )
             decision = None if detail.get("inferred") else self.decision
             text = f"{text}\0{self.kind}\0{self.user}\0{self.item}\0{value}\0{decision}"
+            text += f"\0{self.time}" * ("received" in detail) + f"\0{detail.get('basket')}" * (
+                "basket" in detail
+            )
         return hashlib.sha256(text.encode()).digest()[:16]
 
 

@@ -19,6 +19,8 @@ def _from_1(state: State) -> None:
 def _recommender_from_1(state: State) -> None:
     old, is_rating = state.pop("mind"), state["settings"]["objective"] == "rating"
     histories, scale, cold = old["histories"], old["reading"]["scale"], old["young"]
+    scale["ignored"] = [name for name in ("removal", "refund") if name not in scale["strengths"]]
+    state["settings"]["text"] = None
     untagged = np.broadcast_to(np.uint32(0), len(histories["items"]))
     columns = [
         histories[name] for name in ("items", "values", "times", "kinds", "weights", "logged")

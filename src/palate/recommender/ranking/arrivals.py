@@ -89,7 +89,7 @@ class Arrivals:
         since = self.added_at(cold)[places]
         is_dormant, shift = np.isnan(since), 0.0
         weights = timeline["strength"] * timeline["met"]
-        if content.vectors.n_terms and (weights > LEAST_LIKE).any():
+        if not content.vectors.is_empty and (weights > LEAST_LIKE).any():
             cosines = content.similarity(timeline["item"].copy(), weights, scores.items)
             # Feedback on the item itself takes over from its description.
             unknown = cold.covariances[cold.slots[places], 0, 0] / cold.covariances[0, 0, 0]
@@ -113,7 +113,7 @@ def _lift(
 ) -> tuple[float, float]:
     """The slope of a regression of liking on the cosine, from one like of each user against items at random."""
     users = rng.permutation(np.flatnonzero(np.diff(starts) > 1))[
-        : 300 * bool(content.vectors.n_terms)
+        : 0 if content.vectors.is_empty else 300
     ]
     found = [np.zeros(41)]
     for user in users.tolist():

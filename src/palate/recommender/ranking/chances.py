@@ -14,6 +14,7 @@ from palate.recommender.signals.features import LIKES, TASTE, TOP_TASTE, USER, V
 KNOTS = np.array([-40, -9, -7, -5.5, -4.5, -3.5, -2.5, -1, 40])
 _LEAST_SLOPE, _PRIOR_PRECISION = 0.1, 3.0
 _OTHERS_WEIGHT = 0.1  # the many items that nobody is shown must not bend the curve for the rest
+_SUREST = 0.999
 _NUDGE = 0.1  # of the best taste, to find the slope in it
 
 
@@ -142,3 +143,22 @@ def assess(
                 doubts[at, other] += slope * gap * root[unit, other]
         slopes[at] = slope * abs(rise) / (2 * _NUDGE * top_taste)
     return means, slopes, doubts, unit_chance
+
+
+@kernel
+def variances(slopes: Array, doubts: Array, of_taste: Array) -> Array:
+    """Taste's variance through the ranker, and the ranker's own."""
+    found = np.empty(len(slopes))
+    for at in range(len(found)):
+        found[at] = slopes[at] ** 2 * of_taste[at]
+        for doubt in doubts[at]:
+            found[at] += doubt**2
+    return found
+
+
+@kernel
+def link_of(unit_chance: float) -> Array:
+    """From what `assess` gives to chances."""
+    link = np.zeros((2, 2))
+    link[0, 1], link[1, 1] = _SUREST / unit_chance, _SUREST
+    return link

@@ -18,7 +18,7 @@ from palate.recommender.signals.order import first_in_basket
 from palate.recommender.signals.signals import Signals
 from palate.recommender.signals.timeline import ENTRY, LEAST_LIKE, NO_ENTRIES, Timelines
 
-_MOST = {NEWCOMER: 1000, RESPONDER: 500, STRANGER: 400, CART: 1500, KNOWN_CART: 600}
+_MOST = {NEWCOMER: 1000, RESPONDER: 500, STRANGER: 400, CART: 1000, KNOWN_CART: 400}
 _MOST_EVENTS = 1_000_000  # in the histories of known users' queries
 _QUERIES_A_NEWCOMER = 4
 _FADE = 0.5  # of a like's gain, for each visit that comes first

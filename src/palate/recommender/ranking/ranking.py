@@ -56,23 +56,31 @@ class Ranking:
         order = self.signals.by_prominence
         return order[self._fitted.seen[order]]
 
+    def tables(self, stage: str) -> list[Tables]:
+        if stage not in self._tables:
+            self._tables[stage] = boxed(
+                self.signals.tables(self._factors, self.rankers[stage].worth)
+            )
+        return self._tables[stage]
+
     def request(self, stage: str, timeline: Array, belief: Array) -> Request | None:
         if (ranker := self.rankers.get(stage)) is None:
             return None
-        if (tables := self._tables.get(stage)) is None:
-            tables = self._tables[stage] = boxed(self.signals.tables(self._factors, ranker.worth))
-        return Request(ranker, self._factors, tables, self.signals.knots, timeline, belief)
+        return Request(
+            ranker, self._factors, self.tables(stage), self.signals.knots, timeline, belief
+        )
 
     def add_items(self, rows: Array, attributes: Attributes) -> None:
         self.arrivals.added.update(dict.fromkeys(rows.tolist(), self.arrivals.visitors))
         self.signals.content.describe(attributes, int(rows[-1]) + 1)
+        if self.signals.trend:
+            self.signals.trend.grow(int(rows[-1]) + 1)
         self._tables.clear()
 
     # Histories
 
     def is_described(self, item: int) -> bool:
-        starts = self.signals.content.vectors.starts
-        return bool(starts[item + 1] > starts[item])
+        return self.signals.content.is_described(item)
 
     def _stand_ins(self, item: int) -> tuple[tuple[int, float], ...]:
         """The items that an answer about this one is taken to be about, and the share of each."""

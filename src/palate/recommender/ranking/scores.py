@@ -10,7 +10,7 @@ from palate.data.ids import distinct
 from palate.factor.factors import Factors
 from palate.factor.model import NO_ROWS, Pool
 from palate.policies.scores import Bonus, Scores
-from palate.recommender.ranking.chances import assess
+from palate.recommender.ranking.chances import assess, link_of, variances
 from palate.recommender.ranking.network import Network, forward
 from palate.recommender.ranking.ranker import Ranker
 from palate.recommender.signals.candidates import ELIGIBLE
@@ -19,7 +19,6 @@ from palate.recommender.signals.features import Tables, features_of
 SLOTS_A_BREADTH = 30  # a longer slate is drawn from more candidates
 _SCORED_WHOLE = 1000  # of the candidates that a caller gives
 _AT_A_TIME = 20_000
-_SUREST = 0.999
 _KEPT, _WORTH_A_SEARCH = 8, 100_000  # earlier results, and comparisons among them
 
 
@@ -62,7 +61,7 @@ class Request:
 
     def shortlist(self, allowed: Array, barred: Array, k: int) -> Scored:
         breadth = min(1 + (k - 1) // SLOTS_A_BREADTH, len(allowed))
-        scored = Scored._make(_score(*self._inputs, allowed, barred, NO_ROWS, breadth, k))
+        scored = Scored._make(score(*self._inputs, allowed, barred, NO_ROWS, breadth, k))
         self._scored = [*self._scored[-_KEPT:], scored]
         return scored
 
@@ -71,12 +70,10 @@ class Request:
         if len(self._scored) > 1:
             self._scored = [functools.reduce(Scored.joined, self._scored)]
         if self._scored and len(items) * len(self._scored[0].items) <= _WORTH_A_SEARCH:
-            places = _places(self._scored[0].items, items)
+            places = places_of(self._scored[0].items, items)
             if places.min() >= 0:
                 return self._scored[0], places
-        scored = Scored._make(
-            _score(*self._inputs, _NO_MASK, NO_ROWS, items.astype(np.int32), 0, 0)
-        )
+        scored = Scored._make(score(*self._inputs, _NO_MASK, NO_ROWS, items.astype(np.int32), 0, 0))
         self._scored, order = [scored], np.argsort(scored.items)
         return scored, order[scored.items[order].searchsorted(items)]
 
@@ -85,7 +82,7 @@ class Request:
         means, slopes, doubts, unit = assess(
             ranker.network, ranker.curve, ranker.root, *scored[1:5], places
         )
-        self.link = np.array([[0, _SUREST / unit], [0, _SUREST]])
+        self.link = link_of(unit)
         return means, slopes, doubts
 
 
@@ -117,7 +114,7 @@ class ListedScores(Scores):
 
     @cached_property
     def item_var(self) -> Array:
-        return self._slopes**2 * self._taste.item_var + (self._doubts**2).sum(axis=1)
+        return variances(self._slopes, self._doubts, self._taste.item_var)
 
     def draw(self, rng: np.random.Generator) -> Array:
         moves = self._slopes * (self._taste.draw(rng) - self._taste.mean)
@@ -126,9 +123,7 @@ class ListedScores(Scores):
     def all_moments(self) -> Array:
         moments = self._taste.moments(self.items)
         moments[0] = self.mean
-        moments[1] = self._slopes**2 * moments[1] + np.einsum(
-            "ij,ij->i", self._doubts, self._doubts
-        )
+        moments[1] = variances(self._slopes, self._doubts, moments[1])
         return moments
 
 
@@ -193,7 +188,7 @@ class RankedScores(Scores):
 
 
 @kernel
-def _score(
+def score(
     network: Network,
     tables: list[Tables],
     knots: Array,
@@ -221,7 +216,7 @@ def _score(
 
 
 @kernel
-def _places(among: Array, items: Array) -> Array:
+def places_of(among: Array, items: Array) -> Array:
     places = np.full(len(items), -1, np.int64)
     for at, item in enumerate(items):
         for place, other in enumerate(among):

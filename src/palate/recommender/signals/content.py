@@ -1,7 +1,7 @@
-"""Content: the cosine of items' TF-IDF vectors, over their attributes and words."""
+"""Content: the cosine of items' TF-IDF over their attributes and words, and of any vectors that they have."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,25 +11,39 @@ from palate.data.attributes import Attributes, is_title
 from palate.data.column import Column
 from palate.data.ids import distinct
 from palate.data.interactions import tag
+from palate.factor.search import dot
 
 COLUMNS = 2  # with the whole history, and with its recent part
+_DENSE = 1.0
 _WORD, _MOST_WORDS = re.compile(r"[^\W_]+"), 100  # of one cell
 
 
 class Vectors(NamedTuple):
-    """Item i has the `weights` of `terms[starts[i]:starts[i + 1]]`, of length 1 if it has any."""
+    """Item i has the `weights` of `terms[starts[i]:starts[i + 1]]`, and then `dense[i] * scales[i]`.
+
+    Together they have length 1, if it has any.
+    """
 
     starts: Array
     terms: Array
     weights: Array
     n_terms: int
+    dense: Array  # int8
+    scales: Array
+
+    @property
+    def is_empty(self) -> bool:
+        return not (self.n_terms or self.dense.size)
 
     def state(self) -> list[Any]:
         """They are replaced and never changed, so they need no copies."""
         return list(self)
 
 
-NO_VECTORS = Vectors(np.zeros(1, np.int64), np.empty(0, np.int32), np.empty(0, np.float32), 0)
+_NONE = np.empty(0, np.float32)
+NO_VECTORS = Vectors(
+    np.zeros(1, np.int64), np.empty(0, np.int32), _NONE, 0, np.empty((0, 0), np.int8), _NONE
+)
 
 
 @dataclass(eq=False)
@@ -40,6 +54,7 @@ class Content:
     idf: Array  # of the terms that the fit saw
     n_described: int  # by the fit
     vectors: Vectors = NO_VECTORS
+    centres: dict[str, Array] = field(default_factory=dict)  # of the attributes that are vectors
 
     @classmethod
     def fit(cls, attributes: Attributes, n_items: int) -> "Content":
@@ -61,11 +76,11 @@ class Content:
         """The items after those that are here already."""
         old = self.vectors
         rows = np.arange(len(old.starts) - 1, n_items)
-        labelled, given = [(rows[:0], old.terms[:0])], []
+        labelled, given = [(rows[:0], old.terms[:0])], {}
         for name, column in attributes.columns.items():
             places, values = column.entries(rows)
             if len(places) and values.ndim == 2 and values.shape[1] > 1:
-                given.append(self._dimensions(name, places, np.nan_to_num(values)))
+                given[name] = places, np.nan_to_num(values)
             elif len(places):
                 labelled.append(self._terms(name, column, places, values))
         places, terms = map(np.concatenate, zip(*labelled, strict=True))
@@ -77,19 +92,40 @@ class Content:
             )
         rarest = np.log(2 + self.n_described)
         idf = np.where(terms < len(self.idf), self.idf.take(terms, mode="clip"), rarest)
-        parts = [(at, of, _unit(at, weights)) for at, of, weights in [(places, terms, idf), *given]]
-        places, terms, weights = map(np.concatenate, zip(*parts, strict=True))
-        order = np.argsort(places, kind="stable")
+        weights, dense = _unit(places, idf), self._dense(given, len(rows), learn)
+        lengths = np.bincount(places, weights**2, len(rows)) + np.einsum("ij,ij->i", dense, dense)
+        lengths, steps = np.sqrt(lengths + 1e-30), np.abs(dense).max(axis=1, initial=0) / 127
+        dense = np.rint(dense / (steps[:, None] + np.float32(1e-30))).astype(np.int8)
         self.vectors = Vectors(
             np.append(old.starts, old.starts[-1] + np.bincount(places, None, len(rows)).cumsum()),
-            np.append(old.terms, terms[order].astype(np.int32)),
-            np.append(old.weights, _unit(places, weights)[order].astype(np.float32)),
+            np.append(old.terms, terms.astype(np.int32)),
+            np.append(old.weights, (weights / lengths[places]).astype(np.float32)),
             len(self.terms),
+            np.vstack(
+                [np.pad(old.dense, ((0, 0), (0, dense.shape[1] - old.dense.shape[1]))), dense]
+            ),
+            np.append(old.scales, (steps / lengths).astype(np.float32)),
         )
 
-    def _dimensions(self, name: str, places: Array, values: Array) -> tuple[Array, Array, Array]:
-        terms = [self._number(f"{name}[{at}]") for at in range(values.shape[1])]
-        return np.repeat(places, len(terms)), np.tile(terms, len(places)), values.ravel()
+    def _dense(self, given: dict[str, tuple[Array, Array]], size: int, learn: bool) -> Array:
+        """Side by side, each at length 1. What all items share says nothing, so a fit takes off their mean."""
+        for name, (_, values) in given.items():
+            self.centres.setdefault(name, learn * values.sum(axis=0) / np.float32(len(values) + 10))
+        blocks = [np.empty((size, 0), np.float32)]
+        for name, centre in self.centres.items():
+            blocks.append(np.zeros((size, len(centre)), np.float32))
+            if name in given:
+                places, values = given[name][0], given[name][1] - centre
+                values /= np.abs(values).max(axis=1, keepdims=True) + 1e-30
+                blocks[-1][places] = (
+                    _DENSE * values / (np.linalg.norm(values, axis=1, keepdims=True) + 1e-30)
+                )
+        return np.hstack(blocks)
+
+    def is_described(self, item: int) -> bool:
+        return bool(
+            self.vectors.starts[item + 1] > self.vectors.starts[item] or self.vectors.scales[item]
+        )
 
     def _terms(
         self, name: str, column: Column, places: Array, values: Array
@@ -111,9 +147,14 @@ class Content:
         ]
 
     def is_familiar(self, items: Array) -> Array:
-        """Whether each has any term that the fit saw."""
+        """Whether each has any term or vector that the fit saw."""
         seen = np.arange(self.vectors.n_terms) < len(self.idf) * bool(self.n_described)
-        return cosines(self.vectors, seen.astype(np.float32), items) != 0
+        found = cosines(self.vectors, seen.astype(np.float32), items) != 0
+        return (
+            found | (self.vectors.scales[items] > 0)
+            if any(map(np.any, self.centres.values()))
+            else found
+        )
 
     def similarity(self, items: Array, weights: Array, others: Array) -> Array:
         """The cosine of a weighted sum of items with each of some others."""
@@ -142,11 +183,15 @@ def _unit(places: Array, weights: Array) -> Array:
 @kernel
 def profile(vectors: Vectors, items: Array, weights: Array) -> Array:
     """A weighted sum of items' vectors, scaled to length 1."""
-    total, square = np.zeros(vectors.n_terms, np.float32), np.float32(1e-30)
+    total = np.zeros(vectors.n_terms + vectors.dense.shape[1], np.float32)
+    square, dense = np.float32(1e-30), total[vectors.n_terms :]
     for place, item in enumerate(items):
         if weights[place] > 0 and item + 1 < len(vectors.starts):
             for at in span(vectors.starts[item], vectors.starts[item + 1]):
                 total[np.uint32(vectors.terms[at])] += weights[place] * vectors.weights[at]
+            weight = np.float32(weights[place] * vectors.scales[item])
+            for at in span(0, len(dense)):
+                dense[at] += weight * np.float32(vectors.dense[item, at])
     for term in span(0, len(total)):
         square += total[term] * total[term]
     scale = np.float32(1 / np.sqrt(square))
@@ -157,9 +202,9 @@ def profile(vectors: Vectors, items: Array, weights: Array) -> Array:
 
 @kernel
 def cosines(vectors: Vectors, profile: Array, items: Array) -> Array:
-    found = np.empty(len(items), np.float32)
+    found, dense = np.empty(len(items), np.float32), profile[vectors.n_terms :]
     for place, item in enumerate(items):
-        total = np.float32(0)
+        total = np.float32(vectors.scales[item] * dot(vectors.dense, item, dense))
         for at in span(vectors.starts[item], vectors.starts[item + 1]):
             total += vectors.weights[at] * profile[np.uint32(vectors.terms[at])]
         found[place] = total

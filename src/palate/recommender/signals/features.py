@@ -163,7 +163,7 @@ def features_of(
             kinds,
             1,
         )
-    if tables.content.n_terms:
+    if tables.content.n_terms or tables.content.dense.size:
         _add_content(tables.content, timeline, own, items, kinds, features)
     tastes = np.empty(len(items), np.float32)
     for row in range(len(items)):

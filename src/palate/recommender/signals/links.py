@@ -60,14 +60,18 @@ def width(n_items: int) -> int:
 class Groups:
     """Runs of likes, each one user's: their history, a visit or a basket."""
 
-    def __init__(self, likes: Likes, is_first: Array, n_items: int, damping: Damping = NEAR_COSINE) -> None:
+    def __init__(
+        self, likes: Likes, is_first: Array, n_items: int, damping: Damping = NEAR_COSINE
+    ) -> None:
         firsts, groups = np.flatnonzero(is_first), np.cumsum(is_first, dtype=np.int32) - 1
         totals = np.bincount(groups, likes.strengths)
         weights = likes.strengths * (totals ** (-damping.group / 2)).astype(np.float32)[groups]
         self._by_group = np.append(firsts, len(groups)), likes.items, weights, likes.users[firsts]
         self._by_item = sorted_by(likes.items, n_items, groups, weights)
         self.counts = np.diff(self._by_item[0])  # each item's likes
-        self.scales = tuple(damping.of(self.counts, power) for power in (damping.source, damping.target))
+        self.scales = tuple(
+            damping.of(self.counts, power) for power in (damping.source, damping.target)
+        )
 
     def links(self, direction: int, most: int, pairs: int) -> Links:
         """To the items of the same group; or, with 1 or -1, of the user's next or last few.

@@ -48,32 +48,36 @@ class Trend:
     counts: Array  # (items, half-lives)
     typical: Array  # the mean count at the fit, for each half-life
     likes_a_tick: float
+    n_fitted: int  # the items that can be candidates. Those added since are only counted
     progress: float = 0.0  # likes since the last tick
     previous: float = 0.0  # the time of the last of them
 
     def __post_init__(self) -> None:
-        self.rising = np.empty(min(_RISING, len(self.counts)), np.int32)
-        _find_rising(self.counts, self.rising)
+        self.rising = np.empty(min(_RISING, self.n_fitted), np.int32)
+        _find_rising(self.counts[: self.n_fitted], self.rising)
 
     @classmethod
     def fit(cls, timelines: Timelines, knots: Array) -> "Trend":
         likes, counts = timelines.distinct_likes, np.zeros((timelines.n_items, COLUMNS))
         _count(counts, knots, likes.items, likes.times, 1.0)
         pace = max(len(timelines.likes.items) / TICKS, _FEWEST_LIKES_A_TICK)
-        return cls(knots, counts, counts.mean(axis=0) + 1e-9, pace)
+        return cls(knots, counts, counts.mean(axis=0) + 1e-9, pace, len(counts))
+
+    def grow(self, n_items: int) -> None:
+        self.counts = np.pad(self.counts, ((0, n_items - len(self.counts)), (0, 0)))
 
     def add(self, item: int, time: float) -> None:
         """A user's first like of an item."""
         self.advance(1, time)
-        _add(self.counts, self.rising, self.knots, item, time)
+        _add(self.counts, self.rising, self.knots, item, time, item < self.n_fitted)
 
     def change(self, old: Likes, new: Likes) -> None:
         """Replace some of one user's distinct likes."""
         for likes, sign in ((new, 1.0), (old, -1.0)):
             _count(self.counts, self.knots, likes.items, likes.times, sign)
         if (self.rising[:, None] == old.items).any():
-            _find_rising(self.counts, self.rising)
-        for item in new.items[new.items < len(self.counts)].tolist():
+            _find_rising(self.counts[: self.n_fitted], self.rising)
+        for item in new.items[new.items < self.n_fitted].tolist():
             _promote(self.counts, self.rising, item)
 
     def advance(self, likes: int, time: float) -> None:
@@ -110,14 +114,15 @@ def _weigh(counts: Array, knots: Array, item: int, time: float, sign: float) -> 
 @kernel
 def _count(counts: Array, knots: Array, items: Array, times: Array, sign: float) -> None:
     for at, item in enumerate(items):
-        if item < len(counts):
-            _weigh(counts, knots, item, times[at], sign)
+        _weigh(counts, knots, item, times[at], sign)
 
 
 @kernel
-def _add(counts: Array, rising: Array, knots: Array, item: int, time: float) -> None:
-    if item < len(counts):
-        _weigh(counts, knots, item, time, 1.0)
+def _add(
+    counts: Array, rising: Array, knots: Array, item: int, time: float, is_fitted: bool
+) -> None:
+    _weigh(counts, knots, item, time, 1.0)
+    if is_fitted:
         _promote(counts, rising, item)
 
 

@@ -1,0 +1,80 @@
+"""The users who are likeliest to like an item."""
+
+import contextlib
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from palate.compute import Array, steps
+from palate.data.ids import Id
+from palate.data.log import is_guest
+from palate.data.scale import SKIPPED, TAKEN
+from palate.policies.scores import top_places
+from palate.recommender.histories import HistoryTable
+from palate.recommender.similarity import as_reasons, ties
+from palate.recommender.state import ModelState
+
+_FEWEST_SCORED, _SCORED_A_PLACE = 5000, 5
+
+
+@dataclass(frozen=True)
+class Audience:
+    users: list[Id]
+    mean: Array  # as `predict` gives it, like the next
+    std: Array
+
+    def __iter__(self) -> Iterator[Id]:
+        return iter(self.users)
+
+    def __len__(self) -> int:
+        return len(self.users)
+
+
+def audience(
+    state: ModelState,
+    lock: contextlib.AbstractContextManager[Any],
+    item: int,
+    k: int,
+    repeats: bool | str,
+) -> Audience:
+    """Of many users, only those whose histories are tied most to the item are scored. Others may work meanwhile."""
+    with lock:
+        scan, asked = state.users.histories.scan(), np.array([item], np.int32)
+        closeness = as_reasons(ties(state, item, True), np.arange(len(state.catalogue.ids))).sum(
+            axis=0
+        )
+    table = scan()
+    rows, ids = _eligible(state, table, item, repeats), table.users.ids
+    if len(rows) > (most := max(_FEWEST_SCORED, _SCORED_A_PLACE * k)):
+        rows = rows[np.sort(top_places(_affinity(state, table, closeness)[rows], most))]
+    found = np.empty((2, len(rows)))
+    for at in steps("Scoring users", len(rows)):
+        with lock:
+            found[:, at : at + 1] = state.reported(state.beliefs.glance(str(ids[rows[at]])), asked)
+    best = top_places(found[0], k)
+    return Audience([ids[row] for row in rows[best].tolist()], *found[:, best])
+
+
+def _eligible(state: ModelState, table: HistoryTable, item: int, repeats: bool | str) -> Array:
+    """Those to whom `recommend` could offer it."""
+    own = table.select(table.rows.items == item).merged(state.fitted.encoding.scale, item + 1)
+    outcomes = np.zeros(len(table.counts), np.uint8)
+    outcomes[own.owners] = own.rows.outcomes
+    allowed = {False: outcomes < SKIPPED, True: outcomes != SKIPPED, "only": outcomes == TAKEN}[
+        repeats
+    ]
+    rows = np.flatnonzero(allowed & (table.counts > 0))
+    return rows[[not is_guest(table.users.ids[row]) for row in rows.tolist()]]
+
+
+def _affinity(state: ModelState, table: HistoryTable, closeness: Array) -> Array:
+    """The ties of each user's likes. Older ones count for less, and so do those of a long history."""
+    events = table.rows
+    weights = (
+        state.fitted.encoding.scale.liking(events.values, events.outcomes) * closeness[events.items]
+    )
+    first, last = np.quantile(events.times[:: 1 + events.size // 100_000], [0.01, 0.99])
+    weights *= np.exp2(4 * ((events.times - last) / (last - first + 1)).clip(-1, 0))
+    return np.bincount(table.owners, weights, len(table.counts)) / np.sqrt(table.counts + 1)

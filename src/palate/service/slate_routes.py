@@ -1,0 +1,152 @@
+"""The routes that ask a recommender for lists."""
+
+import asyncio
+import functools
+import time
+from typing import Any
+
+from fastapi import FastAPI
+from starlette.responses import Response
+
+from palate.recommender.attribution import Shown
+from palate.recommender.lookups import Found
+from palate.recommender.recommender import Recommender
+from palate.recommender.slate import Slate
+from palate.service import schemas
+from palate.service.context import Service, stored_key
+from palate.service.schemas import reply
+from palate.service.settings import MAX_K
+
+
+def named(rec: Recommender, item: Any) -> dict[str, Any]:
+    title = rec.title(item)
+    return {"item": item} if title == str(item) else {"item": item, "title": title}
+
+
+def _reasons(
+    rec: Recommender, user: Any, item: Any, k: int, given: Any = None, skip_unknown: bool = False
+) -> list[dict[str, Any]]:
+    given = given and [one for one in given if not skip_unknown or rec.has_item(one)]
+    return [
+        {**named(rec, r.item), "value": r.value, "effect": r.effect, "text": r.text}
+        for r in rec.explain(user, item, k, given=given)
+    ]
+
+
+def _scored(rec: Recommender, slate: Slate) -> list[dict[str, Any]]:
+    columns = slate.items, slate.mean.tolist(), slate.std.tolist(), slate.propensity.tolist()
+    return [
+        {**named(rec, item), "mean": mean, "std": std, "propensity": chance}
+        for item, mean, std, chance in zip(*columns, strict=True)
+    ]
+
+
+def _remarks(body: schemas.Rules, slate: Slate) -> dict[str, Any]:
+    unknown = {"unknown": slate.unknown} if body.skip_unknown else {}
+    return unknown | {"notes": notes} if (notes := slate.notes) else unknown
+
+
+def _listed(rec: Recommender, found: Found) -> Response:
+    rows = zip(found.items, found.score.tolist(), strict=True)
+    return reply({"items": [{**named(rec, item), "score": score} for item, score in rows]})
+
+
+def add_routes(app: FastAPI, service: Service) -> None:
+    journal, cooldown = service.journal, service.journal.cooldown
+
+    @app.post("/v1/recommend", response_model=schemas.Slate)
+    async def recommend(body: schemas.Recommend) -> Response:
+        """A slate for a user, who may be new; or for the items that are `given`, with or without one."""
+        user = None if body.user is None else stored_key(body.user, "user")
+        rec, now, request = await journal.current(user), time.time(), body.options()
+        id, is_logged = journal.decision_id(now), not body.preview and body.given is None
+        policy = service.policy if is_logged else journal.replica.policy
+        ask = functools.partial(rec.recommend, user, body.k, policy=policy, id=id, **request)
+        if is_logged and user and body.offset is None:
+            slate = cooldown.slate(user, now, body.k, body.exclude, ask, request)
+            cooldown.note(id, Shown(user, now, slate.items))
+            journal.shown_new += (new := rec.new_among(slate.items))
+        else:
+            slate, new = await asyncio.to_thread(ask) if (body.offset or 0) > MAX_K else ask(), []
+        items = _scored(rec, slate)
+        if is_logged:
+            chances, context = slate.propensity.tolist(), {**request, "k": body.k}
+            journal.decisions.append(
+                service.describe(id, now, user, slate, slate.items, chances, context, len(new))
+            )
+        for entry in items if body.explain else ():
+            reasons = await asyncio.to_thread(
+                _reasons, rec, user, entry["item"], 3, body.given, body.skip_unknown
+            )
+            entry["reason"] = max(reasons, key=lambda reason: reason["effect"], default=None)
+        about = {"estimated": slate.estimated, "version": rec.version, **_remarks(body, slate)}
+        return reply({"decision": id, "items": items, **about})
+
+    @app.post("/v1/recommend/batch")
+    async def recommend_batch(body: schemas.RecommendBatch) -> Response:
+        """A slate for each of many users, as for a mailing. They are not logged, and have no cooldown."""
+        rec, id = await journal.current(), journal.decision_id(time.time())
+
+        def answer() -> Response:
+            slates = rec.recommend(
+                body.users, body.k, policy=journal.replica.policy, id=id, **body.options()
+            )
+            listed = [
+                {"user": user, "items": _scored(rec, one)}
+                for user, one in zip(body.users, slates, strict=True)
+            ]
+            return reply(
+                {
+                    "slates": listed,
+                    "version": rec.version,
+                    **(_remarks(body, slates[0]) if slates else {}),
+                }
+            )
+
+        return await asyncio.to_thread(answer)
+
+    @app.post("/v1/trending")
+    async def trending(body: schemas.Trending) -> Response:
+        """The items that most users have liked lately."""
+        rec = await journal.current()
+        return _listed(rec, await asyncio.to_thread(rec.trending, body.k, where=body.where))
+
+    @app.post("/v1/search")
+    async def search(body: schemas.Search) -> Response:
+        """Items by the words of their titles, or parts of words, in any case or accents."""
+        rec = await journal.current()
+        return _listed(
+            rec, await asyncio.to_thread(rec.search, body.query, body.k, where=body.where)
+        )
+
+    @app.post("/v1/audience")
+    async def audience(body: schemas.Audience) -> Response:
+        """The users who are likeliest to like an item."""
+        rec = await journal.current()
+        found = await asyncio.to_thread(rec.audience, body.item, body.k, repeats=body.repeats)
+        rows = zip(found.users, found.mean.tolist(), found.std.tolist(), strict=True)
+        return reply(
+            {"users": [{"user": user, "mean": mean, "std": std} for user, mean, std in rows]}
+        )
+
+    @app.post("/v1/similar")
+    async def similar(body: schemas.Similar) -> Response:
+        """Items like this one."""
+        rec = await journal.current()
+        found = await asyncio.to_thread(rec.similar, body.item, body.k, where=body.where)
+        rows = zip(found.items, found.similarity.tolist(), found.reasons, strict=True)
+        items = [
+            {**named(rec, item), "similarity": value, "reason": why} for item, value, why in rows
+        ]
+        return reply({"items": items})
+
+    @app.post("/v1/explain")
+    async def explain(body: schemas.Explain) -> Response:
+        """The user's interactions that moved this item's score most."""
+        return reply(
+            {
+                "reasons": await asyncio.to_thread(
+                    _reasons, await journal.current(), body.user, body.item, body.k, body.given
+                )
+            }
+        )
