@@ -67,7 +67,12 @@ def test_neighbours_are_a_normalised_gram_matrix(rng):
     gram = scaled.T @ scaled * (1 - np.eye(12))
     assert_allclose(dense(links, 12), gram, rtol=1e-4)
 
-    sums = Sums(np.zeros(12, np.int32), np.zeros(14, np.int32), np.zeros((1, 14, 4), np.float32))
+    sums = Sums(
+        np.zeros(12, np.int32),
+        np.zeros(14, np.int32),
+        np.full((1, 14, 4), 9, np.float32),
+        np.zeros(1, int),
+    )
     sums.slots[[3, 7]], sums.items[[1, 2]] = (1, 2), (3, 7)
     weights = rng.random((4, 3), np.float32)
     assert follow(links, np.int32([1, 2]), weights, sums, 0, 3) == 13

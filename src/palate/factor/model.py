@@ -135,8 +135,11 @@ class Pool(NamedTuple):
     candidates: Array | None = None  # int32 rows, ascending
 
     def items(self) -> Array:
-        mask = self.allowed.copy()
-        mask[self.barred[self.barred < len(mask)]] = False
+        if self.candidates is not None and not len(self.barred):
+            mask = self.allowed
+        else:
+            mask = self.allowed.copy()
+            mask[self.barred[self.barred < len(mask)]] = False
         if self.candidates is None:
             return np.flatnonzero(mask).astype(np.int32)
         inside = self.candidates[self.candidates < len(mask)]

@@ -73,7 +73,7 @@ def _bonus(user_var: float, item_variance: float, user: float, item: float, log:
     return math.sqrt(user * user * user_var + item * item * item_variance) if user or item else 0.0
 
 
-@inline
+@kernel
 def _narrow(weights: Array) -> Array:
     narrow = np.empty(len(weights), np.float32)
     for factor in range(len(weights)):

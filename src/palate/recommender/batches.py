@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from palate.compute import Array, cores, kernel, spread
+from palate.compute import Array, cores, kernel, serial_blas, spread
 from palate.data.ids import Vocabulary
 from palate.data.interactions import Interactions
 from palate.data.scale import SKIPPED
@@ -19,6 +19,7 @@ from palate.recommender.ranking.chances import assess, link_of, variances
 from palate.recommender.ranking.scores import SLOTS_A_BREADTH, places_of, score
 from palate.recommender.ranking.stages import KNOWN
 from palate.recommender.rules import Rules
+from palate.recommender.signals.candidates import NO_GROUPS
 from palate.recommender.signals.timeline import LEAST_LIKE, Timelines
 from palate.recommender.state import ModelState
 
@@ -80,7 +81,8 @@ def best_for(
         (_offer(state, k, rules).pool.allowed, rules.excluded, picks, reported),
     )
     parts = np.array_split(np.flatnonzero(is_plain), 4 * cores())
-    spread(lambda part: _rank(part, *itertools.chain(*shared)), parts)
+    with serial_blas():
+        spread(lambda part: _rank(part, *itertools.chain(*shared)), parts)
     for is_full, best, (mean, std) in zip(
         (picks[:, -1] >= 0).tolist(), picks, reported, strict=True
     ):
@@ -114,7 +116,7 @@ def _rank(
     reported: Array,
 ) -> None:
     k = picks.shape[1]
-    breadth = min(k, 1)  # as a literal, it would have `score` compiled again
+    one = min(k, 1)  # as a literal, it would have `score` compiled again
     for user in users:
         own, pulls = (
             slice(starts[user], starts[user + 1]),
@@ -126,7 +128,18 @@ def _rank(
         timeline = entries[entry_starts[user] : entry_starts[user + 1]]
         out = np.concatenate((barred[barred_starts[user] : barred_starts[user + 1]], excluded))
         scored, kinds, features, units, scores, best = score(
-            network, tables, knots, timeline, belief, allowed, out, out[:0], breadth, k
+            network,
+            tables,
+            knots,
+            timeline,
+            belief,
+            allowed,
+            out,
+            out[:0],
+            NO_GROUPS.copy(),
+            one,
+            one,
+            k,
         )
         means, slopes, doubts, unit = assess(
             network, curve, root, kinds, features, units, scores, places_of(scored, best)

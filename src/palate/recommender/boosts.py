@@ -8,12 +8,12 @@ import numpy as np
 
 from palate.compute import Array, cached_property, kernel
 from palate.data.catalogue import Catalogue
-from palate.data.ids import distinct
 from palate.errors import InputError, positive
-from palate.factor.model import Pool
+from palate.factor.model import NO_ROWS, Pool
 from palate.factor.output import Output
 from palate.policies.scores import Bonus, Scores
 from palate.recommender.offer import Offer
+from palate.recommender.ranking.scores import RankedScores
 
 MAX_BOOSTS = 100
 _MOST_SEARCHES = 32  # with more distinct factors than this, every item is scored
@@ -23,7 +23,8 @@ _SURE = 1 - 1e-6
 
 class Boosts(NamedTuple):
     factors: Array  # each item's
-    groups: list[Array]  # masks of the items with one factor, or none if there are too many
+    groups: Array  # each item's, of those with one factor
+    n_groups: int
     notes: tuple[str, ...]
 
     @classmethod
@@ -45,9 +46,8 @@ class Boosts(NamedTuple):
                     (factors[mask] * min(by, 1e12)).clip(1e-12, 1e12),
                     notes + more,
                 )
-            values = np.unique(factors)
-            groups = [factors == value for value in values] if len(values) <= _MOST_SEARCHES else []
-            return cls(factors.astype(np.float32), groups, notes)
+            values, groups = np.unique(factors, return_inverse=True)
+            return cls(factors.astype(np.float32), groups.astype(np.uint8), len(values), notes)
 
         return catalogue.remembered(("boost", repr(rules)), work_out) if rules else None
 
@@ -102,19 +102,30 @@ class BoostedScores(Scores):
     @cached_property
     def _groups(self) -> list[Scores]:
         allowed, barred, candidates = self._pool
-        masks = self._boosts.groups if candidates is None or len(candidates) > _FEW else []
-        masks = [allowed & mask[: len(allowed)] for mask in masks]
+        masks = (
+            allowed & (self._boosts.groups[: len(allowed)] == x)
+            for x in range(self._boosts.n_groups)
+        )
         return [self._scorer(Pool(mask, barred, candidates)) for mask in masks if mask.any()]
 
-    def _finalists(self, best_of: Callable[[Scores], Array]) -> "BoostedScores":
-        if not self._groups:
+    def _finalists(
+        self, best_of: Callable[[Scores], Array], k: int | None = None
+    ) -> "BoostedScores":
+        """Give `k` if the best are simply the k with the highest means."""
+        candidates, (_, groups, n_groups, _) = self._pool.candidates, self._boosts
+        if n_groups > _MOST_SEARCHES or (candidates is not None and len(candidates) <= _FEW):
             return self
-        items = distinct(np.concatenate([best_of(group) for group in self._groups]))
-        pool = self._pool._replace(candidates=items)
+        if k and isinstance(self._plain, RankedScores):
+            items = self._plain.best_of_each(k, groups, n_groups)
+        else:
+            items = np.concatenate([NO_ROWS, *map(best_of, self._groups)])
+        pool = self._pool._replace(barred=NO_ROWS, candidates=np.sort(items))
         return BoostedScores(self._scorer, pool, self._boosts, self._output)
 
     def best(self, k: int, bonus: Bonus, new_limit: int | None = None) -> Array:
-        return Scores.best(self._finalists(lambda group: group.best(k, bonus)), k, bonus)
+        by_mean = None if bonus.user or bonus.item or bonus.log else k
+        finalists = self._finalists(lambda group: group.best(k, bonus), by_mean)
+        return Scores.best(finalists, k, bonus._replace(new=0))
 
     def best_draw(self, k: int, rng: np.random.Generator) -> Array:
         start = rng.bit_generator.state

@@ -8,7 +8,7 @@ import numpy as np
 from palate.compute import Array, boxed, kernel, spread
 from palate.factor.factors import Factors
 from palate.factor.model import NO_ROWS, Observations
-from palate.recommender.signals.candidates import ELIGIBLE
+from palate.recommender.signals.candidates import ELIGIBLE, NO_GROUPS
 from palate.recommender.signals.features import Tables, features_of
 from palate.recommender.signals.timeline import strongest_at_latest
 
@@ -77,7 +77,7 @@ def rows_of(
         some = liked[:: 1 + (len(liked) - 1) // _OTHERS] if len(liked) else liked
         given = _unbarred(np.concatenate([drawn[at], some]), barred)
         items, kinds, features = features_of(
-            box, knots, now, timeline, belief, allowed, barred, given, 1
+            box, knots, now, timeline, belief, allowed, barred, given, NO_GROUPS, 1, 1
         )
         return features, kinds, *_label(items, kinds, liked, gains, some, n_items)
 

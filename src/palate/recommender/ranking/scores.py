@@ -13,7 +13,7 @@ from palate.policies.scores import Bonus, Scores
 from palate.recommender.ranking.chances import assess, link_of, variances
 from palate.recommender.ranking.network import Network, forward
 from palate.recommender.ranking.ranker import Ranker
-from palate.recommender.signals.candidates import ELIGIBLE
+from palate.recommender.signals.candidates import ELIGIBLE, NO_GROUPS
 from palate.recommender.signals.features import Tables, features_of
 
 SLOTS_A_BREADTH = 30  # a longer slate is drawn from more candidates
@@ -59,9 +59,13 @@ class Request:
     def scores(self, pool: Pool) -> "RankedScores":
         return RankedScores(self, pool)
 
-    def shortlist(self, allowed: Array, barred: Array, k: int) -> Scored:
+    def shortlist(
+        self, allowed: Array, barred: Array, k: int, groups: Array, n_groups: int
+    ) -> Scored:
         breadth = min(1 + (k - 1) // SLOTS_A_BREADTH, len(allowed))
-        scored = Scored._make(score(*self._inputs, allowed, barred, NO_ROWS, breadth, k))
+        scored = Scored._make(
+            score(*self._inputs, allowed, barred, NO_ROWS, groups, n_groups, breadth, k)
+        )
         self._scored = [*self._scored[-_KEPT:], scored]
         return scored
 
@@ -73,7 +77,9 @@ class Request:
             places = places_of(self._scored[0].items, items)
             if places.min() >= 0:
                 return self._scored[0], places
-        scored = Scored._make(score(*self._inputs, _NO_MASK, NO_ROWS, items.astype(np.int32), 0, 0))
+        scored = Scored._make(
+            score(*self._inputs, _NO_MASK, NO_ROWS, items.astype(np.int32), NO_GROUPS, 1, 0, 0)
+        )
         self._scored, order = [scored], np.argsort(scored.items)
         return scored, order[scored.items[order].searchsorted(items)]
 
@@ -156,7 +162,7 @@ class RankedScores(Scores):
     def draw(self, rng: np.random.Generator) -> Array:
         return self._whole.draw(rng)
 
-    def _search(self, k: int) -> Scored | None:
+    def _search(self, k: int, groups: Array = NO_GROUPS, n_groups: int = 1) -> Scored | None:
         """None if the pool is small enough to score whole."""
         allowed, barred, candidates = self.pool
         if candidates is not None:
@@ -164,7 +170,7 @@ class RankedScores(Scores):
                 return None
             allowed = np.zeros_like(allowed)
             allowed[self.items] = True
-        return self.request.shortlist(allowed, barred, k)
+        return self.request.shortlist(allowed, barred, k, groups, n_groups)
 
     def _shortlist(self, k: int) -> Scores:
         if k not in self._shortlists:
@@ -179,6 +185,11 @@ class RankedScores(Scores):
         if bonus.user or bonus.item or bonus.log or (scored := self._search(k)) is None:
             return self._shortlist(k).best(k, bonus)
         return scored.best
+
+    def best_of_each(self, k: int, groups: Array, n_groups: int) -> Array:
+        """At least the best k of each group of items, for the cost of one search."""
+        scored = self._search(k, groups, n_groups)
+        return self.items if scored is None else scored.best
 
     def best_draw(self, k: int, rng: np.random.Generator) -> Array:
         return self._shortlist(k).best_draw(k, rng)
@@ -197,22 +208,41 @@ def score(
     allowed: Array,
     barred: Array,
     given: Array,
+    groups: Array,
+    n_groups: int,
     breadth: int,
     k: int,
 ) -> tuple[Array, Array, Array, Array, Array, Array]:
     items, kinds, features = features_of(
-        tables, knots, len(knots), timeline, belief, allowed, barred, given, breadth
+        tables,
+        knots,
+        len(knots),
+        timeline,
+        belief,
+        allowed,
+        barred,
+        given,
+        groups,
+        n_groups,
+        breadth,
     )
     units, scores = forward(network, features)
-    best, values, found = np.empty(k + 1, np.int32), np.empty(k + 1, np.float32), 0
-    for row, item in enumerate(items):
-        if kinds[row] & ELIGIBLE:
-            at = found
-            while at and (values[at - 1], item) < (scores[row], best[at - 1]):
-                best[at], values[at] = best[at - 1], values[at - 1]
-                at -= 1
-            best[at], values[at], found = item, scores[row], min(found + 1, k)
-    return items, kinds, features, units, scores, best[:found]
+    best, values, first = (
+        np.empty(k * n_groups + 1, np.int32),
+        np.empty(k * n_groups + 1, np.float32),
+        0,
+    )
+    for group in range(n_groups):
+        end = first
+        for row, item in enumerate(items):
+            if kinds[row] & ELIGIBLE and (n_groups == 1 or groups[item] == group):
+                at = end
+                while at > first and (values[at - 1], item) < (scores[row], best[at - 1]):
+                    best[at], values[at] = best[at - 1], values[at - 1]
+                    at -= 1
+                best[at], values[at], end = item, scores[row], min(end + 1, first + k)
+        first = end
+    return items, kinds, features, units, scores, best[:first]
 
 
 @kernel

@@ -14,6 +14,7 @@ from palate.data.interactions import tag
 from palate.factor.search import dot
 
 COLUMNS = 2  # with the whole history, and with its recent part
+MOST_EVENTS = 200  # of a history, the latest
 _DENSE = 1.0
 _WORD, _MOST_WORDS = re.compile(r"[^\W_]+"), 100  # of one cell
 

@@ -8,7 +8,6 @@ import numpy as np
 from palate.compute import Array, inline, kernel, prefetch, span
 from palate.compute.sorting import largest
 from palate.recommender.signals import (
-    candidates,
     content,
     history,
     neighbours,
@@ -18,14 +17,19 @@ from palate.recommender.signals import (
     trend,
 )
 from palate.recommender.signals.candidates import (
+    BARRED,
+    BY_SUM,
     ELIGIBLE,
     GIVEN,
+    MOST,
     REFERENCE,
+    Filter,
     Popularity,
     choose,
     mark,
+    passes,
 )
-from palate.recommender.signals.links import LANES, Sums
+from palate.recommender.signals.links import LANES, Sums, clear_up_to
 from palate.recommender.signals.neighbours import ITEM_COLUMNS
 from palate.recommender.signals.taste import RECENT_COLUMNS, Taste, fetch, recent, taste_of
 
@@ -97,18 +101,24 @@ def features_of(
     allowed: Array,
     barred: Array,
     given: Array,
+    groups: Array,
+    n_groups: int,
     breadth: int,
 ) -> tuple[Array, Array, Array]:
-    """Candidates, their kinds and their features. A `breadth` of 0 looks for no eligible ones."""
+    """Candidates, their kinds and their features. A `breadth` of 0 looks for no eligible ones.
+
+    Each of the items' `groups`, if there are any, has candidates of its own.
+    """
     tables = boxed_tables[0]
     n_items, weights = len(tables.vectors), np.empty(belief.shape[1], np.float32)
     for factor in range(len(weights)):
         weights[factor] = belief[-1, factor]
     taste = Taste(tables.vectors, tables.taste_table, weights)
-    sums = _room(tables, timeline, len(given) + (1 + breadth) * candidates.MOST)
+    sums = _room(tables, timeline, len(given) + len(barred) + (1 + breadth * n_groups) * MOST)
     own = history.read(timeline, tables.order.visit_gap, sums)
     # Where there is an order, the latest likes say most.
-    sources = largest(own.ranks, neighbours.MOST_SOURCES // (2 if own.visits > 1 else 1))
+    sources = largest(own.ranks, neighbours.MOST_SOURCES // (3 if own.visits > 1 else 1))
+    clear_up_to(sums, own.size)
     size = neighbours.add(tables.neighbours, own, sources, sums)
     size = order.add(tables.order, own, sums, neighbours.COLUMNS // LANES, size)
     tops, merits = _merits(sums, tables.popularity.prominence, own.met, size)
@@ -124,30 +134,29 @@ def features_of(
             merits[slot] = habits[slot, repeats.FADED]
 
     kinds, popularity = np.zeros(len(sums.items), np.uint8), tables.popularity
-    size = choose(merits, taste, popularity, sums, kinds, REFERENCE, allowed[:0], own.met, 1, size)
-    if breadth:
-        eligible = np.empty(n_items, np.bool_)
-        for item in span(0, n_items):
-            eligible[item] = allowed[item]
-        for item in barred:
-            if item < n_items:
-                eligible[item] = False
-        if breadth > 1 or not _mark_reference_eligible(sums, kinds, eligible, size):
+    everything = Filter(allowed[:0], groups, 0)
+    size = choose(merits, taste, popularity, sums, kinds, REFERENCE, everything, own.met, 1, size)
+    for item in barred:
+        if item < n_items:
+            size = mark(sums, kinds, item, BARRED, size)
+    for group in range(n_groups if breadth else 0):
+        filter, habitual = Filter(allowed, groups, group), np.zeros(own.met, np.float32)
+        if breadth * n_groups > 1 or not _mark_reference_eligible(sums, kinds, filter, size):
             size = choose(
-                merits, taste, popularity, sums, kinds, ELIGIBLE, eligible, own.met, breadth, size
+                merits, taste, popularity, sums, kinds, ELIGIBLE, filter, own.met, breadth, size
             )
         for slot in range(1, own.met):
-            merits[slot] = (merits[slot] + 1e-9) * eligible[sums.items[slot]]
-        for place in largest(merits[1 : own.met], breadth * candidates.BY_SUM):
-            kinds[1 + place] |= ELIGIBLE
+            habitual[slot] = (merits[slot] + 1e-9) * passes(filter, sums, kinds, sums.items[slot])
+        for slot in largest(habitual, breadth * BY_SUM):
+            kinds[slot] |= ELIGIBLE
     for item in given:
         size = mark(sums, kinds, item, GIVEN, size)
 
+    clear_up_to(sums, size)
     items, found = np.empty(size, np.int32), 0
     for slot in span(1, size):
-        is_chosen = kinds[slot] > 0
-        items[found], kinds[found] = sums.items[slot], kinds[slot]
-        found += is_chosen
+        items[found], kinds[found] = sums.items[slot], kinds[slot] & (BARRED - 1)
+        found += kinds[found] > 0
     items, kinds = items[:found], kinds[:found]
     for item in items:
         fetch(taste, item)
@@ -194,10 +203,15 @@ def _room(tables: Tables, timeline: Array, spare: int) -> Sums:
     sources += 2 * min(liked, order.MOST_SOURCES) * has_order
     spare += len(timeline) + 2 * len(tables.popularity.rising)
     size = 2 + min(len(tables.vectors), sources * tables.most_links + spare)
-    lanes = np.zeros(
+    lanes = np.empty(
         ((_N_LANES if has_order else neighbours.COLUMNS) // LANES, size, LANES), np.float32
     )
-    return Sums(np.zeros(len(tables.vectors), np.int32), np.empty(size, np.int32), lanes)
+    return Sums(
+        np.zeros(len(tables.vectors), np.int32),
+        np.empty(size, np.int32),
+        lanes,
+        np.zeros(1, np.int64),
+    )
 
 
 @kernel
@@ -228,13 +242,13 @@ def _merits(sums: Sums, prominence: Array, met: int, size: int) -> tuple[Array, 
 
 
 @inline
-def _mark_reference_eligible(sums: Sums, kinds: Array, eligible: Array, size: int) -> bool:
+def _mark_reference_eligible(sums: Sums, kinds: Array, filter: Filter, size: int) -> bool:
     """If all of it is, there is no need to look for others."""
     for slot in span(1, size):
-        if kinds[slot] and not eligible[sums.items[slot]]:
+        if kinds[slot] & REFERENCE and not passes(filter, sums, kinds, sums.items[slot]):
             return False
     for slot in span(1, size):
-        kinds[slot] *= REFERENCE | ELIGIBLE
+        kinds[slot] |= ELIGIBLE * (kinds[slot] & REFERENCE)
     return True
 
 
@@ -293,10 +307,17 @@ def _add_content(
     kinds: Array,
     features: Array,
 ) -> None:
-    liked, weights = np.empty(len(timeline), np.int32), np.empty(len(timeline), np.float32)
+    first = max(len(timeline) - content.MOST_EVENTS, 0)
+    liked, weights = (
+        np.empty(len(timeline) - first, np.int32),
+        np.empty(len(timeline) - first, np.float32),
+    )
     for column in range(_CONTENT, _REPEATS):
-        for at, entry in enumerate(timeline):
-            fade = 1 if column == _CONTENT else own.fades[1, at]
-            liked[at], weights[at] = entry["item"], entry["strength"] * entry["met"] * fade
+        for at, entry in enumerate(timeline[first:]):
+            fade = 1 if column == _CONTENT else own.fades[1, first + at]
+            liked[at], weights[at] = (
+                entry["item"],
+                entry["strength"] * entry["met"] * fade * (fade > 1e-3),
+            )
         cosines = content.cosines(vectors, content.profile(vectors, liked, weights), items)
         _put_shares(features, column, cosines, kinds, 2)

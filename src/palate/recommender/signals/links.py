@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from palate.compute import Array, add_products, kernel, prefetch, span, spread
+from palate.compute import Array, add_products, inline, kernel, prefetch, span, spread
 from palate.compute.sorting import largest, sorted_by
 from palate.factor.rows import balanced_edges
 from palate.recommender.signals.timeline import Likes
@@ -144,6 +144,18 @@ class Sums(NamedTuple):
     slots: Array  # each item's
     items: Array  # each slot's
     lanes: Array  # (tables, slots, LANES)
+    cleared: Array  # [how many slots' lanes hold numbers yet]. Most of the room is never needed
+
+
+@inline
+def clear_up_to(sums: Sums, size: int) -> None:
+    if size > sums.cleared[0]:
+        size = min(size + 256, len(sums.items))
+        for table in range(len(sums.lanes)):
+            values = sums.lanes[table].reshape(-1)
+            for at in span(LANES * sums.cleared[0], LANES * size):
+                values[at] = 0
+        sums.cleared[0] = size
 
 
 @kernel
@@ -154,7 +166,7 @@ def follow(links: Links, sources: Array, weights: Array, sums: Sums, table: int,
     """
     if not len(links.items):
         return size
-    (starts, linked, roots), (slots, items, _), lanes = links, sums, sums.lanes[table]
+    (starts, linked, roots), (slots, items, _, _), lanes = links, sums, sums.lanes[table]
     ends = np.empty((len(sources) + 1, 2), np.int64)
     for at, source in enumerate(sources):
         ends[at, 0], ends[at, 1] = starts[items[source]], starts[items[source] + 1]
@@ -162,6 +174,7 @@ def follow(links: Links, sources: Array, weights: Array, sums: Sums, table: int,
     for place, source in enumerate(sources):
         prefetch(linked, ends[place + 1, 0], ends[place + 1, 1])
         prefetch(roots, ends[place + 1, 0], ends[place + 1, 1])
+        clear_up_to(sums, int(free) + ends[place, 1] - ends[place, 0])
         own = weights[0, source], weights[1, source], weights[2, source], weights[3, source]
         for at in span(ends[place, 0], ends[place, 1]):
             item, root = np.uint32(linked[at]), roots[at]
