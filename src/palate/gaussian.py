@@ -57,11 +57,18 @@ def from_precision(precision: Array, information: Array) -> Array:
     belief = np.zeros((size + 2, size))
     work = np.empty(size)
     for row in span(0, size):
-        for column in span(row, size):
+        # From a round column on, so that the loops are whole vectors. Rows are 0 below the diagonal.
+        first, fours = row >> np.uint64(4) << np.uint64(4), row >> np.uint64(2) << np.uint64(2)
+        for column in span(first, size):
             work[column] = precision[row, column]
-        for above in span(0, row):
+        for above in range(0, fours, 4):
+            a, b, c, d = belief[above], belief[above + 1], belief[above + 2], belief[above + 3]
+            w, x, y, z = a[row], b[row], c[row], d[row]
+            for column in span(first, size):
+                work[column] -= w * a[column] + x * b[column] + y * c[column] + z * d[column]
+        for above in span(fours, row):
             lead = belief[above, row]
-            for column in span(row, size):
+            for column in span(first, size):
                 work[column] -= lead * belief[above, column]
         scale = 1 / math.sqrt(work[row])
         for column in span(row, size):

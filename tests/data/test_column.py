@@ -39,7 +39,7 @@ def test_sparse_columns_agree_with_a_dict(changes):
         assert [column.cell(row) for row in rows] == cells
         assert [values[places == place].ravel().tolist() for place in range(len(rows))] == cells
     if expected:
-        matching = filters.matching(attributes, {"tags": "t14"}, 90_001).mask
+        matching = ~filters.matching(attributes, {"tags": {"not": "t14"}}, 90_001).mask
         assert set(np.flatnonzero(matching)) == {
             row for row in expected if "t14" in expected[row]["tags"]
         }

@@ -22,9 +22,11 @@ from palate.recommender.signals.trend import HALF_LIVES, Trend, knots_of
 
 
 def dense(links, size):
-    return scipy.sparse.csr_array(
-        (links.roots**2, links.items, links.starts), (size, size)
-    ).toarray()
+    found = np.zeros((size, size))
+    for item in range(size):
+        items, values = links.row(item)
+        found[item, items] = values
+    return found
 
 
 def likes_of(matrix, users):
@@ -35,9 +37,10 @@ def likes_of(matrix, users):
     ) > 0
 
 
-@given(st.lists(st.integers(0, 20), max_size=60), st.integers(0, 70))
-def test_largest_is_a_stable_sort_of_the_positive(values, k):
-    values = np.float32(values)
+@given(st.integers(0, 2000), st.integers(0, 70), st.sampled_from([2, 20, 999]), st.floats(0, 1))
+def test_largest_is_a_stable_sort_of_the_positive(size, k, top, share):
+    rng = np.random.default_rng(size)
+    values = np.float32(rng.integers(top, size=size) * (rng.random(size) < share**3))
     order = np.argsort(-values, kind="stable")[:k]
     assert largest(values, k).tolist() == sorted(order[values[order] > 0])
 
@@ -65,7 +68,7 @@ def test_neighbours_are_a_normalised_gram_matrix(rng):
         liked / np.sqrt(liked.sum(axis=1, keepdims=True)) * ((liked > 0).sum(axis=0) + 1) ** -0.45
     )
     gram = scaled.T @ scaled * (1 - np.eye(12))
-    assert_allclose(dense(links, 12), gram, rtol=1e-4)
+    assert_allclose(dense(links, 12), gram, rtol=0.03)
 
     sums = Sums(
         np.zeros(12, np.int32),
@@ -77,7 +80,7 @@ def test_neighbours_are_a_normalised_gram_matrix(rng):
     weights = rng.random((4, 3), np.float32)
     assert follow(links, np.int32([1, 2]), weights, sums, 0, 3) == 13
     expected = np.vstack([weights[:3, 1:] @ gram[[3, 7]], weights[3, 1:] @ np.sqrt(gram[[3, 7]])])
-    assert_allclose(sums.lanes[0, sums.slots].T, expected, rtol=1e-4)
+    assert_allclose(sums.lanes[0, sums.slots].T, expected, rtol=0.03)
 
 
 def test_order_fades_with_the_visits_between_and_stays_within_a_user():

@@ -59,6 +59,6 @@ def test_both_pages_in_a_browser(width):
         expect(page.locator("#tiles b").nth(1)).to_have_text("20")
         assert looks_right("dashboard")
         page.goto(f"{server.url}/docs")
-        expect(page.get_by_text("POST /v1/recommend")).to_be_visible()
+        expect(page.get_by_text("POST /v1/recommend", exact=True)).to_be_visible()
         assert looks_right("docs")
         assert not errors and all(url.startswith(server.url) for url in asked)

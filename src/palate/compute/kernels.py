@@ -44,7 +44,8 @@ def kernel(function: F) -> F:
 
 def inline(function: F) -> F:
     """A small piece of a kernel, compiled into its callers. It counts no references, so it can make no array."""
-    return cast(F, numba.njit(forceinline=True, _nrt=False, **_OPTIONS)(function))
+    options: dict[str, Any] = {"forceinline": True, "_nrt": False}
+    return cast(F, numba.njit(**options, **_OPTIONS)(function))
 
 
 @inline

@@ -8,6 +8,7 @@ from palate.compute.kernels import Array, kernel, span
 from palate.compute.threads import spread
 
 _WORTH_THREADS = 50_000
+_TIE = 512  # steps of a float32
 
 
 def sorted_by(keys: Array, size: int, *fields: Array) -> tuple[Any, ...]:
@@ -30,6 +31,13 @@ def group(keys: Array, size: int) -> tuple[Array, Array]:
     return sorted_by(keys, size, np.arange(len(keys), dtype=np.int32))
 
 
+def runs(starts: Array, keys: Array) -> tuple[Array, Array]:
+    """Where some keys' runs would start by themselves, and their places."""
+    sizes = starts[keys + 1] - starts[keys]
+    own = np.append(0, sizes.cumsum())
+    return own, np.repeat(starts[keys] - own[:-1], sizes) + np.arange(own[-1])
+
+
 @kernel
 def _starts(keys: Array, size: int) -> Array:
     counts = np.zeros(size + 1, np.int64)
@@ -50,13 +58,37 @@ def _scatter(places: Array, keys: Array, field: Array, out: Array) -> None:
 
 @kernel
 def largest(values: Array, k: int) -> Array:
-    """The places of the k largest positive float32s, ascending. Ties, to one part in 10,000, go to the earlier.
+    """The places of the k largest positive float32s, ascending. Ties, to one part in 10,000, go to the earlier."""
+    width = 32 + 2 * k
+    if len(values) < 4 * width:
+        return _largest(values, k)
+    # Laid out in rows, the k-th largest of the columns' maxima is a bar that few values reach.
+    bits, maxima = values.view(np.int32), np.zeros(width, np.int32)
+    for start in range(0, len(bits) - width + 1, width):
+        row = bits[start : start + width]
+        for at in span(0, width):
+            maxima[at] = max(maxima[at], row[at])
+    best = _largest(maxima.view(np.float32), k)
+    bar = 0x7F800000 if len(best) == k else 1
+    for column in best:
+        bar = min(bar, maxima[column] - 2 * _TIE)
+    places, some, found = np.empty(len(bits), np.int32), np.empty(len(bits), np.float32), 0
+    for at in span(0, len(bits)):
+        if bits[at] >= bar:
+            places[found], some[found] = at, values[at]
+            found += 1
+    best = _largest(some[:found], k)
+    for rank in range(len(best)):
+        best[rank] = places[best[rank]]
+    return best
 
-    It bisects on their bits, and counting above a bar vectorises as partitioning does not.
-    """
+
+@kernel
+def _largest(values: Array, k: int) -> Array:
+    """It bisects on their bits, and counting above a bar vectorises as partitioning does not."""
     bits, places = values.view(np.int32), np.empty(min(k, len(values)) + 1, np.int32)
     low, high, above, bar = 0, 0x7F800000, 0, 0
-    while high - low > 512:
+    while high - low > _TIE:
         count, narrow = np.int32(0), np.int32(bar)
         for at in span(0, len(bits)):
             count = np.int32(count + (bits[at] > narrow))

@@ -7,14 +7,11 @@ from typing import Any
 import numpy as np
 
 from palate.compute import Array, cores, kernel, serial_blas, spread
-from palate.data.ids import Vocabulary
-from palate.data.interactions import Interactions
 from palate.data.scale import SKIPPED
 from palate.factor import search
 from palate.factor.factors import Factors, belief_given
 from palate.factor.output import report
 from palate.policies import Balanced, Greedy, Policy
-from palate.recommender.histories import HistoryTable
 from palate.recommender.ranking.chances import assess, link_of, variances
 from palate.recommender.ranking.scores import SLOTS_A_BREADTH, places_of, score
 from palate.recommender.ranking.stages import KNOWN
@@ -51,16 +48,12 @@ def _offer(state: ModelState, k: int, rules: Rules) -> Any:
 
 def best_for(
     state: ModelState, users: list[str], k: int, rules: Rules
-) -> Iterator[tuple[Array, Array, Array] | None]:
-    """Each user's rows, means and standard deviations; or None if theirs is no plain case."""
+) -> Iterator[tuple[Array, Array] | None]:
+    """Each user's rows, and their means over their standard deviations; or None if theirs is no plain case."""
     fitted, ranking, histories = state.fitted, state.ranking, state.users.histories
     factors = fitted.posterior
     assert ranking and isinstance(factors, Factors)
-    own = list(map(histories.get, users))
-    starts = np.cumsum([0, *(one.size for one in own)])
-    events = HistoryTable(
-        Vocabulary(), starts, Interactions(*map(np.concatenate, zip(*own, strict=True)))
-    )
+    events = histories.gather(users)
     pairs, decay = events.merged(fitted.encoding.scale, len(state.catalogue.ids)), state.user_decay
     timelines = Timelines.of(
         events, pairs, fitted.encoding, decay, ranking.horizon, factors.n_items
@@ -83,10 +76,8 @@ def best_for(
     parts = np.array_split(np.flatnonzero(is_plain), 4 * cores())
     with serial_blas():
         spread(lambda part: _rank(part, *itertools.chain(*shared)), parts)
-    for is_full, best, (mean, std) in zip(
-        (picks[:, -1] >= 0).tolist(), picks, reported, strict=True
-    ):
-        yield (best, mean, std) if is_full else None
+    for is_full, best, figures in zip((picks[:, -1] >= 0).tolist(), picks, reported, strict=True):
+        yield (best, figures) if is_full else None
 
 
 @kernel

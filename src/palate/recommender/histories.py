@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 
 from palate.compute import Array
-from palate.compute.sorting import group
+from palate.compute.sorting import group, runs
 from palate.data.ids import Id, Vocabulary
 from palate.data.interactions import (
     NO_INTERACTIONS,
@@ -70,6 +70,9 @@ class Histories(Protocol):
 
     def get(self, user: str) -> Interactions: ...
 
+    def gather(self, users: list[str]) -> HistoryTable:
+        """Some users' events, in that order and with no names."""
+
     def append(self, user: str, *events: Interaction) -> None: ...
 
     def erase(self, user: str, items: Collection[int] | None = None) -> None:
@@ -117,6 +120,19 @@ class PackedHistories:
         if retracted := self._retracted.get(user):
             events = events.select(~is_among(events.items, retracted))
         return events.joined(Interactions.from_bytes(appended)) if appended else events
+
+    def gather(self, users: list[str]) -> HistoryTable:
+        rows, table = np.array(list(map(self.row, users))), self._table
+        if rows.min() < 0 or not (
+            self._appended.keys().isdisjoint(users) and self._retracted.keys().isdisjoint(users)
+        ):
+            own = list(map(self.get, users))
+            columns = map(np.concatenate, zip(*own, strict=True))
+            return HistoryTable(
+                Vocabulary(), np.cumsum([0, *(x.size for x in own)]), Interactions(*columns)
+            )
+        starts, places = runs(table.starts, rows)
+        return HistoryTable(Vocabulary(), starts, table.rows.select(places))
 
     def append(self, user: str, *events: Interaction) -> None:
         if self._since_scan is not None:

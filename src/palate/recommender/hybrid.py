@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from palate.compute import Array, steps, together
+from palate.errors import InputError
 from palate.factor.factors import Factors
 from palate.recommender.ranking import ranker
 from palate.recommender.ranking.arrivals import Arrivals
@@ -18,6 +19,7 @@ from palate.recommender.ranking.ranker import Ranker
 from palate.recommender.ranking.ranking import Ranking
 from palate.recommender.ranking.stages import KNOWN, STAGES
 from palate.recommender.signals.content import Content
+from palate.recommender.signals.links import MOST_ITEMS
 from palate.recommender.signals.signals import Signals
 from palate.recommender.signals.timeline import Timelines
 from palate.recommender.signals.trend import knots_of
@@ -32,6 +34,8 @@ FitTaste = Callable[[TrainingData], Factors]
 
 def fit_ranking(data: TrainingData, seen: Array, fit_taste: FitTaste, seed: int) -> Ranking | None:
     """None if nothing was liked."""
+    if len(data.catalogue.ids) > MOST_ITEMS:
+        raise InputError(f"the hybrid model takes up to {MOST_ITEMS:,} items; use model='likes'")
     if (stride := 1 + data.events.rows.size // _MOST_EVENTS) > 1:
         sampled = np.arange(len(data.events.counts)) % stride == 0
         data = data.with_events(np.repeat(sampled, data.events.counts))

@@ -24,7 +24,7 @@ _NUMBERS = ["two", "three", "four", "five", "six", "seven", "eight", "nine", "te
 def is_a_shop(state: ModelState) -> bool:
     """Whether a like is best called a purchase."""
     scale, ranking = state.fitted.encoding.scale, state.ranking
-    has_baskets = ranking is not None and len(ranking.signals.order.together.items) > 0
+    has_baskets = ranking is not None and len(ranking.signals.order.together.packed) > 0
     return has_baskets and scale.values in ("none", "counts")
 
 

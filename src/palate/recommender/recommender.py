@@ -305,7 +305,7 @@ class Recommender(DecisionMaker):
         id: str | None,
         best: Any = None,
     ) -> Slate:
-        """`best` is its rows, means and standard deviations, if a batch has found them."""
+        """`best` is what a batch has found for it."""
         state, is_kept = self._state, rules.given is None
         name = (self._decisions if is_kept else _UNKEPT) if id is None else id
         if best is None:

@@ -37,12 +37,12 @@ class Slate(Decision):
 
     @classmethod
     def certain(
-        cls, id: str, items: list[Id], rules: Rules, rows: Array, mean: Array, std: Array
+        cls, id: str, items: list[Id], rules: Rules, rows: Array, reported: Array
     ) -> "Slate":
         """One that could have been no other, and is worked out already."""
         slate = cls.__new__(cls)
         slate.id, slate.items, slate.rows, slate._rules = id, items, rows, rules
-        vars(slate).update(_reported=(mean, std), _propensity=_CERTAIN, is_batched=True)
+        slate._reported, slate._propensity, slate.is_batched = reported, _CERTAIN, True  # type: ignore[assignment]
         return slate
 
     def settled(self) -> "Slate":

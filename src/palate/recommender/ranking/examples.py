@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from palate.compute import Array, boxed, kernel, spread
+from palate.compute.sorting import runs
 from palate.factor.factors import Factors
 from palate.factor.model import NO_ROWS, Observations
 from palate.recommender.signals.candidates import ELIGIBLE, NO_GROUPS
@@ -40,14 +41,8 @@ class Rows(NamedTuple):
     def owners(self) -> Array:
         return np.repeat(np.arange(len(self.starts) - 1), np.diff(self.starts))
 
-    def places(self, queries: Array) -> tuple[Array, Array]:
-        """Where some queries would start by themselves, and their rows."""
-        sizes = np.diff(self.starts)[queries]
-        starts = np.append(0, sizes.cumsum())
-        return starts, np.repeat(self.starts[queries] - starts[:-1], sizes) + np.arange(starts[-1])
-
     def of_queries(self, queries: Array) -> "Rows":
-        starts, places = self.places(queries)
+        starts, places = runs(self.starts, queries)
         return Rows(starts, *(column.take(places, axis=0) for column in self[1:]))
 
 

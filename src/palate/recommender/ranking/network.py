@@ -6,6 +6,7 @@ import numpy as np
 from numba.extending import register_jitable
 
 from palate.compute import Array, inline, kernel, span
+from palate.compute.sorting import runs
 from palate.recommender.ranking.examples import Rows
 from palate.recommender.signals.candidates import ELIGIBLE, REFERENCE
 from palate.recommender.signals.features import ABSENCE, ONE, TASTE, WIDTH
@@ -130,7 +131,7 @@ class Standardised(NamedTuple):
         centre[ONE], spread[ONE], spread[ABSENCE] = 0, 1 - _LEAST_SPREAD, 0
         columns = np.flatnonzero(spread > 1e-5)
         centre, scale = centre[columns], 1 / (spread[columns] + _LEAST_SPREAD)
-        starts, places = rows.places(queries)
+        starts, places = runs(rows.starts, queries)
         features = _gathered(rows.features, places, columns, centre, scale)
         return cls(
             Rows(starts, features, *(column[places] for column in rows[2:])), columns, centre, scale

@@ -155,8 +155,9 @@ def features_of(
     clear_up_to(sums, size)
     items, found = np.empty(size, np.int32), 0
     for slot in span(1, size):
-        items[found], kinds[found] = sums.items[slot], kinds[slot] & (BARRED - 1)
-        found += kinds[found] > 0
+        if kinds[slot] & (BARRED - 1):
+            items[found], kinds[found] = sums.items[slot], kinds[slot] & (BARRED - 1)
+            found += 1
     items, kinds = items[:found], kinds[:found]
     for item in items:
         fetch(taste, item)
@@ -196,7 +197,7 @@ def features_of(
 @kernel
 def _room(tables: Tables, timeline: Array, spare: int) -> Sums:
     """Slots for all that a timeline could reach."""
-    liked, has_order = 0, len(tables.order.after.items) + len(tables.order.together.items) > 0
+    liked, has_order = 0, len(tables.order.after.packed) + len(tables.order.together.packed) > 0
     for entry in timeline:
         liked += entry["strength"] > 0
     sources = min(liked, neighbours.MOST_SOURCES) + neighbours.SECOND_STEPS

@@ -1,9 +1,10 @@
 """Sparse item-to-item tables: how they are counted from groups of likes, and how they are read."""
 
 import itertools
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+from numba.extending import register_jitable
 
 from palate.compute import Array, add_products, inline, kernel, prefetch, span, spread
 from palate.compute.sorting import largest, sorted_by
@@ -19,22 +20,34 @@ _MOST_LINKS = 16_000_000
 
 
 class Links(NamedTuple):
-    """Item i is linked to `items[starts[i]:starts[i + 1]]`, by the squares of those `roots`."""
+    """Item i has the links `packed[starts[i]:starts[i + 1]]`.
+
+    Each is an item, over a byte that times `units[i]` is the root of the link. Following them is bound by memory.
+    """
 
     starts: Array
-    items: Array
-    roots: Array
+    packed: Array  # uint32
+    units: Array
 
     def state(self) -> list[Array]:
         """Nothing changes them, so they need no copies."""
         return list(self)
 
     def row(self, item: int) -> tuple[Array, Array]:
-        own = slice(*self.starts[item : item + 2]) if item + 1 < len(self.starts) else slice(0)
-        return self.items[own], self.roots[own] ** 2
+        if item >= len(self.units):
+            return NO_LINKS.packed, NO_LINKS.units
+        items, roots = unpacked(self.packed[slice(*self.starts[item : item + 2])])
+        return items, (roots * self.units[item]) ** 2
 
 
-NO_LINKS = Links(np.zeros(1, np.int64), np.empty(0, np.int32), np.empty(0, np.float32))
+NO_LINKS = Links(np.zeros(1, np.int64), np.empty(0, np.uint32), np.empty(0, np.float32))
+MOST_ITEMS = 1 << 24
+
+
+@register_jitable
+def unpacked(link: Any) -> tuple[Any, Any]:
+    """Of one link or an array, in a kernel or out of one."""
+    return np.uint32(link >> np.uint32(8)), np.float32(np.uint8(link & np.uint32(255)))
 
 
 class Damping(NamedTuple):
@@ -82,8 +95,8 @@ class Groups:
         partners = pairs // int(np.minimum(self.counts, _MOST_GROUPS).sum())
         shared = *self._by_item, *self._by_group, *self.scales, direction, most, partners
         parts = spread(lambda ends: _count(*ends, *shared), list(itertools.pairwise(edges)))
-        sizes, items, roots = map(np.concatenate, zip(*parts, strict=True))
-        return Links(np.append(0, sizes.cumsum()), items, roots)
+        sizes, packed, units = map(np.concatenate, zip(*parts, strict=True))
+        return Links(np.append(0, sizes.cumsum()), packed, units)
 
 
 @kernel
@@ -105,9 +118,9 @@ def _count(
 ) -> tuple[Array, Array, Array]:
     sums, values = np.zeros(len(scale), np.float32), np.empty(len(scale), np.float32)
     touched, sizes = np.empty(len(scale) + 1, np.int32), np.empty(last - first, np.int64)
-    linked, roots, size = (
-        np.empty(len(sizes) * most, np.int32),
-        np.empty(len(sizes) * most, np.float32),
+    packed, units, size = (
+        np.empty(len(sizes) * most, np.uint32),
+        np.empty(len(sizes), np.float32),
         0,
     )
     for item in range(first, last):
@@ -131,11 +144,17 @@ def _count(
             other = np.uint32(touched[at])
             values[at], sums[other] = sums[other] * scale[other], 0
         best = largest(values[:found], min(most, _LINKS_A_LIKE * likes))
+        top = np.float32(1e-30)
         for at in best:
-            linked[size], roots[size] = touched[at], np.sqrt(values[at] * source_scale[item])
+            top = max(top, values[at])
+        for at in best:
+            packed[size] = touched[at] << 8 | int(255 * np.sqrt(values[at] / top) + 0.5)
             size += 1
-        sizes[item - first] = len(best)
-    return sizes, linked[:size].copy(), roots[:size].copy()
+        sizes[item - first], units[item - first] = (
+            len(best),
+            np.sqrt(top * source_scale[item]) / 255,
+        )
+    return sizes, packed[:size].copy(), units
 
 
 class Sums(NamedTuple):
@@ -164,20 +183,25 @@ def follow(links: Links, sources: Array, weights: Array, sums: Sums, table: int,
 
     `size` slots are in use. Returns how many are then.
     """
-    if not len(links.items):
+    if not len(links.packed):
         return size
-    (starts, linked, roots), (slots, items, _, _), lanes = links, sums, sums.lanes[table]
+    (starts, packed, units), (slots, items, _, _), lanes = links, sums, sums.lanes[table]
     ends = np.empty((len(sources) + 1, 2), np.int64)
     for at, source in enumerate(sources):
         ends[at, 0], ends[at, 1] = starts[items[source]], starts[items[source] + 1]
     free, ends[-1, 0], ends[-1, 1] = np.uint32(size), 0, 0
     for place, source in enumerate(sources):
-        prefetch(linked, ends[place + 1, 0], ends[place + 1, 1])
-        prefetch(roots, ends[place + 1, 0], ends[place + 1, 1])
+        prefetch(packed, ends[place + 1, 0], ends[place + 1, 1])
         clear_up_to(sums, int(free) + ends[place, 1] - ends[place, 0])
-        own = weights[0, source], weights[1, source], weights[2, source], weights[3, source]
+        unit, square = units[items[source]], units[items[source]] * units[items[source]]
+        own = (
+            square * weights[0, source],
+            square * weights[1, source],
+            square * weights[2, source],
+            unit * weights[3, source],
+        )
         for at in span(ends[place, 0], ends[place, 1]):
-            item, root = np.uint32(linked[at]), roots[at]
+            item, root = unpacked(packed[at])
             # Whether an item is new is unpredictable, so there is no branch on it.
             slot = np.uint32(slots[item])
             is_new, items[free] = slot == 0, item

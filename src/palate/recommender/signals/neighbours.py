@@ -40,13 +40,14 @@ class Neighbours(NamedTuple):
 
 
 @kernel
-def _totals(links: Links) -> Array:
+def _totals(found: Links) -> Array:
     """Of the links from each item, and of those to it."""
-    totals = np.zeros((2, len(links.starts) - 1))
+    totals = np.zeros((2, len(found.units)))
     for item in range(totals.shape[1]):
-        for at in span(links.starts[item], links.starts[item + 1]):
-            totals[0, item] += links.roots[at] ** 2
-            totals[1, links.items[at]] += links.roots[at] ** 2
+        for at in span(found.starts[item], found.starts[item + 1]):
+            other, root = links.unpacked(found.packed[at])
+            totals[0, item] += (root * found.units[item]) ** 2
+            totals[1, other] += (root * found.units[item]) ** 2
     return totals
 
 

@@ -7,6 +7,7 @@ import numpy as np
 
 from palate.compute import Array, cached_property
 from palate.factor.factors import Factors
+from palate.factor.model import NO_ROWS
 from palate.recommender.signals import links, repeats
 from palate.recommender.signals.candidates import Popularity
 from palate.recommender.signals.content import NO_VECTORS, Content
@@ -72,8 +73,6 @@ class Signals:
             self.repeat_rates[: None if "repeats" in used else 0],
             trend.counts if trend else np.empty((0, 0)),
             trend.typical if trend else np.empty(0),
-            Popularity(
-                self.prominence, self.by_prominence, trend.rising if trend else NO_LINKS.items
-            ),
+            Popularity(self.prominence, self.by_prominence, trend.rising if trend else NO_ROWS),
             links.width(factors.n_items),
         )
