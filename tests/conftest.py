@@ -3,12 +3,14 @@ from pathlib import Path
 
 import hypothesis
 import numpy as np
+import polars as pl
 import pytest
 from postgres import INITDB, running
 from serving import in_process
 
 import palate
 from palate.cli import main
+from palate.data import text
 
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40)
 hypothesis.settings.load_profile("seeded")
@@ -20,6 +22,32 @@ def data():
     if not folder.is_dir():
         pytest.skip("the public data sets are not here; set PALATE_DATA to their folder")
     return folder
+
+
+@pytest.fixture(scope="session")
+def sentence_model():
+    name = "Xenova/all-MiniLM-L6-v2"
+    try:
+        text.sentence_model(name)
+    except palate.InputError as error:
+        if "Hugging Face did not give it" not in str(error):
+            raise
+        pytest.skip(str(error))
+    return name
+
+
+@pytest.fixture(scope="session")
+def fitted_grocer():
+    export = pl.DataFrame(palate.synthetic.orders())
+    products = (
+        export.select("sku", "name", "aisle", "brand", "price", "added").unique("sku").sort("sku")
+    )
+    return palate.Recommender().fit(export, items=products)
+
+
+@pytest.fixture
+def grocer(fitted_grocer):
+    return fitted_grocer.copy()
 
 
 @pytest.fixture(scope="session")

@@ -2,6 +2,8 @@
 
 import numpy as np
 
+from palate.store import files
+
 DAY, START, DAYS, ITEMS = 86_400, 1.6e9, 200, 400
 MILK, FAD = 0, 399
 WORDS = ["red", "blue", "green", "tin", "wool", "oak", "glass", "paper", "lace", "clay"]
@@ -30,3 +32,8 @@ def titles():
         for item in range(ITEMS)
     ]
     return {"item": list(range(ITEMS)), "title": names}
+
+
+def checksum(rec):
+    """Of all that a recommender would save."""
+    return files.header_of(files.to_bytes(rec.state()))["crc32"]

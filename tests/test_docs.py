@@ -4,6 +4,7 @@ import re
 import shlex
 from pathlib import Path
 
+import polars as pl
 import pytest
 import typer
 
@@ -16,11 +17,14 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
-def test_page(page, run, ratings_csv, world):
+def test_page(page, run, ratings_csv, world, request):
+    if "text=" in page.read_text("utf-8").partition("```python")[2].partition("```")[0]:
+        request.getfixturevalue("sentence_model")
     rows = (
         f"{item},{genre},{item % 30},{item % 4 > 0}\n" for item, genre in enumerate(world.genres)
     )
     Path("items.csv").write_text("item,genre,price,in_stock\n" + "".join(rows))
+    pl.DataFrame(palate.synthetic.orders(150)).write_csv("orders.csv")
     text, names = page.read_text("utf-8"), {}
     for language, code in re.findall(r"(?ms)^```(\w+)\n(.*?)^```", text):
         if language == "python":

@@ -99,5 +99,6 @@ def test_evaluate_prints_and_writes(run, ratings_csv):
 
 
 def test_demo(run):
-    assert "Synthetic" in run("demo")
+    printed = run("demo")
+    assert all(words in printed for words in ("Synthetic", "Passata", "Buy again", "you buy this"))
     assert "synthetic" in Path("report.html").read_text()

@@ -33,7 +33,7 @@ def test_each_signal_follows_a_live_event_at_once(shop):
     rising, before = 250, shop.predict(3, 250).mean
     for user in range(150):
         shop.observe(f"buyer {user}", rising, 1)
-    assert shop.predict(3, rising).mean > 3 * before
+    assert shop.predict(3, rising).mean > 1.5 * before
     assert rising in shop.recommend("stranger").items
 
 

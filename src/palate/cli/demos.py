@@ -1,7 +1,7 @@
 """Commands that show a list sharpening."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from palate.recommender.recommender import Recommender
 
 app = typer.Typer()
+_ORDER_COLUMNS = ("order_id", "customer_id", "date", "sku")
 
 
 def _show(rec: "Recommender", user: str, k: int, before: list["Id"] | None) -> list["Id"]:
@@ -78,13 +79,49 @@ def try_model(
     terminal.say("You have answered every item.")
 
 
+def _show_a_shop(seed: int) -> None:
+    export = palate.synthetic.orders(seed=seed)
+    titles = {sku: {"title": name} for sku, name in zip(export["sku"], export["name"], strict=True)}
+    with terminal.progress():
+        rec = palate.Recommender(seed=seed).fit(
+            {name: export[name] for name in _ORDER_COLUMNS}, items=titles
+        )
+    cart, customer = (
+        [rec.search(words).items[0] for words in ("acme spag", "acme basil")],
+        rec.users[0],
+    )
+    pages: list[tuple[str, Id | None, dict[str, Any]]] = [
+        (
+            f"A guest's cart has {' and '.join(map(rec.title, cart))}. To go with them:",
+            None,
+            {"given": cart},
+        ),
+        (f"Customer {customer} opens 'Buy again':", customer, {"repeats": "only"}),
+    ]
+    terminal.say("\nNow a grocer's orders.", "bold")
+    for heading, user, asked in pages:
+        slate, rows = rec.recommend(user, 3, **asked), []
+        for item, mean, std in zip(slate, slate.mean, slate.std, strict=True):
+            reasons = rec.explain(user, item, 10, given=asked.get("given"))
+            own = [one for one in reasons if one.effect > 0 and (user is None or one.item == item)]
+            rows.append(
+                {
+                    "title": rec.title(item),
+                    "chance": f"{mean:.2f} ± {std:.2f}",
+                    "reason": own[0].text if own else "",
+                }
+            )
+        terminal.say(heading)
+        terminal.table(rows)
+
+
 @app.command()
 def demo(output: options.Output = Path("report.html"), seed: options.Seed = 0) -> None:
-    """Fit a synthetic catalogue, show a new user's list sharpening, and write a report."""
+    """Fit synthetic data, show a new user's list sharpening and a shop's lists, and write a report."""
     from palate.evaluate import evaluate_log
 
     options.check_output(output)
-    terminal.say("Synthetic data: these films and their ratings are generated.", "bold")
+    terminal.say("Synthetic data: these films, ratings and orders are generated.", "bold")
     terminal.say("The first run compiles Palate's kernels; later runs are quicker.", "dim")
     world = palate.synthetic.world(seed=seed)
     with terminal.progress():
@@ -101,6 +138,7 @@ def demo(output: options.Output = Path("report.html"), seed: options.Seed = 0) -
         if turn % 4 == 0:
             terminal.say(f"After {turn} answers:")
             items = _show(rec, "new user", 5, items)
+    _show_a_shop(seed)
     with terminal.progress():
         report = evaluate_log(world.log, seed=seed, title="Palate on synthetic data")
     page, _ = report.save(output)

@@ -53,11 +53,14 @@ class SentenceModel:
         options.intra_op_num_threads = cores()
         try:
             self._session = onnx.InferenceSession(weights, options, ["CPUExecutionProvider"])
-            self._tokenizer = tokenizers.Tokenizer.from_file(str(folder / _TOKENIZER))
+            tokenizer = tokenizers.Tokenizer.from_file(str(folder / _TOKENIZER))
+            tokenizer.truncation, tokenizer.padding = (
+                tokenizers.Truncation(_MOST_TOKENS),
+                tokenizers.Padding(),
+            )
+            self._tokenizer = tokenizer.compile()
         except Exception as error:  # neither library has a narrower class for a bad file
             raise InputError(f"text: cannot open {source}: {error}") from None
-        self._tokenizer.enable_truncation(_MOST_TOKENS)
-        self._tokenizer.enable_padding()
         pooling = (
             json.loads((folder / _POOLING).read_bytes()) if (folder / _POOLING).is_file() else {}
         )

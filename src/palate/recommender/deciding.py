@@ -11,13 +11,11 @@ from palate.data.interactions import tag
 from palate.data.scale import TAKEN
 from palate.factor.model import NO_ROWS
 from palate.policies import Balanced, Greedy, Mixed, Policy, Turn
-from palate.policies.builtin import is_nested
 from palate.policies.picks import pick, snapshot_of
 from palate.policies.scores import Scores
 from palate.recommender.beliefs import CachedUser
 from palate.recommender.listing import Listing
 from palate.recommender.offer import Offer
-from palate.recommender.ranking.scores import SLOTS_A_BREADTH
 from palate.recommender.rules import Rules
 from palate.recommender.slate import Slate
 from palate.recommender.state import ModelState
@@ -111,9 +109,7 @@ def _picks(
         )
         scores = offer.scores()
     before, free = snapshot_of(policy), length - len(pins)
-    # A ranker draws a longer list from more candidates, which must not change its start.
-    is_long = free > SLOTS_A_BREADTH and state.ranking and is_nested(policy, scores)
-    if rules.caps or rules.offset or is_long:
+    if rules.caps or rules.offset is not None:
         page = min(max(k - len(pins), 1) if not rules.is_stable else k, length)
         policy, before = (
             _within_mixing(one, lambda inner: Listing(inner, offer, page, rules.caps, pins))
