@@ -55,10 +55,9 @@ def test_new_items_are_placed_by_meaning(fitted_with_text, tmp_path, without_the
     rec = palate.load(tmp_path / "model")
     rec.update_items({"a": {"price": 2}})
     for own in (rec, rec.copy().refit()):
-        for words, best in (("spaghetti", "a"), ("burgers", "b")):
-            assert own.recommend(
-                None, 1, given=own.search(words).items, candidates=list(NEW)
-            ).items == [best]
+        pasta, meat = (own.search(words).items[:1] for words in ("spaghetti", "burgers"))
+        assert own.explain(None, "a", given=pasta + meat)[0].item == pasta[0]
+        assert own.explain(None, "b", given=pasta + meat)[0].item == meat[0]
     assert rec.attributes("a") == {"title": "Fettuccine", "price": 2}
 
 

@@ -2,7 +2,7 @@
 
 import bisect
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -43,7 +43,7 @@ class _Segment:
     def __init__(self, texts: list[str], first: int) -> None:
         import polars as pl
 
-        split, self.first, self.size = _words(texts).list.unique(), first, len(texts)
+        split, self.size = _words(texts).list.unique(), len(texts)
         lengths = split.list.len().to_numpy()
         self.lengths, flat = lengths.clip(0, 255).astype(np.uint8), split.explode().drop_nulls()
         vocabulary = flat.unique().sort()
@@ -75,24 +75,26 @@ class _Segment:
 
 
 class TitleIndex:
-    """Titles are only ever added to a vocabulary, so the latest few have a segment of their own."""
+    """It never changes. Titles are only ever added to a vocabulary, so the latest few get a segment of their own."""
 
-    def __init__(self, titles: Vocabulary) -> None:
-        self.titles, self._segments = titles, list[_Segment]()
+    def __init__(self, titles: Vocabulary | None = None, segments: Sequence[_Segment] = ()) -> None:
+        self._titles, self._segments = titles or Vocabulary(), segments
+        self.lengths = np.concatenate([np.empty(0, np.uint8), *(one.lengths for one in segments)])
 
-    def _catch_up(self) -> None:
-        ids = self.titles.ids
-        if sum(segment.size for segment in self._segments) < len(ids):
-            first = self._segments[0].size if self._segments else 0
-            first *= len(ids) - first < 1000 + first // 20
-            kept = self._segments[: bool(first)]
-            self._segments = [*kept, _Segment(list(map(str, ids[first:])), first)]
-            self.lengths = np.concatenate([segment.lengths for segment in self._segments])
+    def of(self, titles: Vocabulary) -> "TitleIndex":
+        """One for these titles, with as much of this one as still holds, as all does after a refit."""
+        size, ids = len(self.lengths), titles.ids
+        if titles is self._titles and len(ids) == size:
+            return self
+        holds = titles is self._titles or ids[:size] == self._titles.ids[:size]
+        first = self._segments[0].size if self._segments and holds else 0
+        first *= len(ids) - first < 1000 + first // 20
+        rest = [_Segment(list(map(str, ids[first:])), first)] if len(ids) > first else []
+        return TitleIndex(titles, [*self._segments[: bool(first)], *rest])
 
     def matches(self, words: list[str], anywhere: bool) -> Array:
         """For each title, (n, 2): how many of the words it has before one that it lacks; and how many whole."""
-        self._catch_up()
-        counts = np.zeros((len(self.titles), 2), np.uint8)
+        counts = np.zeros((len(self.lengths), 2), np.uint8)
         for segment in self._segments:
             for place, word in enumerate(words):
                 for is_whole, spans in segment.spans(word, anywhere):

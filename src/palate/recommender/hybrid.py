@@ -25,7 +25,8 @@ from palate.recommender.signals.timeline import Timelines
 from palate.recommender.signals.trend import knots_of
 from palate.recommender.training_data import TrainingData
 
-_MOST_EVENTS = 30_000_000  # of a larger log, the signals see a sample of users
+# Of a larger log, the signals see a sample of users. Times double their cost, so count twice.
+_MOST_EVENTS = 30_000_000
 _MOST_EVENTS_AT_ONCE = (
     5_000_000  # past this, building two sets of signals at once takes much memory
 )
@@ -36,7 +37,8 @@ def fit_ranking(data: TrainingData, seen: Array, fit_taste: FitTaste, seed: int)
     """None if nothing was liked."""
     if len(data.catalogue.ids) > MOST_ITEMS:
         raise InputError(f"the hybrid model takes up to {MOST_ITEMS:,} items; use model='likes'")
-    if (stride := 1 + data.events.rows.size // _MOST_EVENTS) > 1:
+    is_dated = len(knots_of(data.events.rows.times)) > 0
+    if (stride := 1 + (1 + is_dated) * data.events.rows.size // _MOST_EVENTS) > 1:
         sampled = np.arange(len(data.events.counts)) % stride == 0
         data = data.with_events(np.repeat(sampled, data.events.counts))
     old = data.previous_ranking

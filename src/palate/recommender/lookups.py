@@ -18,6 +18,7 @@ from palate.recommender.state import ModelState
 
 _LANE = 1  # of the trend's counts
 _STALE_AFTER = 1e-3  # of the events, where counts do not follow each one
+_TIER = 1e9  # more users than any item has
 MAX_QUERY = 1000  # characters
 
 
@@ -74,23 +75,29 @@ def trending(state: ModelState, k: int, where: Mapping[str, Any] | None) -> Foun
     return _found(state, rows[top_places(counts[rows], k)], counts)
 
 
-def _titles(catalogue: Catalogue) -> tuple[Vocabulary, Array, Array]:
+def titles_of(catalogue: Catalogue) -> tuple[Vocabulary, Array, Array]:
     """Titles, or else descriptions, or else ids; and rows beside the number of theirs."""
-    rows, columns = np.arange(len(catalogue.ids)), catalogue.attributes.columns
-    for name in text_attributes(columns):
-        if labels := columns[name].labels:
-            return labels, *columns[name].entries(rows)
-    return catalogue.ids, rows, rows.astype(np.int32)
+
+    def work_out() -> tuple[Vocabulary, Array, Array]:
+        rows, columns = np.arange(len(catalogue.ids), dtype=np.int32), catalogue.attributes.columns
+        for name in text_attributes(columns):
+            if labels := columns[name].labels:
+                places, numbers = columns[name].entries(rows)
+                return labels, places.astype(np.int32), numbers
+        return catalogue.ids, rows, rows
+
+    return catalogue.remembered(titles_of, work_out)
 
 
-def search(state: ModelState, query: Any, k: int, where: Mapping[str, Any] | None) -> Found:
+def search(
+    state: ModelState, index: TitleIndex, query: Any, k: int, where: Mapping[str, Any] | None
+) -> Found:
     """Titles with every word: the very title first, then whole words before parts, and then the popular."""
     if not isinstance(query, str) or len(query) > MAX_QUERY:
         raise InputError(f"a search is text of up to {MAX_QUERY} characters, not {query!r:.60}")
     catalogue, words, counts = state.catalogue, words_of(query), recent_users(state)
-    titles, rows, numbers = catalogue.remembered(_titles, lambda: _titles(catalogue))
-    if (index := state.derived.get(TitleIndex)) is None or index.titles is not titles:
-        index = state.derived[TitleIndex] = TitleIndex(titles)
+    titles, rows, numbers = titles_of(catalogue)
+    index = index.of(titles)
     offered, own = _offered(catalogue, where), catalogue.ids.rows.get(query.strip())
     found = [] if own is None or not offered[own] else [own]
     for anywhere in (False, True) if words and len(titles) else ():
@@ -120,16 +127,22 @@ def _best(
     counts: Array,
     k: int,
 ) -> Array:
-    best, values, found = np.empty(k + 1, np.int64), np.empty(k + 1), 0
+    best, values, found, bar = np.empty(k + 1, np.int64), np.empty(k + 1), 0, 0.0
     for at in span(0, len(rows) if k else 0):
-        title, row = np.uint32(numbers[at]), rows[at]
-        if matches[title, 0] == n_words and offered[row]:
-            whole, length = matches[title, 1], lengths[title]
-            popularity = counts[row] + 1e-6 / length
-            value = whole + (whole == length) * (whole == n_words) + popularity / (popularity + 100)
+        # Whether a title matches is unpredictable, so there is no branch on it.
+        title, row = np.uint32(numbers[at]), np.uint32(rows[at])
+        whole, length = matches[title, 1], lengths[title]
+        value = (
+            _TIER * (1 + whole + (whole == length) * (whole == n_words))
+            + counts[row]
+            - 1e-5 * length
+        )
+        value *= (matches[title, 0] == n_words) & offered[row]
+        if value > bar:
             place = found
             while place and values[place - 1] < value:
                 best[place], values[place] = best[place - 1], values[place - 1]
                 place -= 1
             best[place], values[place], found = row, value, min(found + 1, k)
+            bar = values[k - 1] if found == k else bar
     return best[:found]

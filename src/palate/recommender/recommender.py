@@ -20,6 +20,7 @@ from palate.data.log import Log, describe_dropped
 from palate.data.records import looks_like_table, read_records, with_features
 from palate.data.scale import Scale
 from palate.data.text import checked_source, embedded, embeddings, is_embedding, text_attributes
+from palate.data.titles import TitleIndex
 from palate.errors import InputError, choose, finite, whole
 from palate.events import Event, Time, duration, stamp
 from palate.factor import MODELS
@@ -34,7 +35,7 @@ from palate.recommender.changes import ITEM_TABLES, prepare
 from palate.recommender.deciding import decide
 from palate.recommender.explanations import Reason, explain
 from palate.recommender.inspection import Belief, HistoryEntry, belief_of, history_of
-from palate.recommender.lookups import Found, search, trending
+from palate.recommender.lookups import Found, search, titles_of, trending
 from palate.recommender.predictions import predict
 from palate.recommender.rebase import Rebase
 from palate.recommender.refit_guard import would_be_worse
@@ -95,7 +96,7 @@ class Recommender(DecisionMaker):
         self.version = self.sequence = 0
         self.auto_refit = True
         self.remembers_slates = True  # a service remembers them itself, across its replicas
-        self._decisions = 0
+        self._decisions, self._title_index = 0, TitleIndex()
         self._state = training.blank(self.objective, self.like_at, self._half_lives)
         self._lock, self._fit_lock = threading.RLock(), threading.Lock()
         self._during_refit: list[Event] | None = None
@@ -356,7 +357,10 @@ class Recommender(DecisionMaker):
     def search(self, query: str, k: int = 10, *, where: Mapping[str, Any] | None = None) -> Found:
         """The items on offer whose titles have these words, or parts of words, in any case or accents."""
         with self._lock:
-            return search(self._state, query, whole(k, "k"), where)
+            titles = titles_of(self._state.catalogue)[0]
+        self._title_index = index = self._title_index.of(titles)  # which can be slow
+        with self._lock:
+            return search(self._state, index, query, whole(k, "k"), where)
 
     def audience(self, item: Id, k: int = 100, *, repeats: bool | str | None = None) -> Audience:
         """The users with the highest mean for an item, of those to whom it could be recommended."""

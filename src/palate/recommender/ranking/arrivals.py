@@ -11,7 +11,7 @@ from palate.policies.scores import top_places
 from palate.recommender.cold_items import ColdItems
 from palate.recommender.cold_scores import ColdScores
 from palate.recommender.signals.content import Content
-from palate.recommender.signals.timeline import LEAST_LIKE, Timelines
+from palate.recommender.signals.timeline import LEAST_LIKE, Timelines, strongest_at_latest
 
 _TRIAL = 20  # the showings that a new item is owed
 _LOOK_ALIKES = 8
@@ -90,7 +90,13 @@ class Arrivals:
         is_dormant, shift = np.isnan(since), 0.0
         weights = timeline["strength"] * timeline["met"]
         if not content.vectors.is_empty and (weights > LEAST_LIKE).any():
-            cosines = content.similarity(timeline["item"].copy(), weights, scores.items)
+            # An item counts once, and the latest twice as much as the first.
+            items, weights = (
+                timeline["item"].copy(),
+                weights * (1 + np.arange(len(weights), dtype=np.float32) / len(weights)),
+            )
+            weights = strongest_at_latest(np.zeros_like(items), items, weights)
+            cosines = content.similarity(items, weights, scores.items)
             # Feedback on the item itself takes over from its description.
             unknown = cold.covariances[cold.slots[places], 0, 0] / cold.covariances[0, 0, 0]
             cosines -= self.usual_cosine * content.is_familiar(scores.items)

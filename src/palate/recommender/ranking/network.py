@@ -9,7 +9,7 @@ from palate.compute import Array, inline, kernel, span
 from palate.compute.sorting import runs
 from palate.recommender.ranking.examples import Rows
 from palate.recommender.signals.candidates import ELIGIBLE, REFERENCE
-from palate.recommender.signals.features import ABSENCE, ONE, TASTE, WIDTH
+from palate.recommender.signals.features import ABSENCE, LATELY, ONE, TASTE, WIDTH
 
 _STEPS, _BATCH, _RATE = 300, 8000, 0.02  # a batch has about so many rows
 _LEAST_SPREAD = 0.3  # so that a feature that hardly varies is not magnified
@@ -128,7 +128,7 @@ class Standardised(NamedTuple):
         sample = rows.features[:: 1 + len(rows.features) // 10_000]
         centre, spread = sample.mean(axis=0, dtype=float), sample.std(axis=0, dtype=float)
         # How long a user has been away bears on their chances, but idle time must change no order.
-        centre[ONE], spread[ONE], spread[ABSENCE] = 0, 1 - _LEAST_SPREAD, 0
+        centre[ONE], spread[ONE], spread[[ABSENCE, LATELY]] = 0, 1 - _LEAST_SPREAD, 0
         columns = np.flatnonzero(spread > 1e-5)
         centre, scale = centre[columns], 1 / (spread[columns] + _LEAST_SPREAD)
         starts, places = runs(rows.starts, queries)

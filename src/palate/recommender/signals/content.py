@@ -15,7 +15,6 @@ from palate.factor.search import dot
 
 COLUMNS = 2  # with the whole history, and with its recent part
 MOST_EVENTS = 200  # of a history, the latest
-_DENSE = 1.0
 _WORD, _MOST_WORDS = re.compile(r"[^\W_]+"), 100  # of one cell
 
 
@@ -118,8 +117,8 @@ class Content:
             if name in given:
                 places, values = given[name][0], given[name][1] - centre
                 values /= np.abs(values).max(axis=1, keepdims=True) + 1e-30
-                blocks[-1][places] = (
-                    _DENSE * values / (np.linalg.norm(values, axis=1, keepdims=True) + 1e-30)
+                blocks[-1][places] = values / (
+                    np.linalg.norm(values, axis=1, keepdims=True) + 1e-30
                 )
         return np.hstack(blocks)
 

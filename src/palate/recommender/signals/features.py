@@ -44,7 +44,7 @@ _WIDTHS = {
     "repeats": repeats.COLUMNS + 1,
     "popularity": ITEM_COLUMNS,
     "trend": trend.COLUMNS,
-    "user": 6,
+    "user": 7,
 }
 _EDGES = [0, *itertools.accumulate(_WIDTHS.values())]
 COLUMNS = {name: slice(*_EDGES[at : at + 2]) for at, name in enumerate(_WIDTHS)}
@@ -66,7 +66,7 @@ COLUMNS = {name: slice(*_EDGES[at : at + 2]) for at, name in enumerate(_WIDTHS)}
 _LINKS, _TOP_AFTER = _TOP_NEIGHBOUR + 1, _CONTENT - 1
 _N_LANES = _TOP_AFTER - _LINKS
 # What is the same for all of a user's candidates.
-ONE, LIKES, _MISSES, VISITS, ABSENCE, TOP_TASTE = range(USER, WIDTH)
+ONE, LIKES, _MISSES, VISITS, ABSENCE, LATELY, TOP_TASTE = range(USER, WIDTH)
 
 
 class Tables(NamedTuple):
@@ -183,6 +183,7 @@ def features_of(
     shared = np.ones(WIDTH, np.float32)
     shared[LIKES], shared[VISITS] = np.log1p(own.likes), np.log1p(own.visits)
     shared[_MISSES], shared[ABSENCE] = np.log1p(len(timeline) - own.likes), np.log1p(absence / 8)
+    shared[LATELY] = np.log1p(trend.count_lately(knots, now, timeline))
     shared[TOP_TASTE], top_neighbour = np.log(top_taste), np.log(tops[0] + 1e-3)
     top_after = np.log(tops[_N_LANES - order.COLUMNS + 1] + 1e-3)
     for row in range(len(features)):

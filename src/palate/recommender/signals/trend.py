@@ -40,6 +40,16 @@ def tick_of(knots: Array, time: float) -> int:
     return low
 
 
+@kernel
+def count_lately(knots: Array, now: int, timeline: Array) -> int:
+    """A user's events in the last eighth of a log."""
+    first = min(now - TICKS // 8, len(knots) - 1)
+    since, count = knots[max(first, 0)] if len(knots) else np.inf, 0
+    while count < len(timeline) and timeline[-1 - count]["time"] >= since:
+        count += 1
+    return count
+
+
 @dataclass(eq=False)
 class Trend:
     """Each user counts once for an item, as of their latest like of it."""
