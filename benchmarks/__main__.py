@@ -10,6 +10,7 @@ from benchmarks.common import DATA, machine
 
 SUITES = (
     "shops",
+    "surfaces",
     "recommender",
     "cold_start",
     "bandit",

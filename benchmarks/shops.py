@@ -6,7 +6,7 @@ user's last event is held out. In shops, the fit has purchases before a date, an
 on what known users buy in the next 14 days. Discovery counts only items new to the user, and its
 baseline is implicit's ALS (64 factors, regularisation 10, alpha 3) times the root of each item's buyers in
 the last 14 days. Again allows repeats, and its baseline is the user's purchases, with a half-life of
-60 days. A cart is three items of a later order of 5 to 60, against the cosine over orders. New
+60 days. New
 products are those first sold in the 45 days after the date, added with only their titles. A step is
 a top ten and an answer, against implicit's `recommend(recalculate_user=True)` on one BLAS thread.
 """
@@ -15,15 +15,18 @@ import datetime
 import functools
 import itertools
 import re
+import tempfile
+import time
 
 import numpy as np
 import polars as pl
 import scipy.sparse
+from serving import ADMIN, in_process, items, post
 from threadpoolctl import threadpool_limits
 
 import palate
 from benchmarks.common import DATA, SEEDS, Row, als, seconds
-from palate.evaluate import baselines, next_likes
+from palate.evaluate import baselines
 from palate.policies.scores import top_places
 
 PACKAGES = ("implicit",)
@@ -83,8 +86,8 @@ def best(scores, ids, barred=(), k=10):
     return [item for item in ranked if item not in barred][:k]
 
 
-def fits(train, **tables):
-    return [palate.Recommender(seed=seed).fit(train, **tables) for seed in SEEDS]
+def fits(train, text=None, **tables):
+    return [palate.Recommender(seed=seed, text=text).fit(train, **tables) for seed in SEEDS]
 
 
 def ours(recs, truths, k=10, **options):
@@ -173,8 +176,10 @@ def shop(name, cut):
     bought, had = by_user(after(name, cut, 14), train.user_ids), by_user(before(name, cut))
     ages = (events.times.max() - events.times) / DAY
 
-    def matrix(weights, owners=events.user_rows):
-        return scipy.sparse.csr_array((weights, (owners, events.item_rows)), dtype=np.float32)
+    def matrix(weights):
+        return scipy.sparse.csr_array(
+            (weights, (events.user_rows, events.item_rows)), dtype=np.float32
+        )
 
     peer = als(
         baselines.target_matrix(train), factors=64, regularization=10, alpha=3, random_state=0
@@ -194,44 +199,6 @@ def shop(name, cut):
     theirs = score(lambda user: best(faded[[rows[str(user)]]].toarray()[0], ids), bought)
     yield over(f"Again, {name}, {cut}", 1.08 if is_retail else 1, ours(recs, bought)[0], theirs[0])
     yield chances(name, cut, recs, had, "again")
-
-    orders = (
-        (matrix(np.ones(len(events)), np.unique(events.baskets, return_inverse=True)[1]) > 0)
-        .astype(float)
-        .tocsc()
-    )
-    carts, sizes = (
-        next_likes.carts(palate.read(after(name, cut, 14).drop("title", strict=False)), train, 0),
-        orders.sum(axis=0),
-    )
-    given, truths = (
-        [[ids[row] for row in getattr(cart, part)] for cart in carts]
-        for part in ("barred", "liked")
-    )
-
-    def by_cosine(at):
-        own = carts[at].barred
-        return best(
-            (
-                (orders[:, own].T @ orders).toarray() / (np.sqrt(np.outer(sizes[own], sizes)) + 10)
-            ).sum(axis=0),
-            ids,
-            given[at],
-        )
-
-    def by_palate(rec, at):
-        for item in given[at]:
-            rec.observe("shopper", item, 1)
-        slate = rec.recommend("shopper", exclude=given[at])
-        rec.forget("shopper")
-        return slate
-
-    truths = dict(enumerate(map(set, truths)))
-    mine, theirs = (
-        np.mean([score(functools.partial(by_palate, rec), truths)[0] for rec in recs]),
-        score(by_cosine, truths)[0],
-    )
-    yield Row(f"Cart, {name}, {cut}", "", f"{mine / theirs:.2f}×: {mine:.4f} against {theirs:.4f}")
 
 
 def chances(name, cut, recs, had, what):
@@ -261,13 +228,17 @@ def tf_idf(titles):
     return (weighted / (np.sqrt((weighted**2).sum(axis=1))[:, None] + 1e-12)).tocsr()
 
 
-def new_products(cut):
+def new_products(cut, goal=1, text=None):
     old, later = before("online-retail", cut), after("online-retail", cut, 45)
     later = later.filter(~pl.col("item").is_in(old["item"].unique().implode()))
     table, added = (
         lines.select("item", "title").unique("item", maintain_order=True) for lines in (old, later)
     )
-    had, new, recs = by_user(old), added["item"].to_list(), fits(old.drop("title"), items=table)
+    had, new, recs = (
+        by_user(old),
+        added["item"].to_list(),
+        fits(old.drop("title"), text, items=table),
+    )
     for rec in recs:
         rec.add_items(added)
     vectors, rows = (
@@ -282,8 +253,8 @@ def new_products(cut):
         truths,
     )
     yield over(
-        f"New products, over a TF-IDF profile, {cut}",
-        1,
+        f"New products, over a TF-IDF profile, {cut}" + ", with the sentence model" * bool(text),
+        goal,
         ours(recs, truths, candidates=new)[0],
         theirs[0],
     )
@@ -304,35 +275,51 @@ def unsold():
 
 
 def weekly(refit):
-    """Twelve weeks of purchases as live feedback, each week scored before it is learned."""
-    start, found, refits = datetime.date(2011, 9, 9), [], 0
+    """Twelve weeks of purchases sent to the service, each week scored before it is learned."""
+    start, found = datetime.date(2011, 9, 9), []
     rec = palate.Recommender(repeats=True).fit(before("online-retail", str(start)).drop("title"))
-    known, items = set(before("online-retail", str(start))["user"]), set(rec.items)
-    for week in range(12):
-        lines = after("online-retail", str(start + datetime.timedelta(7 * week)), 7).drop_nulls(
-            "user"
-        )
-        found.append(score(rec.recommend, by_user(lines, known))[0])
-        rec.add_items(sorted(set(lines["item"]) - items))
-        for user, item, time in lines.select("user", "item", "time").rows():
-            rec.observe(user, item, 1, time=time.replace(tzinfo=datetime.UTC))
-            if refit == "when due" and rec.refit_due:
-                refits += 1
-                rec.refit(cautious=True)
-        if refit == "weekly":
-            refits += 1
-            rec.refit()
-        known, items = known | set(lines["user"]), items | set(lines["item"])
-    return np.mean(found), f"{rec.version - 1} of {refits} refits kept"
+    known, offered = set(before("online-retail", str(start))["user"]), set(rec.items)
+    with tempfile.TemporaryDirectory() as folder:
+        rec.save(f"{folder}/model")
+        with in_process(
+            f"{folder}/model", f"{folder}/store", refit_every=3600 * (refit == "own")
+        ) as client:
+            for week in range(12):
+                lines = after(
+                    "online-retail", str(start + datetime.timedelta(7 * week)), 7
+                ).drop_nulls("user")
+                found.append(
+                    score(
+                        lambda user: items(post(client, "recommend", user=user, preview=True)),
+                        by_user(lines, known),
+                    )[0]
+                )
+                if new := sorted(set(lines["item"]) - offered):
+                    post(client, "items", ADMIN, items=[{"item": item} for item in new])
+                events = lines.select(
+                    "user", "item", value=1, time=pl.col("time").cast(pl.String), basket="order"
+                )
+                sent = time.time()
+                for part in events.iter_slices(10_000):
+                    post(client, "feedback/batch", events=part.to_dicts())
+                if refit == "forced":
+                    post(client, "refit", ADMIN, force=True)
+                # A real week leaves time for a refit to end.
+                while (
+                    refit == "own"
+                    and time.time() < sent + 30
+                    and client.get("/v1/status").json()["last_refit"].get("time", 0) < sent
+                ):
+                    time.sleep(0.2)
+                known, offered = known | set(lines["user"]), offered | set(new)
+            return np.mean(found), client.get("/health").json()["version"] - 1
 
 
 def replay():
-    (forced, _), (own, kept), (never, _) = map(weekly, ("weekly", "when due", "never"))
-    figures = (
-        f"{own / forced:.3f}×: {own:.4f} against {forced:.4f}, with {kept}; {never:.4f} with none"
-    )
+    (forced, _), (own, kept), (never, _) = map(weekly, ("forced", "own", "never"))
+    figures = f"{own / forced:.3f}×: {own:.4f} against {forced:.4f}, with {kept} refits kept; {never:.4f} with none"
     yield Row(
-        "Twelve weeks of online-retail, guarded refits when due",
+        "Twelve weeks of online-retail through the service, with its own refits",
         "≥ 0.97× a forced weekly refit",
         figures,
         own >= 0.97 * forced,
@@ -416,7 +403,7 @@ def run():
         yield from part()
     for name, cut in CUTS:
         yield from shop(name, cut)
-    for cut in ("2011-05-01", "2011-09-01"):
+    for cut in ("2011-05-01", "2011-07-01", "2011-09-01"):
         yield from new_products(cut)
     yield from unsold()
     yield from replay()
