@@ -239,7 +239,8 @@ def batches(folder):
             theirs >= 2 * mine,
         )
     rec.save(folder / "gowalla")
-    code = f"import palate; r = palate.load({str(folder / 'gowalla')!r}); r.write_slates({str(folder / 'all.csv')!r}, users=r.users * %d)"
+    code = f"import palate; r = palate.load({str(folder / 'gowalla')!r}); "
+    code += f"r.write_slates({str(folder / 'all.csv')!r}, users=r.users * %d)"
     start, (once,) = time.perf_counter(), alone(code % 1)
     taken, (tenfold,) = time.perf_counter() - start, alone(code % 10)
     yield Row(

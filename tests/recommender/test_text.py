@@ -56,8 +56,9 @@ def test_new_items_are_placed_by_meaning(fitted_with_text, tmp_path, without_the
     rec.update_items({"a": {"price": 2}})
     for own in (rec, rec.copy().refit()):
         pasta, meat = (own.search(words).items[:1] for words in ("spaghetti", "burgers"))
-        assert own.explain(None, "a", given=pasta + meat)[0].item == pasta[0]
-        assert own.explain(None, "b", given=pasta + meat)[0].item == meat[0]
+        for item, like in (("a", pasta), ("b", meat)):
+            reasons = own.explain(None, item, given=pasta + meat)
+            assert [max(reasons, key=lambda reason: reason.effect).item] == like
     assert rec.attributes("a") == {"title": "Fettuccine", "price": 2}
 
 

@@ -4,6 +4,7 @@ import numpy as np
 
 from palate.data.attributes import Records
 from palate.data.ids import Vocabulary
+from palate.data.log import REPEATS
 from palate.errors import InputError
 from palate.recommender.ranking.ranking import Ranking
 from palate.recommender.ranking.stages import KNOWN, NEWCOMER
@@ -98,4 +99,6 @@ def summarise(state: ModelState, data: TrainingData, notes: list[str]) -> tuple[
         scale.describe_like() if scale.values == "none" and not data.has_log else scale.describe()
     )
     lines = size, f"values: {values}", *(_what_mattered(ranking) if ranking else ()), *notes
-    return "\n".join(f"{line[0].upper()}{line[1:]}." for line in lines), bool(notes)
+    return "\n".join(f"{line[0].upper()}{line[1:]}." for line in lines), any(
+        REPEATS not in note for note in notes
+    )

@@ -162,7 +162,7 @@ def train(data: Standardised, units: int, seed: int) -> Network:
     flat[:-1, 1:] = rng.normal(size=(size, units)) / np.sqrt(size)
     network = Network(flat[:-1], flat[-1])
     steps, batch = (
-        min(_STEPS, 50 + n_queries // 2),
+        min(_STEPS // (1 if units else 2), 50 + n_queries // 2),
         min(1 + _BATCH * n_queries // len(rows.gains), n_queries),
     )
     for step, query in enumerate(rng.integers(n_queries - batch + 1, size=steps).tolist(), 1):
