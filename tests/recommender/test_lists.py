@@ -63,6 +63,8 @@ def test_search_forgives_and_ranks():
     rec.add_items({"new": {"title": "Toy soldiers"}})
     rec.update_items({1: {"title": "Cars"}})
     rec.remove_items([0])
+    rec.add_items({"named": {"name": "Walnut bread"}, "described": {"description": "Walnuts"}})
+    assert list(map(rec.title, rec.search("walnut"))) == ["Walnut bread", "Walnuts"]
     assert rec.search("toy").items == ["new", 2] and rec.search(
         "toy", where={"year": 2001}
     ).items == [2]
@@ -142,9 +144,13 @@ def test_a_batch_is_each_users_own_slate(grocer, options, tmp_path):
 
 def test_a_file_made_by_several_processes_keeps_its_order(grocer, tmp_path):
     users = grocer.users * 2
-    grocer.write_slates(tmp_path / "all.csv", 2, users=users, repeats="only")
+    grocer.write_slates(
+        tmp_path / "all.csv", 2, users=users, repeats="only", exclude=iter(["P380"])
+    )
     expected = [
-        (user, item) for user in users for item in grocer.recommend(user, 2, repeats="only")
+        (user, item)
+        for user in users
+        for item in grocer.recommend(user, 2, repeats="only", exclude=["P380"])
     ]
     assert pl.read_csv(tmp_path / "all.csv").select("user", "item").rows() == expected
     with pytest.raises(palate.InputError, match="'colour'"):

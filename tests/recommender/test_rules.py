@@ -142,6 +142,34 @@ def test_pages_are_stable_and_join_up(grocer, policy, rules):
     assert all((page.propensity == 1).all() and len(page.mean) == 7 for page in pages())
 
 
+def test_dormant_items_come_last_unless_a_boost_wakes_them():
+    export = palate.synthetic.orders(100)
+    table = {
+        sku: {"aisle": aisle} for sku, aisle in zip(export["sku"], export["aisle"], strict=True)
+    }
+    table |= {f"D{n}": {"aisle": "Italian", "brand": "Zed"} for n in range(400)}
+    rec, options = (
+        palate.Recommender().fit(export, items=table),
+        {"where": {"aisle": "Italian"}, "repeats": True},
+    )
+    listed = [
+        item for offset in range(0, 40, 10) for item in rec.recommend(ANA, offset=offset, **options)
+    ]
+    assert len(set(listed)) == 40 and "".join(item[0] for item in listed) == "P" * 15 + "D" * 25
+    assert (
+        rec.recommend(ANA, boost=[{"where": {"brand": "Zed"}, "by": 1e6}], policy="greedy").items[
+            0
+        ][0]
+        == "D"
+    )
+
+
+def test_long_arrays_that_print_alike_are_different_filters(grocer):
+    for aisle in ("Baking", "Indian"):
+        where = {"aisle": np.array(["x"] * 600 + [aisle] + ["x"] * 600)}
+        assert set(values(grocer, grocer.recommend(ANA, where=where), "aisle")) == {aisle}
+
+
 def test_a_page_is_a_part_of_a_longer_slate(films):
     assert films.recommend(5, 10, offset=35).items == films.recommend(5, 45).items[35:]
     assert films.recommend(5, offset=500).items == []

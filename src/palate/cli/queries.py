@@ -10,6 +10,7 @@ from palate.cli import options, rules, terminal
 from palate.errors import InputError
 
 if TYPE_CHECKING:
+    from palate.recommender.lookups import Found
     from palate.recommender.recommender import Recommender
     from palate.recommender.slate import Slate
 
@@ -161,6 +162,12 @@ def similar(
     _print(rows, as_json, "No other item.")
 
 
+def _print_found(rec: "Recommender", found: "Found", as_json: bool, if_none: str) -> None:
+    for note in found.notes:
+        terminal.note(note)
+    _print(_rows(rec, found.items, score=found.score.tolist()), as_json, if_none)
+
+
 @app.command()
 def trending(
     model: options.ModelPath,
@@ -170,7 +177,7 @@ def trending(
 ) -> None:
     """List the items that most users have liked lately."""
     found = (rec := open_recommender(model)).trending(k, where=rules.where(where))
-    _print(_rows(rec, found.items, score=found.score.tolist()), as_json, "Nothing has been liked.")
+    _print_found(rec, found, as_json, "No such item has been liked.")
 
 
 @app.command()
@@ -185,9 +192,7 @@ def search(
 ) -> None:
     """Find items by their titles."""
     found = (rec := open_recommender(model)).search(" ".join(words), k, where=rules.where(where))
-    _print(
-        _rows(rec, found.items, score=found.score.tolist()), as_json, "No title has those words."
-    )
+    _print_found(rec, found, as_json, "No title has those words.")
 
 
 @app.command()
@@ -220,14 +225,16 @@ def list_users(model: options.ModelPath, as_json: options.Json = False) -> None:
 @app.command()
 def explain(
     model: options.ModelPath,
-    user: str,
+    user: Annotated[str, typer.Argument(help="With --given, '' is nobody.")],
     item: str,
     k: options.K = 3,
     given: Ids = None,
     as_json: options.Json = False,
 ) -> None:
     """List the interactions that moved an item's score most for a user."""
-    reasons = (rec := open_recommender(model)).explain(user, item, k, given=options.listed(given))
+    reasons = (rec := open_recommender(model)).explain(
+        user or None, item, k, given=options.listed(given)
+    )
     columns = {
         name: [getattr(reason, name) for reason in reasons] for name in ("value", "effect", "text")
     }

@@ -21,6 +21,7 @@ TRUTH = {
 }
 MAX_TAGS, MAX_VECTOR, MAX_ATTRIBUTES = 100, 8192, 5000
 TITLES = ("title", "name", "productname", "producttitle", "itemname")
+_LONGEST_NAME = 80
 _DESCRIPTIONS = ("description", "desc", "summary", "overview", "abstract", "text", "body", "plot")
 
 
@@ -109,6 +110,10 @@ class Attributes:
         for name, column in self.columns.items():
             if column.labels and is_title(name) and (found := column.cell(row)):
                 return str(found[0])
+        for name, column in self.columns.items():
+            # An order export's description is often the product's name.
+            if column.labels and is_description(name) and len(found := column.cell(row)) == 1:
+                return text if len(text := str(found[0])) <= _LONGEST_NAME else None
         return None
 
     def named(self, given: Any, what: str) -> tuple[str, Column]:

@@ -2,6 +2,7 @@
 
 import functools
 import logging
+import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, TypeVar
@@ -15,6 +16,7 @@ from palate.data.ids import Id, Vocabulary, as_list, key
 from palate.errors import InputError
 
 _REMEMBERED = 64
+_IS_ABRIDGED = re.compile(r"\.\.\.|…| at 0x").search  # a repr, which then names no one value
 T = TypeVar("T")
 
 
@@ -81,6 +83,8 @@ class Catalogue:
 
     def remembered(self, name: Any, work_out: Callable[[], T]) -> T:
         """What follows from the attributes, kept until they change."""
+        if isinstance(name, str) and _IS_ABRIDGED(name):
+            return work_out()
         found = self._remembered.pop(name, None)
         self._remembered[name] = found = work_out() if found is None else found
         if len(self._remembered) > _REMEMBERED:
@@ -94,7 +98,7 @@ class Catalogue:
                 logging.getLogger("palate").warning("%s: %s", what, note)
             return found
 
-        return self.remembered(repr(where), work_out)
+        return self.remembered(f"where {where!r}", work_out)
 
     def adding(self, records: Records, time: float, again: bool = False) -> Callable[[], Array]:
         """Adding a removed id brings it back. With `again`, a present one is updated."""

@@ -3,7 +3,7 @@
 import datetime
 import difflib
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -34,7 +34,7 @@ def matching(attributes: Attributes, where: Any, size: int, what: str = "where")
         name, column = attributes.named(given, what)
         for is_negated, part in _parts(name, wanted):
             if isinstance(part, Mapping):
-                test = _range(name, column.labels, part)
+                test = _range(name, column, part)
             else:
                 test, lacking = _one_of(name, column.labels, part)
                 if lacking and not is_negated and len(lacking) == len(part):
@@ -54,8 +54,9 @@ def _parts(name: str, wanted: Any) -> list[tuple[bool, Any]]:
 
 
 def _values(name: str, wanted: Any) -> list[Any]:
-    wanted = wanted.tolist() if isinstance(wanted, np.ndarray) else wanted
-    values = list(wanted) if isinstance(wanted, list | tuple | set | frozenset) else [wanted]
+    values = (
+        [wanted] if isinstance(wanted, str) or not isinstance(wanted, Iterable) else list(wanted)
+    )
     for value in values:
         if value is None or isinstance(value, Mapping | list | tuple | set):
             raise InputError(f"a value of {name!r} must be text or a number, not {value!r:.60}")
@@ -97,7 +98,7 @@ def _as_number(value: Any) -> Any:
     return float(value) if isinstance(value, str) and _DECIMAL.fullmatch(value) else value
 
 
-def _range(name: str, labels: Vocabulary | None, ends: Mapping[str, Any]) -> Test:
+def _range(name: str, column: Column, ends: Mapping[str, Any]) -> Test:
     if not ends or ends.keys() - set(_ENDS):
         raise InputError(
             f"a condition on {name!r} takes min, max or not, and has {list(ends)!r:.80}"
@@ -112,7 +113,9 @@ def _range(name: str, labels: Vocabulary | None, ends: Mapping[str, Any]) -> Tes
         high += 86_400 - 1e-3  # all of that day
     if low > high:
         raise InputError(f"the min of {name!r} is above its max")
-    if labels is None:
+    if (labels := column.labels) is None:
+        if is_dated and not ((column.values > 1e8) & (column.values < 1e11)).any():
+            raise InputError(f"{name!r} holds numbers, and they are no seconds since 1970")
         return lambda cells: (cells >= low) & (cells <= high)
     amounts = np.append((_dates if is_dated else _amounts)(name, labels), np.nan)
     return ((amounts >= low) & (amounts <= high)).__getitem__

@@ -60,11 +60,11 @@ def audience(
 def _eligible(state: ModelState, table: HistoryTable, item: int, repeats: bool | str) -> Array:
     """Those to whom `recommend` could offer it."""
     own = table.select(table.rows.items == item).merged(state.fitted.encoding.scale, item + 1)
-    outcomes = np.zeros(len(table.counts), np.uint8)
+    outcomes, liked = np.zeros(len(table.counts), np.uint8), np.zeros(len(table.counts), bool)
     outcomes[own.owners] = own.rows.outcomes
-    allowed = {False: outcomes < SKIPPED, True: outcomes != SKIPPED, "only": outcomes == TAKEN}[
-        repeats
-    ]
+    liked[own.owners] = state.fitted.encoding.scale.liked(own.rows.values, own.rows.outcomes)
+    allowed = outcomes != SKIPPED if repeats else outcomes < SKIPPED
+    allowed = liked & (outcomes == TAKEN) if repeats == "only" else allowed
     rows = np.flatnonzero(allowed & (table.counts > 0))
     return rows[[not is_guest(table.users.ids[row]) for row in rows.tolist()]]
 

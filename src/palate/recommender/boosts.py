@@ -25,6 +25,7 @@ class Boosts(NamedTuple):
     factors: Array  # each item's
     groups: Array  # each item's, of those with one factor
     n_groups: int
+    highest: float  # of the factors
     notes: tuple[str, ...]
 
     @classmethod
@@ -47,9 +48,15 @@ class Boosts(NamedTuple):
                     notes + more,
                 )
             values, groups = np.unique(factors, return_inverse=True)
-            return cls(factors.astype(np.float32), groups.astype(np.uint8), len(values), notes)
+            return cls(
+                factors.astype(np.float32),
+                groups.astype(np.uint8),
+                len(values),
+                values.max(initial=0),
+                notes,
+            )
 
-        return catalogue.remembered(("boost", repr(rules)), work_out) if rules else None
+        return catalogue.remembered(repr(rules), work_out) if rules else None
 
     def applied_to(self, offer: Offer, output: Output) -> Offer:
         scorer, cold = offer.scorer, copy.copy(offer.cold)
@@ -112,7 +119,7 @@ class BoostedScores(Scores):
         self, best_of: Callable[[Scores], Array], k: int | None = None
     ) -> "BoostedScores":
         """Give `k` if the best are simply the k with the highest means."""
-        candidates, (_, groups, n_groups, _) = self._pool.candidates, self._boosts
+        candidates, (_, groups, n_groups, *_) = self._pool.candidates, self._boosts
         if n_groups > _MOST_SEARCHES or (candidates is not None and len(candidates) <= _FEW):
             return self
         if k and isinstance(self._plain, RankedScores):

@@ -48,13 +48,14 @@ def decide(
     start = rules.offset or 0
     length = min(start + k, len(state.catalogue.available)) or 1
     pins = _on_offer(state, rules)[:length] if len(rules.pins) else NO_ROWS
-    offer = _offer(state, user, cached, rules, pins, length)
-    plain, inputs = _picks(state, offer, rules, pins, k, length, policy, turn)
-    if rules.caps and state.cold and len(pins) + len(inputs[2]) < length:
-        # The caps have used up the other items, so dormant ones are needed after all.
-        offer = _offer(state, user, cached, rules, pins, len(state.catalogue.available) + 1)
+    is_listed = bool(rules.caps) or rules.offset is not None
+    # In a listing, dormant items come after all others, or each page would rank another pool.
+    offers = [_offer(state, user, cached, rules, pins, 0 if is_listed else length)]
+    plain, inputs = _picks(state, offers, rules, pins, k, length, policy, turn)
+    if is_listed and state.cold and len(pins) + len(inputs[2]) < length:
+        offers.append(_offer(state, user, cached, rules, pins, len(state.catalogue.available) + 1))
         turn = Turn(seed, turn.key, turn.step)
-        plain, inputs = _picks(state, offer, rules, pins, k, length, policy, turn)
+        plain, inputs = _picks(state, offers, rules, pins, k, length, policy, turn)
     rows = np.concatenate([pins, inputs[2]]) if len(pins) else inputs[2]
     if is_stable:
         # Whatever the policy, this user gets this page every time.
@@ -85,6 +86,13 @@ def _offer(
         barred = barred[(barred[:, None] != pins).all(axis=1)]
     if len(rules.excluded):
         barred = np.concatenate([barred, rules.excluded])
+    if (
+        rules.boosts
+        and state.ranking
+        and (chance := state.ranking.arrivals.new_chance) < 1 <= chance * rules.boosts.highest
+    ):
+        # A boost that makes up for being dormant wakes an item, as a pin does.
+        pins = np.append(pins, np.flatnonzero(chance * rules.boosts.factors >= 1).astype(np.int32))
     return state.scoring.offer(
         user, cached, state.cold, barred, candidates, rules.among, length, pins
     )
@@ -92,7 +100,7 @@ def _offer(
 
 def _picks(
     state: ModelState,
-    offer: Offer,
+    offers: list[Offer],
     rules: Rules,
     pins: Array,
     k: int,
@@ -101,18 +109,19 @@ def _picks(
     turn: Turn,
 ) -> tuple[Scores, tuple[Policy, Scores, Array, Turn]]:
     """The scores as they are; and the policy as it was, the scores that it saw, its picks and its turn."""
-    plain = scores = offer.scores()
-    if len(pins) or rules.boosts:
-        offer = offer.without(pins) if len(pins) else offer
-        offer = (
-            rules.boosts.applied_to(offer, state.fitted.posterior.output) if rules.boosts else offer
-        )
-        scores = offer.scores()
+    plain = offers[-1].scores()
+    if len(pins):
+        offers = [offer.without(pins) for offer in offers]
+    if rules.boosts:
+        offers = [rules.boosts.applied_to(offer, state.fitted.posterior.output) for offer in offers]
+    scores = offers[0].scores() if len(pins) or rules.boosts or len(offers) > 1 else plain
     before, free = snapshot_of(policy), length - len(pins)
     if rules.caps or rules.offset is not None:
-        page = min(max(k - len(pins), 1) if not rules.is_stable else k, length)
+        page = min(k if rules.is_stable else max(k - len(pins), 1), length)
         policy, before = (
-            _within_mixing(one, lambda inner: Listing(inner, offer, page, rules.caps, pins))
+            _within_mixing(
+                one, lambda inner: Listing(inner, offers[0], page, rules.caps, pins, *offers[1:])
+            )
             for one in (policy, before)
         )
     return plain, (before, scores, pick(policy, scores, free, turn) if free else NO_ROWS, turn)

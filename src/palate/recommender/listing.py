@@ -27,6 +27,7 @@ class Listing:
     page: int
     caps: tuple[Cap, ...]
     pins: Array  # which count towards the caps
+    reserve: Offer | None = None  # a wider one, for when that runs out
 
     @property
     def deterministic(self) -> bool:
@@ -43,11 +44,16 @@ class Listing:
         tally, picks, seen = Tally(self.caps), list[int](), list[int]()
         for item in self.pins.tolist():
             tally.take(item, regardless=True)
+        offer = self.offer
         for size in self._stretches(scores):
             stretch = pick(self.policy, scores, size, turn).tolist()
             picks += itertools.islice(filter(tally.take, stretch), k - len(picks))
-            if len(picks) == k or len(stretch) < size:
+            if len(picks) == k:
                 break
+            if len(stretch) < size:
+                if not self.reserve or offer is self.reserve:
+                    break
+                offer = self.reserve
             seen += stretch
-            scores = self.offer.without(np.array(seen, np.int32), tally.full()).scores()
+            scores = offer.without(np.array(seen, np.int32), tally.full()).scores()
         return np.array(picks, np.int32)

@@ -2,12 +2,13 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from palate.compute import Array, kernel, span
 from palate.data.catalogue import Catalogue
+from palate.data.filters import Matches
 from palate.data.ids import Id, Vocabulary
 from palate.data.text import text_attributes
 from palate.data.titles import TitleIndex, words_of
@@ -26,6 +27,7 @@ MAX_QUERY = 1000  # characters
 class Found:
     items: list[Id]
     score: Array  # each one's recent users: all who like it, faded by how long ago they did
+    notes: list[str]  # on values in `where` that no item has
 
     def __iter__(self) -> Iterator[Id]:
         return iter(self.items)
@@ -55,65 +57,84 @@ def _counted(state: ModelState) -> Array:
     return np.bincount(pairs.items[liked], fades[moments], size)
 
 
-def _offered(catalogue: Catalogue, where: Mapping[str, Any] | None) -> Array:
-    return (
-        catalogue.available & catalogue.matching(where).mask
-        if where is not None
-        else catalogue.available
-    )
+def _offered(catalogue: Catalogue, where: Mapping[str, Any] | None) -> Matches:
+    if where is None:
+        return Matches(catalogue.available, ())
+    mask, notes = catalogue.matching(where)
+    return Matches(mask & catalogue.available, notes)
 
 
-def _found(state: ModelState, rows: Array, scores: Array) -> Found:
+def _found(state: ModelState, rows: list[int], scores: Array, notes: tuple[str, ...]) -> Found:
     return Found(
-        [state.catalogue.ids.ids[row] for row in rows.tolist()], scores[rows].astype(float)
+        [state.catalogue.ids.ids[row] for row in rows], scores[rows].astype(float), list(notes)
     )
 
 
 def trending(state: ModelState, k: int, where: Mapping[str, Any] | None) -> Found:
-    counts = recent_users(state)
-    rows = np.flatnonzero(_offered(state.catalogue, where) & (counts > 0))
-    return _found(state, rows[top_places(counts[rows], k)], counts)
+    counts, (offered, notes) = recent_users(state), _offered(state.catalogue, where)
+    rows = np.flatnonzero(offered & (counts > 0))
+    return _found(state, rows[top_places(counts[rows], k)].tolist(), counts, notes)
 
 
-def titles_of(catalogue: Catalogue) -> tuple[Vocabulary, Array, Array]:
-    """Titles, or else descriptions, or else ids; and rows beside the number of theirs."""
+class Titles(NamedTuple):
+    """Row `rows[i]` has the title `texts.ids[numbers[i]]`."""
 
-    def work_out() -> tuple[Vocabulary, Array, Array]:
-        rows, columns = np.arange(len(catalogue.ids), dtype=np.int32), catalogue.attributes.columns
+    texts: Vocabulary
+    rows: Array
+    numbers: Array
+
+
+def titles_of(catalogue: Catalogue) -> dict[str, Titles]:
+    """By attribute: each item's title, or else its description. If none has either, ids."""
+
+    def work_out() -> dict[str, Titles]:
+        rows, columns, found = (
+            np.arange(len(catalogue.ids), dtype=np.int32),
+            catalogue.attributes.columns,
+            {},
+        )
         for name in text_attributes(columns):
-            if labels := columns[name].labels:
-                places, numbers = columns[name].entries(rows)
-                return labels, places.astype(np.int32), numbers
-        return catalogue.ids, rows, rows
+            places, numbers = columns[name].entries(rows)
+            if (labels := columns[name].labels) and len(places):
+                found[name], rows = Titles(labels, rows[places], numbers), np.delete(rows, places)
+        return found or {"": Titles(catalogue.ids, rows, rows)}
 
     return catalogue.remembered(titles_of, work_out)
 
 
+def indexed(titles: dict[str, Titles], old: dict[str, TitleIndex]) -> dict[str, TitleIndex]:
+    return {name: (old.get(name) or TitleIndex()).of(own.texts) for name, own in titles.items()}
+
+
 def search(
-    state: ModelState, index: TitleIndex, query: Any, k: int, where: Mapping[str, Any] | None
+    state: ModelState,
+    indexes: dict[str, TitleIndex],
+    query: Any,
+    k: int,
+    where: Mapping[str, Any] | None,
 ) -> Found:
     """Titles with every word: the very title first, then whole words before parts, and then the popular."""
     if not isinstance(query, str) or len(query) > MAX_QUERY:
         raise InputError(f"a search is text of up to {MAX_QUERY} characters, not {query!r:.60}")
     catalogue, words, counts = state.catalogue, words_of(query), recent_users(state)
-    titles, rows, numbers = titles_of(catalogue)
-    index = index.of(titles)
-    offered, own = _offered(catalogue, where), catalogue.ids.rows.get(query.strip())
+    titles, (offered, notes) = titles_of(catalogue), _offered(catalogue, where)
+    own, indexes = catalogue.ids.rows.get(query.strip()), indexed(titles, indexes)
+
+    def best(name: str, anywhere: bool) -> tuple[Array, Array]:
+        index, (_, rows, numbers) = indexes[name], titles[name]
+        matches = index.matches(words, anywhere)
+        return _best(
+            matches, index.lengths, len(words), rows, numbers, offered, counts, min(k, len(rows))
+        )
+
     found = [] if own is None or not offered[own] else [own]
-    for anywhere in (False, True) if words and len(titles) else ():
+    for anywhere in (False, True) if words else ():
         if len(set(found)) < k:
-            matches = index.matches(words, anywhere)
-            found += _best(
-                matches,
-                index.lengths,
-                len(words),
-                rows,
-                numbers,
-                offered,
-                counts,
-                min(k, len(rows)),
-            ).tolist()
-    return _found(state, np.array(list(dict.fromkeys(found))[:k], int), counts)
+            rows, values = map(
+                np.concatenate, zip(*(best(name, anywhere) for name in titles), strict=True)
+            )
+            found += rows[top_places(values, k)].tolist()
+    return _found(state, list(dict.fromkeys(found))[:k], counts, notes)
 
 
 @kernel
@@ -126,7 +147,7 @@ def _best(
     offered: Array,
     counts: Array,
     k: int,
-) -> Array:
+) -> tuple[Array, Array]:
     best, values, found, bar = np.empty(k + 1, np.int64), np.empty(k + 1), 0, 0.0
     for at in span(0, len(rows) if k else 0):
         # Whether a title matches is unpredictable, so there is no branch on it.
@@ -145,4 +166,4 @@ def _best(
                 place -= 1
             best[place], values[place], found = row, value, min(found + 1, k)
             bar = values[k - 1] if found == k else bar
-    return best[:found]
+    return best[:found], values[:found]

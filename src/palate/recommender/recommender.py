@@ -35,7 +35,7 @@ from palate.recommender.changes import ITEM_TABLES, prepare
 from palate.recommender.deciding import decide
 from palate.recommender.explanations import Reason, explain
 from palate.recommender.inspection import Belief, HistoryEntry, belief_of, history_of
-from palate.recommender.lookups import Found, search, titles_of, trending
+from palate.recommender.lookups import Found, indexed, search, titles_of, trending
 from palate.recommender.predictions import predict
 from palate.recommender.rebase import Rebase
 from palate.recommender.refit_guard import would_be_worse
@@ -96,7 +96,7 @@ class Recommender(DecisionMaker):
         self.version = self.sequence = 0
         self.auto_refit = True
         self.remembers_slates = True  # a service remembers them itself, across its replicas
-        self._decisions, self._title_index = 0, TitleIndex()
+        self._decisions, self._title_indexes = 0, dict[str, TitleIndex]()
         self._state = training.blank(self.objective, self.like_at, self._half_lives)
         self._lock, self._fit_lock = threading.RLock(), threading.Lock()
         self._during_refit: list[Event] | None = None
@@ -258,22 +258,33 @@ class Recommender(DecisionMaker):
         if type(k) is not int or k < 1:
             k = whole(k, "k")
         policy = self._policy if policy is None else policies.resolve(policy)
-        options = given, candidates, exclude, where, boost, pin, at_most, offset
         repeats = self.repeats if repeats is None else repeats
+        options: Any = (
+            repeats,
+            given,
+            candidates,
+            exclude,
+            where,
+            boost,
+            pin,
+            at_most,
+            offset,
+            skip_unknown,
+        )
         if type(user) is str or not isinstance(user, Iterable) or isinstance(user, str | bytes):
             if user is None and given is None:
                 raise InputError("name a user, who may be new, or the items that are given")
             name = "" if user is None else key(user, "the user")
             with self._lock:
-                rules = Rules.of(self._state.catalogue, repeats, *options, skip_unknown)
+                rules = Rules.of(self._state.catalogue, *options)
                 return self._slate(name, k, rules, policy, variety, id)
-        options = tuple(list(x) if isinstance(x, Iterator) else x for x in options)  # type: ignore[assignment]
+        options = _reusable(options)
         users, slates = [key(one, "each user") for one in as_list(user, "the users")], list[Slate]()
         for start in range(0, len(users) or 1, batches.BLOCK):
             block = users[start : start + batches.BLOCK]
             ids = [None if id is None else f"{id}-{start + at}" for at in range(len(block))]
             with self._lock:
-                rules = Rules.of(self._state.catalogue, repeats, *options, skip_unknown)
+                rules = Rules.of(self._state.catalogue, *options)
                 slates += self._slates(block, k, rules, policy, variety, ids)
         return slates
 
@@ -340,6 +351,7 @@ class Recommender(DecisionMaker):
         listed = self.users if users is None else list(map(plain, as_list(users, "the users")))
         k, batch = whole(k, "k"), copy.copy(self)  # which shares the state and its lock
         batch.remembers_slates = False
+        options = dict(zip(options, _reusable(options.values()), strict=True))
 
         def slates(part: slice) -> list[Slate]:
             found = batch.recommend(listed[part], k, **{"id": f"batch-{part.start}", **options})
@@ -347,7 +359,14 @@ class Recommender(DecisionMaker):
                 self._state.beliefs.drop(*map(str, listed[part]))
             return found
 
-        return slate_files.write(Path(path).expanduser(), listed, k, self._state.catalogue, slates)
+        return slate_files.write(
+            Path(path).expanduser(),
+            listed,
+            k,
+            self._state.catalogue,
+            slates,
+            1 + (options.get("offset") or 0),
+        )
 
     def trending(self, k: int = 10, *, where: Mapping[str, Any] | None = None) -> Found:
         """The items on offer that most users have liked lately."""
@@ -357,10 +376,10 @@ class Recommender(DecisionMaker):
     def search(self, query: str, k: int = 10, *, where: Mapping[str, Any] | None = None) -> Found:
         """The items on offer whose titles have these words, or parts of words, in any case or accents."""
         with self._lock:
-            titles = titles_of(self._state.catalogue)[0]
-        self._title_index = index = self._title_index.of(titles)  # which can be slow
+            titles = titles_of(self._state.catalogue)
+        self._title_indexes = indexes = indexed(titles, self._title_indexes)  # which can be slow
         with self._lock:
-            return search(self._state, index, query, whole(k, "k"), where)
+            return search(self._state, indexes, query, whole(k, "k"), where)
 
     def audience(self, item: Id, k: int = 100, *, repeats: bool | str | None = None) -> Audience:
         """The users with the highest mean for an item, of those to whom it could be recommended."""
@@ -569,6 +588,10 @@ class Recommender(DecisionMaker):
         vars(rec).update({name: state["progress"][name] for name in _PROGRESS})
         rec._state = own
         return rec
+
+
+def _reusable(options: Iterable[Any]) -> list[Any]:
+    return [list(option) if isinstance(option, Iterator) else option for option in options]
 
 
 _SETTINGS = ("objective", "like_at", "repeats", "text", "seed")

@@ -41,6 +41,7 @@ def write(
     k: int,
     catalogue: Catalogue,
     slates: Callable[[slice], list[Slate]],
+    first_rank: int,
 ) -> int:
     """`slates` takes a slice of the users. Returns the number of rows."""
     frames.check_name(path)
@@ -61,7 +62,7 @@ def write(
         if described.height <= part.rows.max(initial=-1):
             described = _described(catalogue)  # items were added meanwhile
         owners = np.repeat(np.arange(len(part.sizes)), part.sizes)
-        ranks = 1 + np.arange(len(owners)) - (part.sizes.cumsum() - part.sizes)[owners]
+        ranks = first_rank + np.arange(len(owners)) - (part.sizes.cumsum() - part.sizes)[owners]
         items = {column.name: column.gather(part.rows) for column in described}
         return pl.DataFrame(
             {

@@ -48,7 +48,10 @@ def _remarks(body: schemas.Rules, slate: Slate) -> dict[str, Any]:
 
 def _listed(rec: Recommender, found: Found) -> Response:
     rows = zip(found.items, found.score.tolist(), strict=True)
-    return reply({"items": [{**named(rec, item), "score": score} for item, score in rows]})
+    return reply(
+        {"items": [{**named(rec, item), "score": score} for item, score in rows]}
+        | ({"notes": found.notes} if found.notes else {})
+    )
 
 
 def add_routes(app: FastAPI, service: Service) -> None:
