@@ -8,8 +8,8 @@ interval, over every user with enough ratings; below 0 would mean that exploring
 import time
 
 from benchmarks.common import Row, accuracy, log
-from palate.evaluate.results import show
 from palate.evaluate.studies.cold_start import study
+from palate.reports.results import show
 
 PACKAGES = ("jax", "flax", "optax")
 

@@ -6,8 +6,8 @@ From one run of `palate reproduce contextual`, whose report has every method and
 import time
 
 from benchmarks.common import DATA, Row
-from palate.evaluate.results import show
 from palate.evaluate.studies.deep_bandits import load_tasks, study
+from palate.reports.results import show
 
 PACKAGES = ("jax", "flax", "blackjax")
 

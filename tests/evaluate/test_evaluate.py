@@ -6,7 +6,7 @@ import pytest
 
 import palate
 from palate.evaluate import baselines, evaluate_log, metrics, splits
-from palate.evaluate.results import verdict
+from palate.reports.results import verdict
 
 
 @pytest.fixture(scope="module")

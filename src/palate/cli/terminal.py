@@ -13,7 +13,7 @@ from rich.table import Table
 from rich.text import Text
 
 if TYPE_CHECKING:
-    from palate.evaluate.report import Report
+    from palate.reports.report import Report
 
 
 def safe(text: object) -> Text:
@@ -61,7 +61,7 @@ def inert(cell: Any) -> Any:
 
 def report(found: "Report", output: Any, as_data: bool = False, as_rows: bool = False) -> None:
     """Save a report, and print it as tables, JSON or CSV."""
-    from palate.evaluate.results import Figure, show
+    from palate.reports.results import Figure, show
 
     page, data = found.save(output)
     if as_data:

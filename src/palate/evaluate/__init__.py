@@ -2,6 +2,6 @@
 
 from palate.evaluate.decisions import evaluate_decisions
 from palate.evaluate.logs import evaluate_log
-from palate.evaluate.report import Report
+from palate.reports.report import Report
 
 __all__ = ["Report", "evaluate_decisions", "evaluate_log"]

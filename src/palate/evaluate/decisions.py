@@ -14,14 +14,14 @@ from palate.bandit.logs import Logged, is_store, read_decisions
 from palate.compute import Array, steps
 from palate.errors import InputError, choose
 from palate.evaluate.off_policy import METHODS, Worth, cross_fitted, replay, weigh
-from palate.evaluate.report import Report
-from palate.evaluate.results import Cell, Figure, Plot, Section, Series
 from palate.loading import load_for_command
 from palate.policies import Greedy, Policy, Random, by_name
 from palate.policies.picks import is_deterministic, pick
 from palate.recommender.attribution import Shown
 from palate.recommender.cooldown import Cooldown
 from palate.recommender.recommender import Recommender
+from palate.reports.report import Report
+from palate.reports.results import Cell, Figure, Plot, Section, Series
 from palate.store import open_store
 from palate.store.replay import events_of
 

@@ -10,9 +10,9 @@ from palate.evaluate import baselines
 from palate.evaluate.list_baselines import Baselines, fixed
 from palate.evaluate.lists import compare, known_cases
 from palate.evaluate.new_users import Policies, calibration
-from palate.evaluate.results import Cell, Figure, Section, half_width, verdict
 from palate.evaluate.splits import Split, is_dated
 from palate.recommender.recommender import Recommender
+from palate.reports.results import Cell, Figure, Section, half_width, verdict
 
 
 def warm_ranking(rec: Recommender, split: Split, policies: Policies, k: int = 10) -> Section:

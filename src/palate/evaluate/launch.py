@@ -12,9 +12,9 @@ from palate.data.attributes import Records
 from palate.data.log import Log
 from palate.errors import InputError
 from palate.evaluate.new_users import Policies, responder
-from palate.evaluate.results import Figure, Plot, Section, Series, verdict
 from palate.evaluate.splits import Truth
 from palate.recommender.recommender import Recommender
+from palate.reports.results import Figure, Plot, Section, Series, verdict
 
 _MOST_USERS, _MOST_ITEMS = 1000, 2000
 # Each is the prior's mean and its weight in impressions.

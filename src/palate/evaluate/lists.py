@@ -9,10 +9,10 @@ from palate.compute import Array
 from palate.data.log import Log, is_guest
 from palate.evaluate import metrics
 from palate.evaluate.new_users import Policies, ranking_cells, under_each
-from palate.evaluate.results import Figure, Section, verdict
 from palate.evaluate.splits import Split
 from palate.policies.scores import top_places
 from palate.recommender.recommender import Recommender
+from palate.reports.results import Figure, Section, verdict
 
 MOST_CASES = 2000
 _CELLS_AT_ONCE = 10_000_000

@@ -12,11 +12,11 @@ from palate.evaluate import next_likes, splits
 from palate.evaluate.known_users import rating_accuracy, warm_ranking
 from palate.evaluate.launch import Launch, launch
 from palate.evaluate.new_users import BASELINES, open_catalogue, rated_replay
-from palate.evaluate.report import Report
-from palate.evaluate.results import Section
 from palate.policies import POLICIES, Policy, by_name
 from palate.policies.picks import name_of
 from palate.recommender.recommender import Recommender
+from palate.reports.report import Report
+from palate.reports.results import Section
 
 PROTOCOLS = {
     "open-catalogue": "like",

@@ -11,11 +11,11 @@ from palate.data.ids import Id
 from palate.data.log import Log
 from palate.data.scale import Outcome
 from palate.evaluate import baselines, metrics
-from palate.evaluate.results import Cell, Figure, Plot, Section, Series, verdict
 from palate.evaluate.splits import Split, Truth, is_dated
 from palate.policies import Policy
 from palate.policies.scores import top_places
 from palate.recommender.recommender import Recommender
+from palate.reports.results import Cell, Figure, Plot, Section, Series, verdict
 
 BASELINES = (
     *("popularity", "recent popularity", "own frequency", "item mean", "random order"),

@@ -12,9 +12,9 @@ from palate.evaluate import baselines, splits
 from palate.evaluate.list_baselines import Baselines, fixed
 from palate.evaluate.lists import MOST_CASES, Case, compare, known_cases
 from palate.evaluate.new_users import Policies
-from palate.evaluate.results import Section
 from palate.recommender.reasons import period_in_words
 from palate.recommender.recommender import Recommender
+from palate.reports.results import Section
 
 Fit = Callable[[Log], Recommender]
 PERIOD_SHARE = 0.05  # of the events

@@ -11,10 +11,10 @@ from palate.compute import Array, cores
 from palate.compute.cluster import current, each
 from palate.data.tasks import Task, labelled
 from palate.errors import InputError
-from palate.evaluate.report import Report
-from palate.evaluate.results import Figure, Plot, Section, Series, verdict
 from palate.policies import by_name
 from palate.policies.picks import name_of
+from palate.reports.report import Report
+from palate.reports.results import Figure, Plot, Section, Series, verdict
 
 Settings = Mapping[str, Any]  # a Bandit's keyword arguments
 

@@ -12,12 +12,12 @@ from palate.data.log import Log
 from palate.errors import InputError
 from palate.evaluate import baselines, metrics, splits
 from palate.evaluate.new_users import NEWCOMER, Replay, under_each
-from palate.evaluate.report import Report
-from palate.evaluate.results import Cell, Figure, Plot, Section, Series, half_width
 from palate.evaluate.splits import Split, Truth
 from palate.factor.svi import NNMF, SVINNMF, SVIPMF
 from palate.policies import UCB, Decay
 from palate.recommender.recommender import Recommender
+from palate.reports.report import Report
+from palate.reports.results import Cell, Figure, Plot, Section, Series, half_width
 
 # Each policy's defaults are the paper's: α = λ = 0.5 and ε = τ = 0.1.
 _HEURISTIC = {"exploit": "greedy", "ε-greedy": "epsilon-greedy", "Boltzmann": "boltzmann"}

@@ -11,9 +11,9 @@ from palate.contextual import recipes
 from palate.data import datasets, tasks
 from palate.data.log import Log
 from palate.data.tasks import Task
-from palate.evaluate.report import Report
-from palate.evaluate.results import Figure, Plot, Section, Series
 from palate.evaluate.simulation import Run, Settings, compare, summarise
+from palate.reports.report import Report
+from palate.reports.results import Figure, Plot, Section, Series
 
 TABLES = {
     "shuttle": "shuttle/shuttle.trn",

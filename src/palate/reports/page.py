@@ -9,7 +9,7 @@ import matplotlib
 import numpy as np
 from matplotlib.figure import Figure
 
-from palate.evaluate.results import Plot, Section, show
+from palate.reports.results import Plot, Section, show
 
 _STYLE: Any = {
     "text.parse_math": False,
@@ -29,7 +29,7 @@ _GREYS = ["black", "dimgray", "darkgray", "slategray"]
 
 def to_html(title: str, about: str, sections: list[Section]) -> str:
     templates = jinja2.Environment(
-        loader=jinja2.PackageLoader("palate.evaluate", ""), autoescape=True
+        loader=jinja2.PackageLoader("palate.reports", ""), autoescape=True
     )
     return templates.get_template("report.html").render(
         title=title, about=about, sections=sections, show=show, draw=_image

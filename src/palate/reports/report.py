@@ -6,7 +6,7 @@ import os
 from dataclasses import dataclass
 from pathlib import Path
 
-from palate.evaluate.results import Section
+from palate.reports.results import Section
 from palate.store.files import replacing
 
 
@@ -26,7 +26,7 @@ class Report:
 
     def save(self, path: str | os.PathLike[str]) -> tuple[Path, Path]:
         """Write one self-contained HTML page, and the same figures as JSON beside it."""
-        from palate.evaluate.page import to_html
+        from palate.reports.page import to_html
 
         paths = Path(path).with_suffix(".html"), Path(path).with_suffix(".json")
         for target, text in zip(

@@ -1,0 +1,1 @@
+"""Findings as tables and plots, and the page that shows them."""
