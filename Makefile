@@ -1,4 +1,5 @@
-PYTHON ?= python3
+# Ray and ONNX Runtime have no build for a later Python than this file names.
+PYTHON ?= $(shell command -v python$$(cat .python-version) || echo python3)
 BIN := .venv/bin
 
 .PHONY: demo test lint oldest bench

@@ -24,6 +24,11 @@ def play(bandit, reward, steps, rng, context=lambda rng: rng.normal(size=3), **o
     return arms
 
 
+def known(bandit):
+    """How many outcomes the model counts."""
+    return len(bandit._state.trials.counted())
+
+
 def signed(x, arm):
     return x[0] if arm == "a" else -x[0]
 
@@ -40,7 +45,7 @@ def small(name):
     settings = {"hidden": (8,), "samples": 40, "memory": 64, "settle": 40, "dimensions": 20}
     return (
         name
-        if name in ("filter", "linear")
+        if name in ("hierarchical", "filter", "linear")
         else MODELS[name](**{k: v for k, v in settings.items() if k in fields})
     )
 
@@ -94,7 +99,7 @@ def test_a_users_own_network_and_no_recompiling(rng, tmp_path):
 
 def test_the_defaults_need_no_jax():
     code = """import sys; sys.modules['jax'] = None; import palate
-for model in ('filter', 'linear'):
+for model in ('hierarchical', 'filter', 'linear'):
     palate.Bandit('ab'.split('x'), model=model).fit([[1], [2]], ['ab', 'ab'], [0, 1]).choose([3])"""
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
 
@@ -148,7 +153,7 @@ def test_dicts_may_nest_and_gain_keys(rng):
     ] == ["a", "b"]
 
 
-@pytest.mark.parametrize("model", ["filter", "linear", "neural-linear"])
+@pytest.mark.parametrize("model", ["hierarchical", "filter", "linear", "neural-linear"])
 def test_an_unseen_arm_is_scored_from_its_features(model, rng, tmp_path):
     bandit = palate.Bandit(model=model)
     for step in range(500):
@@ -169,7 +174,7 @@ def test_rewards_come_late_out_of_order_and_count_once(trained, tmp_path):
     trained.save(tmp_path / "bandit")
     bandit = palate.load(tmp_path / "bandit")
     assert [bandit.observe(id, 1.0) for id in "zxzy"] == [True, True, False, True]
-    assert (bandit.waiting, bandit._agent.rewards, len(bandit.arms)) == (0, 203, 1)
+    assert (bandit.waiting, known(bandit), len(bandit.arms)) == (0, 203, 1)
     with pytest.raises(palate.InputError, match="already has the reward 1"):
         bandit.observe("x", 2.0)
 
@@ -182,7 +187,7 @@ def test_unanswered_decisions_lapse(default, learned):
     with pytest.raises(palate.LateReward, match="too late"):
         bandit.observe(early[0], 1, time=1061)
     bandit.observe(bandit.choose([1], time=1062), 1, time=1063)
-    assert (bandit.waiting, bandit._agent.rewards) == (0, learned)
+    assert (bandit.waiting, known(bandit)) == (0, learned)
     with pytest.raises(palate.LateReward):
         bandit.observe(early[1], 1)
 
@@ -214,7 +219,7 @@ def test_open_decisions_are_bounded(monkeypatch):
         (lambda b: b.choose("text"), "vector or a dict"),
         (lambda b: b.choose([[1, 2, 3], [1, 2, np.nan]]), "row 2"),
         (lambda b: b.choose([1, 2, 3], arms=[]), "no arms"),
-        (lambda b: b.choose([1, 2, 3], arms={"c": {"x": np.nan}}), "arm 'c'"),
+        (lambda b: b.choose([1, 2, 3], arms={"c": {"x": np.inf}}), "arm 'c'"),
         (lambda b: b.choose([1, 2, 3], id="open"), "already exists"),
         (lambda b: b.observe("never", 1), "unknown"),
         (lambda b: b.observe("open", np.nan), "finite"),
@@ -256,8 +261,10 @@ def test_the_best_arm_is_found_when_added_late(clicks, rng):
 
 def test_forgetting_follows_drift_and_returns_to_the_prior(rng):
     task = tasks.drifting(4500)
-    assert simulate(task, forgetting=0.005).regrets.sum() < 0.6 * simulate(task).regrets.sum()
-    bandit = palate.Bandit(["a", "b", "untried"], forgetting=0.02)
+    fading, lasting = (simulate(task, model="filter", forgetting=rate) for rate in (0.005, 0))
+    assert fading.regrets.sum() < 0.6 * lasting.regrets.sum()
+    assert simulate(task).regrets.sum() < 0.6 * lasting.regrets.sum()
+    bandit = palate.Bandit(["a", "b", "untried"], model="filter", forgetting=0.02)
     play(bandit, signed, 200, rng, arms=["a", "b"])
     play(bandit, signed, 600, rng, arms=["b"])
     guess = bandit.predict([1, 0, 0])
@@ -270,7 +277,7 @@ def test_threads_lose_no_reward():
         list(
             pool.map(lambda seed: play(bandit, signed, 100, np.random.default_rng(seed)), range(16))
         )
-    assert (bandit._agent.rewards, bandit.waiting) == (1600, 0)
+    assert (known(bandit), bandit.waiting) == (1600, 0)
 
 
 def test_a_table_is_evaluated_as_a_bandit(run, rng, tmp_path):
@@ -282,7 +289,7 @@ def test_a_table_is_evaluated_as_a_bandit(run, rng, tmp_path):
     mistakes = {
         line.split(",")[1]: float(line.split(",")[3]) for line in lines if ",mistakes," in line
     }
-    assert mistakes["filter"] < 40 and mistakes["random"] > 120
+    assert mistakes["hierarchical"] < 40 and mistakes["random"] > 120
     assert "names no column" in run("evaluate", "table.csv", "--label", "sort", fails=True)
 
 
@@ -295,7 +302,7 @@ def test_clicks_that_outrun_their_misses_do_not_inflate_the_mean(rng, tmp_path):
     bandit.save(tmp_path / "bandit")
     bandit = palate.load(tmp_path / "bandit")
     bandit.choose(time=9000)
-    assert bandit._agent.rewards == 2500
+    assert known(bandit) == 2500
 
 
 def test_rewards_of_absurd_scale_leave_it_working():
@@ -313,8 +320,9 @@ def test_one_stray_reward_does_not_set_the_scale(rng):
 
 
 def test_asking_about_an_unknown_arm_does_not_register_it(trained):
-    known, context = len(trained._arms.ids), np.ones(3)
+    before, context = trained.state(), np.ones(3)
     guesses = trained.predict(context, arms=["zz", "yy"])
-    assert trained.propose(context, ["zz"], "look").arm == "zz"
-    assert (len(trained._arms.ids), guesses["zz"]) == (known, guesses["yy"])
+    assert trained.propose(context, ["zz"], "look")[0].arm == "zz"
+    assert guesses["zz"] == guesses["yy"]
+    np.testing.assert_equal(trained.state(), before)
     assert trained.choose(context, arms=["yy"]).mean == pytest.approx(guesses["yy"][0])

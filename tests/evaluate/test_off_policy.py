@@ -177,7 +177,7 @@ def test_the_command_on_a_vowpal_log(run, rng):
         "estimate", "log.vw", "--policy", "greedy,random,thompson", "--method", "dr,ips,replay"
     )
     assert (
-        "filter, greedy is clearly better" in printed
+        "hierarchical, greedy is clearly better" in printed
         and "random is not clearly different" in printed
     )
 

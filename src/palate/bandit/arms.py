@@ -7,11 +7,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from palate.compute import Array, cached_property
-from palate.contextual.contexts import OF_ARM, Features, flatten
+from palate.contextual.contexts import OF_ARM, Flat, as_mapping, flatten
+from palate.contextual.trials import VALUE, Trials
 from palate.data.ids import Id, Vocabulary, as_list, plain
-from palate.errors import InputError, finite
+from palate.errors import InputError
 
 Given = Iterable[Id] | Mapping[Id, Any]
+_MOST_CACHED = 20_000
 
 
 class Offer(NamedTuple):
@@ -19,7 +21,7 @@ class Offer(NamedTuple):
 
     rows: Array
     ids: list[Id]
-    features: list[Features] | None
+    features: list[Flat] | None
     fresh: list[Id]
 
 
@@ -28,15 +30,31 @@ class Arms:
     ids: Vocabulary = field(default_factory=Vocabulary)
     tries: list[int] = field(default_factory=list)
     # On offer unless a request brings its own.
-    standing: dict[int, Features] = field(default_factory=dict)
+    standing: dict[int, dict[str, float]] = field(default_factory=dict)
+    totals: Array = field(default_factory=lambda: np.zeros((2, 0)))  # see `outcomes`
 
     def __post_init__(self) -> None:
         self._fewest_tries = 0  # when last counted
+        self._flattened: dict[Any, Flat] = {}  # since most arms come again with the same features
+
+    def _features(self, arm: Id, features: Any) -> Flat:
+        try:
+            key = tuple(features.items()) if type(features) is dict else None
+            known = self._flattened.get(key)
+        except TypeError:  # they nest
+            key = known = None
+        if known is None:
+            known = features_of(arm, features)
+            if len(self._flattened) >= _MOST_CACHED:
+                self._flattened.clear()
+            if key is not None:
+                self._flattened[key] = known
+        return known
 
     def offer(self, arms: Given | None) -> Offer:
         if arms is None:
             return self.usual
-        given: dict[int, tuple[Id, Features]] = {}
+        given: dict[int, tuple[Id, Flat]] = {}
         fresh: dict[str, int] = {}
         for arm, features in pairs(arms):
             row = self.ids.rows.get(name := str(arm))
@@ -46,7 +64,8 @@ class Arms:
                 arm = self.ids.ids[row]
             if row in given:
                 raise InputError(f"arm {arm!r} is listed twice")
-            given[row] = arm, features_of(arm, features) or self.standing.get(row, {})
+            own = None if features is None else self._features(arm, features)
+            given[row] = arm, own or Flat(self.standing.get(row, ()))
         rows = sorted(given)
         ids, features = ([given[row][part] for row in rows] for part in (0, 1))
         return Offer(
@@ -76,6 +95,41 @@ class Arms:
             self.ids.add(arm)
             self.tries.append(0)
 
+    def count(self, played: Array) -> None:
+        for arm, plays in zip(*np.unique(played, return_counts=True), strict=True):
+            self.tries[arm] += int(plays)
+
+    def retire(self, trials: Trials, dropped: Array) -> None:
+        """Keep the totals of rows that the trials drop."""
+        self.totals = self.outcomes(trials, dropped)
+
+    def outcomes(self, trials: Trials, some: Array) -> Array:
+        """For each arm, how many outcomes are known and their sum: the retired, and those of some rows."""
+        rows = np.flatnonzero(some & ~np.isnan(trials[VALUE]))
+        arms, size = trials.arms(rows), len(self.tries)
+        found = np.array(
+            [np.bincount(arms, own, size) for own in (None, trials[VALUE][rows])], float
+        )
+        found[:, : self.totals.shape[1]] += self.totals
+        return found
+
+    def of_log(
+        self, chosen: list[Any], offered: list[Any] | None
+    ) -> tuple[Offer, Array, list[Flat] | None]:
+        """A log's arms; and for each of its rows the arm's place among them, and any features."""
+        is_plain = set(map(type, chosen)) <= {str, int}
+        distinct = {arm: plain(arm) for arm in dict.fromkeys(chosen)} if is_plain else {}
+        arms = list(map(distinct.__getitem__ if is_plain else plain, chosen))
+        offer = self.offer({str(arm): arm for arm in dict.fromkeys(arms)}.values())
+        place_of = {str(arm): place for place, arm in enumerate(offer.ids)}
+        places = np.fromiter(map(place_of.__getitem__, map(str, arms)), int, len(arms))
+        usual = offer.features or [Flat()] * len(offer.ids)
+        features = [usual[place] for place in places.tolist()]
+        for at, given in enumerate(offered or ()):
+            if isinstance(given, Mapping):
+                features[at] = self._features(arms[at], given.get(str(arms[at]))) or features[at]
+        return offer, places, features if any(features) else None
+
     def toggle(self, offer: Offer) -> None:
         """Put one arm on standing offer, or take it off."""
         if self.standing.pop(offer.rows.item(), None) is None:
@@ -89,11 +143,11 @@ def pairs(arms: Given) -> list[tuple[Id, Any]]:
     return [(plain(arm), None) for arm in as_list(arms, "arms")]
 
 
-def features_of(arm: Id, features: Any) -> dict[str, float]:
+def features_of(arm: Id, features: Any) -> Flat:
     if features is None:
-        return {}
+        return Flat()
     if isinstance(features, dict) and all(str(name).startswith(OF_ARM) for name in features):
         # Already flat, as an offer has them.
-        what = f"a feature of arm {arm!r}"
-        return {name: finite(value, what) for name, value in features.items()}
-    return flatten(features, OF_ARM, f"arm {arm!r}")
+        parts = (flatten(value, name, f"arm {arm!r}") for name, value in features.items())
+        return Flat(pair for part in parts for pair in part.items())
+    return flatten(as_mapping(features) or features, OF_ARM, f"arm {arm!r}")

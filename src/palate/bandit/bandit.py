@@ -1,38 +1,42 @@
-"""`Bandit`: the public class for contexts. It checks input, takes the lock, and matches rewards."""
+"""`Bandit`: the public class for contexts. It checks input and takes the lock."""
 
 import datetime
 import threading
-from collections.abc import Callable, Iterable, Mapping
-from typing import Any, Self
+from collections.abc import Callable, Iterable
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
 from palate import policies
-from palate.bandit.arms import Arms, Given, Offer, features_of, pairs
+from palate.bandit.arms import Given, Offer, pairs
+from palate.bandit.changes import checked_reward, prepare
 from palate.bandit.choice import Choice
-from palate.bandit.pending import Pending, PendingDecisions
+from palate.bandit.deciding import Decider
+from palate.bandit.state import BanditState, Settings
 from palate.base import DecisionMaker
-from palate.compute import forking, steps
-from palate.contextual import MODELS
-from palate.contextual.agent import Agent
-from palate.contextual.contexts import LARGEST, Features, checked, checked_rows
+from palate.compute import Array, forking
+from palate.contextual import MODELS, Hierarchical
+from palate.contextual.batches import Contexts, checked_batch, is_batch
+from palate.contextual.contexts import Features, all_finite, checked
 from palate.contextual.model import Recipe
-from palate.data.ids import Id, as_list, key, plain
-from palate.errors import InputError, choose, finite, whole
+from palate.data.ids import Id, as_list, key
+from palate.errors import InputError, finite, whole
 from palate.events import Event, Time, duration, stamp
-from palate.policies import Policy, Turn
-from palate.policies.picks import pick, snapshot_of
-from palate.serialising import from_state, to_state
+from palate.policies import Policy
 
-_SETTINGS = ("forgetting", "wait", "default_reward", "seed")
-_PROGRESS = ("sequence", "version", "_decisions", "_now", "_fitted_until")
+if TYPE_CHECKING:
+    from palate.bandit.report import BanditReport
+
+Guesses = dict[Id, tuple[float, float]]
+_MOST_SLOTS = 1000
+_PROGRESS = ("sequence", "version", "_fitted_until")
 
 
 class Bandit(DecisionMaker):
     """Chooses among arms for a context, and learns from the reward.
 
     `arms` is a list of ids, or a dict from id to features. A decision with no reward after `wait`
-    seconds earns `default_reward`, or is dropped if that is None. With `forgetting`, each reward
+    seconds earns `default_reward`, or is dropped if that is None. With `forgetting`, each decision
     shrinks the weight of all earlier ones by that share. Every method is safe from any thread.
     """
 
@@ -40,8 +44,8 @@ class Bandit(DecisionMaker):
         self,
         arms: Given = (),
         *,
-        model: str | Recipe = "filter",
-        policy: str | Policy = "growing-ucb",
+        model: str | Recipe | Hierarchical = "hierarchical",
+        policy: str | Policy | None = None,
         forgetting: float = 0.0,
         wait: float | datetime.timedelta = 3600.0,
         default_reward: float | None = 0.0,
@@ -49,50 +53,78 @@ class Bandit(DecisionMaker):
     ) -> None:
         if not 0 <= finite(forgetting, "forgetting") < 0.5:
             raise InputError(
-                f"forgetting is the share lost at each reward, such as 0.001, not {forgetting!r}"
+                f"forgetting is the share lost at each decision, such as 0.0001, not {forgetting!r}"
             )
-        self.model, self.policy = MODELS.resolve(model), policy
+        self.model = MODELS.resolve(model)
+        self.policy = policy or (
+            "hopeful" if isinstance(self.model, Hierarchical) else "growing-ucb"
+        )
         self.forgetting, self.seed = float(forgetting), whole(seed, "seed", 0)
         self.wait = duration(wait, "wait") or 3600.0
         self.default_reward = (
-            None if default_reward is None else finite(default_reward, "default_reward")
+            None if default_reward is None else checked_reward(default_reward, "default_reward")
         )
-        self.sequence = self.version = self._decisions = 0
-        self._now = self._fitted_until = 0.0
-        self._agent = Agent(self.model, self.model.start(self.seed), self.forgetting)
-        self._arms = Arms()
-        self._pending = PendingDecisions(
-            self._agent.learn, self.default_reward, default_reward is None
-        )
+        self.sequence = self.version = 0
+        self._fitted_until = 0.0
+        self._take(BanditState(self.model, self._settings))
         self._lock = threading.RLock()
         forking.register(self)
         for arm, features in pairs(arms):
-            self._prepare(Event("add_arm", 0.0, item=arm, value=features))()
+            prepare(self, Event("add_arm", 0.0, item=arm, value=features))()
+
+    @property
+    def _settings(self) -> Settings:
+        return Settings(*(getattr(self, name) for name in Settings._fields))
+
+    def _take(self, state: BanditState, numbered: int = 0) -> None:
+        self._state, self._decider = state, Decider(state, self.seed, self.model.warmup, numbered)
 
     @property
     def arms(self) -> list[Id]:
         """Those on offer, unless a request brings its own."""
         with self._lock:
-            return [self._arms.ids.ids[row] for row in self._arms.standing]
+            return [self._state.arms.ids.ids[row] for row in self._state.arms.standing]
 
     @property
     def waiting(self) -> int:
         """How many decisions have no reward yet."""
-        return len(self._pending.waiting)
+        return self._state.pending.waiting
 
     @property
     def lapsed(self) -> int:
         """How many decisions got no reward within their wait."""
-        return self._pending.lapsed
-
-    def waiting_since(self, decision: str) -> float | None:
-        made = self._pending.waiting.get(key(decision))
-        return made.time if made else None
+        return self._state.pending.lapsed
 
     def on_offer(self, arms: Given | None = None) -> Offer:
         """The arms that a request would be among."""
         with self._lock:
-            return self._arms.offer(arms)
+            return self._state.arms.offer(arms)
+
+    def names(self, user: Id | None = None) -> list[str]:
+        """The ids that a user's decisions are kept under; with no user, those of all users."""
+        with self._lock:
+            return list(self._state.pending.users) if user is None else [key(user, "user")]
+
+    def latest(self, user: Id) -> list[str]:
+        """The ids of the decisions that a user last got."""
+        with self._lock:
+            return self._state.pending.latest(key(user, "user"))
+
+    def about(self, decision: str) -> tuple[float, str | None] | None:
+        """When a decision was made and for which user, if it is remembered."""
+        with self._lock:
+            return self._state.pending.about(key(decision))
+
+    def first_name(self, decision: str) -> str:
+        """The id that a decision was made under, which a user's later requests may have added to."""
+        with self._lock:
+            return self._state.pending.first_name(decision)
+
+    def is_news(self, decision: str, reward: float, add: bool) -> bool:
+        """Return or raise as `observe` would now, and change nothing."""
+        with self._lock:
+            value, now = checked_reward(reward), stamp(None, self._state.now)
+            return self._state.pending.is_due(decision, value, now, self._decider.numbered, add)
 
     # Deciding
 
@@ -101,126 +133,221 @@ class Bandit(DecisionMaker):
         context: Any = None,
         *,
         arms: Given | None = None,
-        id: str | None = None,
+        id: Any = None,
+        user: Any = None,
         time: Time = None,
     ) -> Any:
-        """A `Choice` for a context; or a list of them for a matrix or a list of contexts.
+        """A `Choice` for a context; or a list of them for a frame, a matrix or a list of contexts.
 
-        `arms` are the ones on offer this time, known or not. `id` names the decision.
+        `arms` are the ones on offer this time, known or not. `id` names the decision. A `user` gets
+        their last decision again for as long as it waits. A batch takes a list of each.
         """
-        if (type(context) is not np.ndarray or context.ndim == 2) and _is_batch(context):
-            return self._choose_each(checked_rows(context), arms, id, time)
-        features = checked(context)
+        if (type(context) is not np.ndarray or context.ndim == 2) and is_batch(context):
+            return self._choose_each(checked_batch(context), arms, id, user, time)
+        if user is not None:
+            ids = None if id is None else [id]
+            return self.rank(context, 1, arms=arms, id=ids, user=user, time=time)[0]
+        features, state = checked(context), self._state
         with self._lock:
-            now = stamp(time, self._now)
-            name = None if id is None else self._unused(id)
-            return self._choose(features, self._offer(features, arms), name, now)
+            now, name = stamp(time, state.now), None if id is None else self._unused(id)
+            offer = self._begin(features, arms, now)
+            choice, place = self._decider.choose(
+                state.slots.row(features), offer, name, self._policy
+            )
+            state.open(choice.id, now, self.wait, features, offer, place)
+            return choice
+
+    def rank(
+        self,
+        context: Any = None,
+        k: int = 3,
+        *,
+        arms: Given | None = None,
+        id: Any = None,
+        user: Id | None = None,
+        time: Time = None,
+    ) -> list[Choice]:
+        """A choice for each of k slots, best first, or for as many as there are arms.
+
+        Each is a decision of its own. `id` is a list of their ids, or text that a slot's number is added to.
+        """
+        features, state = checked(context), self._state
+        name = None if user is None else key(user, "user")
+        with self._lock:
+            now, ids = stamp(time, state.now), self._slot_ids(id, k)
+            offer = self._begin(features, arms, now)
+            choices = self._propose(features, offer, ids, name, now, self._policy, k)
+            if choices[0].is_repeat:
+                self._decider.rename(choices, ids)
+                return choices
+            for choice in choices:
+                place = offer.ids.index(choice.arm)
+                state.open(choice.id, now, self.wait, features, offer, place, choice.slot)
+            if name:
+                state.pending.assign(name, [choice.id for choice in choices])
+            return choices
 
     def _choose_each(
-        self, contexts: list[Features], arms: Given | None, ids: Any, time: Time
+        self, contexts: Contexts, arms: Given | None, ids: Any, users: Any, time: Time
     ) -> list[Choice]:
+        size, state = contexts.size, self._state
+        if users is not None:
+            users = [None if user is None else key(user, "user") for user in as_list(users, "user")]
+            if len(users) != size:
+                raise InputError(
+                    f"a batch of {size} contexts needs as many users, not {len(users)}"
+                )
         with self._lock:
-            now, size = stamp(time, self._now), len(contexts)
-            names = [None] * size if ids is None else list(map(self._unused, as_list(ids, "id")))
-            if ids is not None and not len(set(names)) == len(names) == size:
-                raise InputError(f"a batch of {size} contexts needs as many distinct ids")
-            offer = self._offer(contexts[0], arms)
-            return [
-                self._choose(x, offer, name, now) for x, name in zip(contexts, names, strict=True)
-            ]
+            now, names = stamp(time, state.now), self._unused_ids(ids, size)
+            if not size:
+                return []
+            offer = self._begin(contexts.form, arms, now, size)
+            if users is None:
+                return self._decider.choose_each(
+                    contexts, offer, names, self._policy, now, self.wait
+                )
+            return self._decider.choose_for_users(
+                contexts, offer, names, users, self._policy, now, self.wait
+            )
 
-    def _choose(self, context: Features, offer: Offer, id: str | None, now: float) -> Choice:
-        self._meet(offer)
-        self._lapse(now)
-        choice, place = self._decide(context, offer, id, self._policy, self.model.warmup)
-        self._open(choice.id, now, self.wait, context, offer, place)
-        self.sequence += 1
-        return choice
+    def _begin(self, context: Features, arms: Given | None, now: float, size: int = 1) -> Offer:
+        """Check a request, and then catch up with its time."""
+        state = self._state
+        offer = state.arms.usual if arms is None else state.arms.offer(arms)
+        state.check(context, offer, size)
+        if arms is not None:
+            state.meet(offer)
+        state.advance(now)
+        state.learn()
+        self.sequence += size
+        return offer
+
+    def _propose(
+        self,
+        context: Features,
+        offer: Offer,
+        ids: list[str] | None,
+        user: str | None,
+        now: float,
+        policy: Policy,
+        k: int,
+        warming: bool = True,
+    ) -> list[Choice]:
+        decider, slots, k = self._decider, self._state.slots, min(k, len(offer.ids))
+        if user and (earlier := decider.waiting_for(user, offer, now, k)):
+            return decider.repeat(decider.in_slots(context, k), offer, earlier)
+        if k > 1:
+            return decider.rank(decider.in_slots(context, k), offer, ids, policy)
+        return [
+            decider.choose(slots.row(context), offer, ids[0] if ids else None, policy, warming)[0]
+        ]
 
     def propose(
         self,
         context: Any,
         arms: Given | None,
-        id: str,
+        id: Any,
         policy: Policy | None = None,
         warming: bool = True,
-    ) -> Choice:
-        """What `choose` would return, with no decision opened: that takes a "choose" event.
+        *,
+        k: int = 1,
+        user: Id | None = None,
+    ) -> list[Choice]:
+        """What `rank` would return, with no decision opened: that takes a "choose" event.
 
         Without `warming`, every arm on offer is scored, whether or not it has been tried.
         """
-        features, warmup = checked(context), warming * self.model.warmup
+        features, name = checked(context), None if user is None else key(user, "user")
         with self._lock:
-            name, offer = self._unused(id), self._offer(features, arms)
-            return self._decide(features, offer, name, policy or self._policy, warmup)[0]
+            ids, offer = self._slot_ids(id, k), self._look(features, arms)
+            now = stamp(None, self._state.now) if name else 0.0
+            return self._propose(
+                features, offer, ids, name, now, policy or self._policy, k, warming
+            )
 
-    def predict(
-        self, context: Any = None, *, arms: Given | None = None
-    ) -> dict[Id, tuple[float, float]]:
-        """Each arm's expected reward, and its standard deviation."""
-        features = checked(context)
+    def _look(self, context: Features, arms: Given | None, size: int = 1) -> Offer:
+        self._state.check(context, offer := self._state.arms.offer(arms), size)
+        self._state.learn()
+        return offer
+
+    def predict(self, context: Any = None, *, arms: Given | None = None) -> Any:
+        """Each arm's expected reward and its standard deviation, in a dict; or a list of them for a batch."""
+        slots, batch = self._state.slots, checked_batch(context) if is_batch(context) else None
+        features = batch.form if batch else checked(context)
         with self._lock:
-            offer = self._offer(features, arms)
-            scores = self._agent.scores(features, offer.rows, offer.features, self._arms.tries)
-            return dict(zip(offer.ids, scores.reported(np.arange(len(offer.ids))), strict=True))
+            offer = self._look(features, arms, batch.size if batch else 1)
+            if batch and not batch.size:
+                return []
+            rows = slots.rows(batch) if batch else slots.row(features)[None]
+            found = self._state.forecasts(rows, offer).reported(
+                slice(None), np.arange(len(offer.ids))
+            )
+        each = (zip(*moments.tolist(), strict=True) for moments in found.transpose(2, 1, 0))
+        guesses = [dict(zip(offer.ids, row, strict=True)) for row in zip(*each, strict=True)]
+        return guesses if batch else guesses[0]
+
+    def report(self) -> "BanditReport":
+        """How each arm does, which is best and for whom, and what choosing has gained."""
+        from palate.bandit.report import report_on
+
+        with self._lock:
+            saved = self._state.state()
+        return report_on(BanditState(self.model, self._settings, saved), self._settings)
 
     def _unused(self, id: Any) -> str:
         name = key(id, "the decision's id")
-        if name in self._pending:
+        if name in self._state.pending:
             raise InputError(f"decision {name!r} already exists; each needs an id of its own")
         return name
 
-    def _check(self, context: Features, offer: Offer) -> None:
-        if not offer.ids:
-            raise InputError(
-                "there are no arms to choose from; add some, or give them with the request"
-            )
-        self._agent.check(context, len(self._arms.tries) + len(offer.fresh), bool(offer.features))
+    def _unused_ids(self, ids: Any, size: int) -> list[str] | None:
+        names = None if ids is None else list(map(self._unused, as_list(ids, "id")))
+        if names is not None and not len(set(names)) == len(names) == size:
+            raise InputError(f"{size} decisions need as many distinct ids")
+        return names
 
-    def _meet(self, offer: Offer) -> None:
-        if offer.fresh and str(offer.fresh[0]) not in self._arms.ids.rows:
-            self._arms.meet(offer.fresh)
-            self._agent.count_arms(len(self._arms.tries))
+    @staticmethod
+    def slot_ids(id: str | int, k: int) -> list[str]:
+        return [f"{key(id)}-{slot + 1}" for slot in range(k)] if k > 1 else [key(id)]
 
-    def _offer(self, context: Features, arms: Given | None) -> Offer:
-        """Check a request."""
-        offer = self._arms.usual if arms is None else self._arms.offer(arms)
-        self._check(context, offer)
-        return offer
-
-    def _decide(
-        self, context: Features, offer: Offer, id: str | None, policy: Policy, warmup: int
-    ) -> tuple[Choice, int]:
-        agent, tries = self._agent, self._arms.tries
-        rows = offer.rows if offer.features else self._arms.warming(offer.rows, warmup)
-        scores = agent.scores(context, rows, offer.features, tries)
-        while id is None and str(self._decisions) in self._pending:
-            self._decisions += 1
-        turn = Turn(self.seed, self._decisions if id is None else id, agent.rewards)
-        before, picks = snapshot_of(policy), pick(policy, scores, 1, turn)
-        row = picks.item(0)
-        self._decisions += id is None
-        place = (
-            row
-            if len(offer.ids) == len(tries) and not offer.fresh
-            else int(offer.rows.searchsorted(row))
-        )
-        return Choice(str(turn.key), offer.ids[place], (before, scores, picks, turn)), place
-
-    def _open(
-        self, id: str, time: float, wait: float, context: Features, offer: Offer, place: int
-    ) -> None:
-        row, features = offer.rows.item(place), offer.features[place] if offer.features else None
-        self._agent.slots.settle(context)
-        self._arms.tries[row] += 1
-        self._pending.open(id, Pending(time, context, row, features, time + wait))
+    def _slot_ids(self, id: Any, k: int) -> list[str] | None:
+        if whole(k, "k") > _MOST_SLOTS:
+            raise InputError(f"k must be at most {_MOST_SLOTS}")
+        return self._unused_ids(self.slot_ids(id, k) if isinstance(id, str | int) else id, k)
 
     # Changing
 
-    def observe(self, decision: str | Choice, reward: float, *, time: Time = None) -> bool:
-        """Learn from a decision's reward. False if that very reward was counted before."""
-        name = decision.id if isinstance(decision, Choice) else decision
-        return bool(self.apply(Event("reward", stamp(time, self._now), None, None, reward, name)))
+    def observe(self, decision: Any, reward: Any, *, add: bool = False, time: Time = None) -> Any:
+        """Learn from a decision's reward. False if that very reward was counted before.
+
+        With `add`, it is added to any that the decision has. Several decisions take a reward each,
+        or one for all, and give a list; if any is refused, none is learned.
+        """
+        if isinstance(decision, Choice):
+            decision = decision.id
+        elif not isinstance(decision, str | bytes) and isinstance(decision, Iterable):
+            return self._observe_each(list(decision), reward, add, time)
+        id, value, state = key(decision, "the decision"), checked_reward(reward), self._state
+        with self._lock:
+            now = stamp(time, state.now)
+            is_due = state.pending.is_due(id, value, now, self._decider.numbered, add)
+            state.advance(now)
+            self.sequence += 1
+            return is_due and state.pending.reward(id, value, now)
+
+    def _observe_each(
+        self, decisions: list[Any], rewards: Any, add: bool, time: Time
+    ) -> list[bool]:
+        ids = [one.id if isinstance(one, Choice) else key(one, "a decision") for one in decisions]
+        values = _rewards(rewards if isinstance(rewards, Iterable) else [rewards] * len(ids))
+        if len(values) != len(ids):
+            raise InputError(f"{len(ids)} decisions need as many rewards, not {len(values)}")
+        with self._lock:
+            now = stamp(time, self._state.now)
+            are_due = self._state.pending.reward_each(ids, values, now, self._decider.numbered, add)
+            self._state.advance(now)
+            self.sequence += len(ids)
+            return are_due
 
     def fit(
         self,
@@ -228,7 +355,7 @@ class Bandit(DecisionMaker):
         arms: Iterable[Id] | None = None,
         rewards: Iterable[float] | None = None,
     ) -> "Bandit":
-        """Learn from a log, on top of what is known.
+        """Learn from every row of a log, in whatever order, on top of what is known.
 
         In place of the three columns, give a path or anything else that `read_decisions` takes.
         If no arm is on offer yet, the log's go on offer, unless they have features.
@@ -242,98 +369,51 @@ class Bandit(DecisionMaker):
             offered, until = log.offered, log.until
         if arms is None or not isinstance(rewards, Iterable):
             raise InputError("fit takes contexts, arms and rewards, or one log")
-        rows, chosen = checked_rows(contexts), [plain(arm) for arm in as_list(arms, "arms")]
-        earned = [_reward(reward, f"reward {at}") for at, reward in enumerate(rewards, 1)]
-        if not len(rows) == len(chosen) == len(earned) > 0:
-            sizes = f"{len(rows)} contexts, {len(chosen)} arms and {len(earned)} rewards"
+        rows, chosen, earned = checked_batch(contexts), as_list(arms, "arms"), _rewards(rewards)
+        if not rows.size == len(chosen) == len(earned) > 0:
+            sizes = f"{rows.size} contexts, {len(chosen)} arms and {len(earned)} rewards"
             raise InputError(f"fit needs one of each a row, not {sizes}")
-        features = [
-            features_of(arm, given.get(str(arm)) if isinstance(given, Mapping) else None)
-            for arm, given in zip(chosen, offered or [None] * len(chosen), strict=True)
-        ]
         with self._lock:
-            known, described = self._arms, any(features)
-            offer = known.offer({str(arm): arm for arm in chosen}.values())
-            self._check(rows[0], offer._replace(features=list(features)) if described else offer)
-            self._meet(offer)
-            for arm in [] if known.standing or described else offer.ids:
+            state, known = self._state, self._state.arms
+            offer, places, features = known.of_log(chosen, offered)
+            is_new = not known.standing and not features
+            state.check(rows.form, offer._replace(fresh=[], ids=offer.ids[:1]))
+            width = state.slots.width + rows.vectors.shape[1] * (state.slots.length is None)
+            state.check_size(width, len(offer.ids) if is_new else 1, bool(features))
+            if offer.fresh:
+                known.meet(offer.fresh)
+            for arm in offer.ids if is_new else ():
                 self.add_arm(arm)
-            self._agent.slots.settle(rows[0])
             self._fitted_until = max(self._fitted_until, until)
-            for block in steps("Fitting the bandit", -(-len(rows) // 1000)):
-                for at in range(1000 * block, min(1000 * block + 1000, len(rows))):
-                    row = known.ids.rows[str(chosen[at])]
-                    known.tries[row] += 1
-                    own = features[at] or known.standing.get(row)
-                    self._agent.learn(rows[at], row, own, earned[at])
+            state.fit(rows, offer.rows[places], features, earned)
         return self
 
     def add_arm(self, arm: Id, features: Any = None) -> None:
         """Put an arm on offer."""
-        self.apply(Event("add_arm", self._now, item=arm, value=features))
+        self.apply(Event("add_arm", self._state.now, item=arm, value=features))
 
     def remove_arm(self, arm: Id) -> None:
         """Stop offering an arm. Rewards still due for it are accepted."""
-        self.apply(Event("remove_arm", self._now, item=arm))
+        self.apply(Event("remove_arm", self._state.now, item=arm))
+
+    def forget(self, user: Id) -> None:
+        """Erase the decisions that were made for a user, with their contexts and rewards."""
+        self.apply(Event("forget", self._state.now, user))
 
     def check(self, event: Event) -> None:
         """Raise as `apply` would, and change nothing."""
         with self._lock:
-            self._prepare(event)
+            prepare(self, event)
 
     def apply(self, event: Event) -> object:
         with self._lock:
-            change = self._prepare(event)
-            self._lapse(event.time)
+            change = prepare(self, event)
+            if event.kind == "choose":
+                self._state.learn()  # as it had when the decision was proposed
+            outcome = change()
+            self._state.advance(event.time)
             self.sequence = event.sequence or self.sequence + 1
-            return change()
-
-    def _prepare(self, event: Event) -> Callable[[], object]:
-        """Check an event, and return the change that it makes."""
-        kind = event.kind
-        if kind == "reward":
-            reward, id = _reward(event.value, "the reward"), key(event.decision, "the decision")
-            is_due = self._pending.is_due(id, reward, event.time, self._decisions)
-            return lambda: is_due and self._pending.reward(id, reward)
-        choose(dict.fromkeys(("choose", "meet", "add_arm", "remove_arm")), kind, "kind of event")
-        if kind in ("add_arm", "remove_arm"):
-            return self._prepare_arm(plain(event.item), event.value, kind == "add_arm")
-        context = checked(event.value["context"])
-        if kind == "meet":
-            self._check(context, offer := self._arms.offer(event.value["arms"]))
-            return lambda: self._meet(offer)
-        if event.time <= self._fitted_until:
-            raise InputError(
-                f"decision {event.decision!r} was in the store that this bandit was fitted on"
-            )
-        offer = self._arms.offer({plain(event.item): event.value.get("features")})
-        self._check(context, offer)
-        name = self._unused(event.decision)
-
-        def reopen() -> None:
-            self._meet(offer)
-            # A decision keeps the wait that it was made with, whatever model replays it.
-            self._open(name, event.time, event.value.get("wait", self.wait), context, offer, 0)
-
-        return reopen
-
-    def _prepare_arm(self, arm: Id, features: Any, adding: bool) -> Callable[[], None]:
-        arms = self._arms
-        if adding == (arms.ids.rows.get(str(arm)) in arms.standing):
-            raise InputError(f"arm {arm!r} is {'already' if adding else 'not'} on offer")
-        offer = arms.offer({arm: features})
-        self._agent.check_arms(len(arms.tries) + len(offer.fresh), bool(offer.features))
-
-        def change() -> None:
-            self._meet(offer)
-            arms.toggle(offer)
-
-        return change
-
-    def _lapse(self, time: float) -> None:
-        if time > self._now:
-            self._now = time
-        self._pending.lapse(time)
+            return outcome
 
     # Keeping
 
@@ -343,10 +423,10 @@ class Bandit(DecisionMaker):
                 "kind": "bandit",
                 "model": MODELS.to_json(self.model),
                 "policy": policies.to_json(self.policy),
-                "settings": {name: getattr(self, name) for name in _SETTINGS},
+                "settings": self._settings._asdict(),
                 "progress": {name: getattr(self, name) for name in _PROGRESS},
-                "learner": self._agent.learner.state(),
-                **to_state({"agent": self._agent, "arms": self._arms, "pending": self._pending}),
+                "numbered": self._decider.numbered,
+                "state": self._state.state(),
             }
         return lambda: state
 
@@ -360,24 +440,14 @@ class Bandit(DecisionMaker):
             **state["settings"],
         )
         vars(bandit).update({name: state["progress"][name] for name in _PROGRESS})
-        learner = bandit.model.restore(state["learner"])
-        bandit._agent = from_state(Agent, state["agent"], recipe=bandit.model, learner=learner)
-        bandit._arms = from_state(Arms, state["arms"])
-        bandit._pending = from_state(PendingDecisions, state["pending"], learn=bandit._agent.learn)
+        bandit._take(BanditState(bandit.model, bandit._settings, state["state"]), state["numbered"])
+        bandit._state.reopen(state.get("undecoded", []))
         return bandit
 
 
-def _is_batch(context: Any) -> bool:
-    if isinstance(context, np.ndarray):
-        return context.ndim == 2
-    return (
-        isinstance(context, list)
-        and bool(context)
-        and isinstance(context[0], Mapping | list | np.ndarray)
-    )
-
-
-def _reward(reward: Any, what: str) -> float:
-    if abs(value := finite(reward, what)) >= LARGEST:
-        raise InputError(f"{what} must be below {LARGEST:g}")
-    return value
+def _rewards(rewards: Any) -> Array:
+    given = rewards.to_numpy() if hasattr(rewards, "to_numpy") else rewards
+    is_plain = isinstance(given, np.ndarray) and given.dtype.kind in "biuf" and given.ndim == 1
+    if is_plain and all_finite(values := given.astype(float)):
+        return values
+    return np.array([checked_reward(one, f"reward {at}") for at, one in enumerate(given, 1)], float)

@@ -121,13 +121,8 @@ def _from_table(
         )
         chances = numbers.to_numpy()
     ids, rows = cells.ids(table, found["arm"])
-    features = [
-        _typed(column)
-        for column in table.frame.drop(found.values())
-        if not _NOT_CONTEXT.match(columns.squeeze(column.name))
-        and columns.tier(column.name, "time") is None
-    ]
-    contexts = pl.DataFrame(features).to_dicts() if features else [{}] * len(rows)
+    features = _contexts(table.frame.drop(found.values()))
+    contexts = features.to_dicts() if features.width else [{}] * len(rows)
     return Logged(
         contexts,
         [ids.ids[row] for row in rows],
@@ -136,6 +131,43 @@ def _from_table(
         None,
         table.source,
     )
+
+
+def _contexts(frame: pl.DataFrame) -> pl.DataFrame:
+    """Without ids and times."""
+    return pl.DataFrame(
+        [
+            _typed(column)
+            for column in frame
+            if not _NOT_CONTEXT.match(columns.squeeze(column.name))
+            and columns.tier(column.name, "time") is None
+        ]
+    )
+
+
+def read_contexts(source: Any, user: str | None = None) -> tuple[Any, list[Id] | None]:
+    """A table's rows as contexts, and the ids in its `user` column."""
+    table = tables.read_table(source, lambda cell: True)
+    if table.frame.is_empty():
+        table.fail("there are no rows")
+    name = user and columns.named(table, user, "user")
+    features = _contexts(table.frame.drop(name or []))
+    return features if features.width else [{}] * table.frame.height, _ids(
+        table, name
+    ) if name else None
+
+
+def read_rewards(source: Any) -> tuple[list[Id], Array]:
+    """From the columns decision and reward."""
+    table = tables.read_table(source, lambda cell: cell in ("decision", "reward"))
+    decision, reward = (columns.named(table, role, role) for role in ("decision", "reward"))
+    return _ids(table, decision), cells.numbers(table, reward)
+
+
+def _ids(table: tables.Table, name: str) -> list[Id]:
+    table.refuse(~cells.present(table.frame[name]), table.frame[name], "is no id")
+    ids, rows = cells.ids(table, name)
+    return [ids.ids[row] for row in rows]
 
 
 def _typed(column: pl.Series) -> pl.Series:
@@ -152,12 +184,15 @@ def _typed(column: pl.Series) -> pl.Series:
 
 def _from_store(store: Any) -> Logged:
     """A decision with no reward earns the served bandit's default, or is left out if it has none."""
-    rewards: dict[str, float] = {}
+    rewards, firsts = dict[str, float](), dict[str, str]()
     for event in store.events():
-        if event.kind == "reward":
-            rewards.setdefault(event.decision, event.value)
+        id = firsts.get(event.decision, event.decision)
+        if event.kind == "alias":
+            firsts |= json.loads(event.detail)["value"]
+        elif event.kind == "add_reward" or (event.kind == "reward" and id not in rewards):
+            rewards[id] = rewards.get(id, 0) + event.value
     rows = sorted(store.decisions(), key=lambda decision: decision.time)
-    if not rows or rows[0].user is not None:
+    if not rows or not rows[0].is_a_bandits:
         raise InputError(f"{store.name}: holds no decisions of a bandit")
     settings = files.from_bytes(store.snapshot_data(), store.name)["settings"]
     default, now = settings["default_reward"], stamp(None, 0)

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 
 import typer
 
-from palate.cli import demos, fits, queries, reports, service, updates
+from palate.cli import bandits, demos, fits, queries, reports, service, updates
 from palate.errors import InputError
 
 # The library's messages name its arguments, such as "name it with user=".
@@ -24,7 +24,7 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for commands in (fits, demos, queries, updates, reports, service):
+for commands in (fits, demos, queries, updates, bandits, reports, service):
     app.add_typer(commands.app)
 
 

@@ -21,10 +21,7 @@ Ids = Annotated[list[str] | None, typer.Option(help="Item ids, with commas or re
 def open_recommender(path: Path, policy: str | None = None) -> "Recommender":
     from palate.loading import load_for_command
 
-    rec = load_for_command(path, policy)
-    if not isinstance(rec, palate.Recommender):
-        raise InputError(f"{path}: holds a bandit, and this command needs a recommender")
-    return rec
+    return load_for_command(path, policy, palate.Recommender)
 
 
 def _rows(rec: "Recommender", items: list[Any], **columns: list[Any]) -> list[dict[str, Any]]:

@@ -33,7 +33,18 @@ def table(rows: list[dict[str, Any]]) -> None:
     columns = list(dict.fromkeys(name for row in rows for name in row))
     grid = Table(box=None, header_style="bold", pad_edge=False)
     for name in columns:
-        numeric = name not in ("", "user", "item", "title", "genre", "kind", "reason", "text")
+        numeric = name not in (
+            "",
+            "user",
+            "item",
+            "title",
+            "genre",
+            "kind",
+            "reason",
+            "text",
+            "arm",
+            "decision",
+        )
         grid.add_column(safe(name), justify="right" if numeric else "left", overflow="fold")
     for row in rows:
         cells = ("" if row.get(name) is None else row[name] for name in columns)
@@ -82,9 +93,13 @@ def report(found: "Report", output: Any, as_data: bool = False, as_rows: bool = 
             say(section.method, "dim")
             # A terminal has room for the first few columns; the page has them all.
             columns = section.columns[: 4 if sys.stdout.isatty() else None]
-            table(
-                [{"": n, **{c: show(r.get(c)) for c in columns}} for n, r in section.rows.items()]
-            )
+            if section.rows:
+                table(
+                    [
+                        {"": n, **{c: show(r.get(c)) for c in columns}}
+                        for n, r in section.rows.items()
+                    ]
+                )
             say(section.verdict)
         say(f"\nWrote {page} and {data}.")
 

@@ -3,32 +3,30 @@
 import contextlib
 from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated, Any
 
 import typer
 
+import palate
 from palate.cli import options, terminal
-from palate.cli.queries import open_recommender
 from palate.errors import InputError
-
-if TYPE_CHECKING:
-    from palate.recommender.recommender import Recommender
 
 app = typer.Typer()
 Table = Annotated[Path, typer.Argument(help="Items, a row each, with any attributes.")]
 
 
 @contextlib.contextmanager
-def changing(path: Path) -> Iterator["Recommender"]:
+def changing(path: Path, kind: type | None = None) -> Iterator[Any]:
     """Load, change and save under a lock, so that commands run at once lose nothing."""
     import filelock
 
+    from palate.loading import load_for_command
     from palate.store.files import existing
 
     with filelock.FileLock(f"{existing(path).resolve()}.lock"):
-        rec = open_recommender(path)
-        yield rec
-        rec.save(path)
+        model = load_for_command(path, kind=kind or palate.Recommender)
+        yield model
+        model.save(path)
 
 
 @app.command(context_settings={"ignore_unknown_options": True})  # so that -2.5 is a value
@@ -97,12 +95,13 @@ def merge(model: options.ModelPath, visitor: str, user: str) -> None:
 @app.command()
 def forget(model: options.ModelPath, user: str) -> None:
     """Erase a user."""
-    with changing(model) as rec:
-        names, interactions = rec.names(user), len(rec.history(user))
-        is_known = names[0] in rec.names()
-        rec.forget(user)
+    with changing(model, object) as one:
+        names, is_bandit = one.names(user), isinstance(one, palate.Bandit)
+        erased = "" if is_bandit else f" Interactions erased: {len(one.history(user))}."
+        is_known = names[0] in one.names()
+        one.forget(user)
     if is_known:
-        terminal.say(f"Erased {', '.join(names)}. Interactions erased: {interactions}.")
+        terminal.say(f"Erased {', '.join(names)}.{erased}")
     else:
         terminal.say(f"No user {user!r} is known, so nothing was erased.")
 

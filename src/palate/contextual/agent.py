@@ -1,74 +1,29 @@
-"""Between a bandit and its model: remembers rewards, scales them and their features, and refits."""
+"""Between a bandit and a model that learns a reward at a time: scales its inputs, and refits it."""
 
 import math
-from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
-from palate.compute import Array, cached_property, kernel
-from palate.contextual.contexts import LARGEST, OF_ARM, Features, Slots
-from palate.contextual.model import MAX_BYTES, Batch, Learner, Recipe, check_size
+from palate.compute import Array, kernel
+from palate.contextual.contexts import LARGEST
+from palate.contextual.crossing import CROSSED, NAMED_ARMS, Crossing
+from palate.contextual.forecasts import Forecasts
+from palate.contextual.model import MAX_BYTES, Batch, Learner, Recipe
+from palate.contextual.rewards import RewardScale
 from palate.contextual.scaling import fit_scaling, scaled
+from palate.contextual.slots import Slots
+from palate.contextual.trials import ARM, VALUE, Trials
 from palate.gaussian import normal_cdf
-from palate.policies.scores import Bonus, Scores
-from palate.serialising import APART
+from palate.serialising import APART, from_state, to_state
 
-_MOST_REMEMBERED, _FEWEST_REMEMBERED = 20_000, 2_000
-_CROSSED, _NAMED_ARMS = 16, 64
-_STRAY = 5.0  # times the range of the rewards so far
+_MOST_REFITTED, _FEWEST_REFITTED = 20_000, 2_000  # rows
+_IDLE_BYTES = 16 << 20  # that the heads of arms no longer on offer may take
+_TEMPER = (
+    0.15  # these models keep each arm apart, so their variances overstate the doubt in a choice
+)
 _OUTLIER = 20.0  # standard deviations, past which a reward's scale is fitted anew
-
-
-class ArmScores(Scores):
-    """What is learned about an arm serves every visitor, so all its variance is the item's share."""
-
-    def __init__(
-        self,
-        arms: Array,
-        moments: Array,
-        scale: tuple[bool, float, float],  # whether a score is a probit; rewards' centre and unit
-        root: Callable[[], Array | None] | None = None,
-    ) -> None:
-        self.items, self.table, self._scale, self._find_root = arms, moments, scale, root
-
-    def reported(self, places: Array) -> list[tuple[float, float]]:
-        """Some scores as an expected reward and its standard deviation."""
-        return _reported(self.table, places, *self._scale)
-
-    mean = cached_property(lambda self: self.table[0])
-    item_var = cached_property(lambda self: self.table[1])
-    user_var = cached_property(lambda self: np.zeros(len(self.items)))
-    new = cached_property(lambda self: np.ones(len(self.items), bool))
-
-    @cached_property
-    def _root(self) -> Array | None:
-        root = self._find_root and self._find_root()
-        return (
-            None if root is None else root / (np.linalg.norm(root, axis=1, keepdims=True) + 1e-150)
-        )
-
-    def draw(self, rng: np.random.Generator) -> Array:
-        if self._root is None:
-            return super().draw(rng)
-        return self.mean + self.std * (self._root @ rng.standard_normal(self._root.shape[1]))
-
-    def best(self, k: int, bonus: Bonus, new_limit: int | None = None) -> Array:
-        if k > 1 or bonus.log:
-            return super().best(k, bonus)
-        place = _highest(self.table, bonus.new)
-        return self.items[place : place + 1]
-
-
-@kernel
-def _highest(moments: Array, optimism: float) -> int:
-    best, highest = 0, -np.inf
-    for place in range(moments.shape[1]):
-        value = moments[0, place] + optimism * math.sqrt(moments[1, place])
-        if value > highest:
-            best, highest = place, value
-    return best
 
 
 @kernel
@@ -84,24 +39,16 @@ def _cap(moments: Array, ceiling: float) -> None:
 
 
 @kernel
-def _reported(
-    moments: Array, places: Array, binary: bool, centre: float, unit: float
-) -> list[tuple[float, float]]:
-    found = []
-    for place in places:
-        mean, sd = moments[0, place], math.sqrt(moments[1, place])
-        if binary:
-            spread = (normal_cdf(mean + sd) - normal_cdf(mean - sd)) / 2
-            mean, sd = normal_cdf(mean / math.sqrt(1 + sd * sd)), spread
-        found.append((centre + unit * mean, unit * sd))
+def _reported(tables: Array, places: Array, binary: bool, centre: float, unit: float) -> Array:
+    found = np.empty((len(tables), 2, len(places)))
+    for at in range(len(tables)):
+        for column, place in enumerate(places):
+            mean, sd = tables[at, 0, place], math.sqrt(tables[at, 1, place])
+            if binary:
+                spread = (normal_cdf(mean + sd) - normal_cdf(mean - sd)) / 2
+                mean, sd = normal_cdf(mean / math.sqrt(1 + sd * sd)), spread
+            found[at, 0, column], found[at, 1, column] = centre + unit * mean, unit * sd
     return found
-
-
-@kernel
-def _write(memory: Array, at: int, arm: int, reward: float, row: Array) -> None:
-    memory[at, 0], memory[at, 1] = arm, reward
-    for column in range(len(row)):
-        memory[at, 2 + column] = row[column]
 
 
 @dataclass(eq=False)
@@ -110,17 +57,15 @@ class Agent:
 
     recipe: Recipe = field(metadata=APART)
     learner: Learner = field(metadata=APART)
+    trials: Trials = field(metadata=APART)
+    slots: Slots = field(metadata=APART)
     forgetting: float
-    slots: Slots = field(default_factory=Slots)
-    n_arms: int = 0
-    shared: bool = False
-    # A ring of (arm, reward, features…).
-    memory: Array = field(default_factory=lambda: np.zeros((16, 2)))
-    remembered: int = 0
-    next_row: int = 0
+    heads: dict[int, int] = field(default_factory=dict)  # by arm; the next is a spare for the rest
+    widest_offer: int = 0
+    seen: Array = field(default_factory=lambda: np.zeros(0, bool))  # of the trials' rows
     rewards: int = 0
-    values: list[float] = field(default_factory=list)  # the first three distinct rewards
-    floor: float = LARGEST
+    revised: int = 0  # since the last fit; the learner still holds what they were before
+    scale: RewardScale = field(default_factory=RewardScale)
     ceiling: float = -LARGEST
     at_ceiling: int = 0  # how often the highest reward came
     # As of the last fit.
@@ -129,194 +74,245 @@ class Agent:
     centre: float = 0.0
     unit: float = 1.0
     binary: bool = False
-    fitted_shared: bool = False
-    arrangement: Any = None  # of a shared head's inputs
+    arrangement: Any = None  # of a shared head's inputs: the arms' columns, and how many are named
 
     def __post_init__(self) -> None:
-        if self.arrangement:
-            self._arrange(*self.arrangement)
+        self._width = 0 if self.scaling is None else self.scaling.shape[1]
+        self._crossing = self.arrangement and Crossing(self._width, *self.arrangement)
+        self._looked_up: tuple[Any, Any] = None, None  # the last offer's arms, and their heads
+        # A fit's work grows with the square of the width, so wide rows get a shorter memory.
+        self._memory = int(np.clip(4e8 / (self._width + 40) ** 2, _FEWEST_REFITTED, _MOST_REFITTED))
 
-    def check(self, context: Features, n_arms: int, with_features: bool) -> None:
-        """Refuse what would not fit in memory, before anything is allocated."""
-        is_vector = not isinstance(context, dict)
-        if not is_vector or len(context) != self.slots.length or n_arms != self.n_arms:
-            self.slots.check(context)
-            self.check_arms(n_arms, with_features, len(context) * is_vector)
+    def size(self, width: int, offered: int, with_features: bool) -> int:
+        """The bytes that the belief would take."""
+        if with_features or self.arrangement:
+            return self.recipe.size(width + 1 + NAMED_ARMS + CROSSED**2, 1)
+        return self.recipe.size(width + 1, max(offered, self.widest_offer))
 
-    def check_arms(self, n_arms: int, with_features: bool, width: int = 0) -> None:
-        if width > self.slots.width or n_arms > self.n_arms:
-            shared = self.shared or with_features
-            check_size(self.recipe, *self._shape(max(width, self.slots.width, 1), n_arms, shared))
+    def offered(self, count: int) -> None:
+        """Note how many arms a decision was among."""
+        self.widest_offer = max(self.widest_offer, count)
 
-    def _shape(self, width: int, n_arms: int, shared: bool) -> tuple[int, int]:
-        return (width + 1 + _NAMED_ARMS + _CROSSED**2, 1) if shared else (width + 1, n_arms)
+    def _most_heads(self) -> int:
+        if self.slots.of_arms():
+            return NAMED_ARMS
+        each = max(self.recipe.size(self.trials.width + 1, 64) // 64, 1)
+        roomy = min(max(2 * self.widest_offer, _IDLE_BYTES // each), MAX_BYTES // each)
+        return max(roomy, self.widest_offer, 2)
 
-    def count_arms(self, n_arms: int) -> None:
-        self.n_arms = n_arms
-        if (
-            self.scaling is not None
-            and not self.fitted_shared
-            and not self.learner.add_heads(n_arms)
-        ):
+    # Forecasting
+
+    def _heads_of(self, arms: Array) -> Array:
+        if arms is self._looked_up[0]:
+            return self._looked_up[1]
+        spare = len(self.heads)
+        heads = np.array([self.heads.get(arm, spare) for arm in arms.tolist()], np.int32)
+        if not self._crossing and not self.learner.add_heads(int(heads.max()) + 1):
             self._fit()
+            return self._heads_of(arms)
+        self._looked_up = arms, heads
+        return heads
 
-    def scores(
-        self, context: Features, arms: Array, features: list[Features] | None, tries: list[int]
-    ) -> ArmScores:
-        """`arms` ascend. Those past the end of `tries` have not been met, and share a spare head."""
-        heads = arms
-        if arms.item(-1) >= len(tries):
-            self.count_arms(max(self.n_arms, len(tries) + 1))
-            heads, tries = arms.clip(0, len(tries)), [*tries, 0]
-        scale = self.binary, self.centre, self.unit
+    def forecasts(self, contexts: Array, arms: Array, features: Array | None) -> Forecasts:
+        """`contexts` and each arm's `features` are rows in the slots' columns. `arms` ascend."""
         if self.scaling is None:
-            # Until two rewards differ, all that is known is which arms have been tried least.
-            variances = [1 / (1 + tries[arm]) for arm in heads.tolist()]
-            return ArmScores(arms, np.array([np.zeros(len(arms)), variances]), scale)
-        if self.fitted_shared:
-            rows = np.array([self.slots.row(context, own) for own in features or [{}] * len(arms)])
-            inputs, heads = (
-                self._crossed(scaled(self.scaling, rows, False), heads),
-                np.zeros_like(arms),
-            )
-        else:
-            row: Any = context if self.slots.length == self.slots.width else self.slots.row(context)
-            inputs = scaled(self.scaling, row[None], False)
-        moments = self.learner.moments(inputs, heads)
-        if self.at_ceiling >= 3 and not self.binary:
-            _cap(moments, (self.ceiling - self.centre) / self.unit)
-        return ArmScores(arms, moments, scale, lambda: self.learner.root(inputs, heads))
-
-    def _crossed(self, inputs: Array, arms: Array) -> Array:
-        """Adds which arm it is, and products of the context's features with the arm's."""
-        of_arm, of_context = self._sides
-        products = np.einsum("ra,rc->rac", inputs[:, 0, 1:] @ of_arm, inputs[:, 0, 1:] @ of_context)
-        named = np.zeros((len(arms), self._named))
-        named[arms < self._named, arms[arms < self._named]] = 0.5
-        extra = np.hstack([named, 2 * products.reshape(len(arms), -1)])
-        return np.concatenate(
-            [inputs, np.stack([extra, extra * (np.arange(extra.shape[1]) < self._named)], axis=1)],
-            axis=2,
+            return self.untaught(len(contexts), arms, np.arange(self.trials.size))
+        heads = self._heads_of(arms)
+        if contexts.shape[1] != self._width:
+            contexts = np.ascontiguousarray(contexts[:, : self._width])
+        if self._crossing or len(contexts) > 1:
+            return self._each(contexts, heads, features)
+        inputs, scale = scaled(self.scaling, contexts, False), (self.binary, self.centre, self.unit)
+        tables = self._moments(inputs, heads)[None]
+        return Forecasts(
+            tables,
+            lambda some, places: _reported(tables, places, *scale),
+            lambda _: self.learner.root(inputs, heads),
+            _TEMPER,
         )
 
-    def _arrange(self, arm_columns: list[int], named: int) -> None:
-        """Past a few features, each side is crossed through a fixed random projection."""
-        self.arrangement, self._named = (arm_columns, named), named
-        is_arm = np.isin(np.arange(self.slots.width), arm_columns)
-        self._sides = []
-        for columns in (np.flatnonzero(is_arm), np.flatnonzero(~is_arm)):
-            side = np.zeros((self.slots.width, min(len(columns), _CROSSED)))
-            mixing = np.random.default_rng(0).standard_normal((len(columns), _CROSSED))
-            side[columns] = (
-                np.eye(len(columns)) if len(columns) <= _CROSSED else np.linalg.qr(mixing)[0]
-            )
-            self._sides.append(side)
+    def _moments(self, inputs: Array, heads: Array) -> Array:
+        table = self.learner.moments(inputs, heads)
+        if not self.binary and self.at_ceiling >= 3:
+            _cap(table, (self.ceiling - self.centre) / self.unit)
+        return table
 
-    def learn(self, context: Features, arm: int, features: Features | None, reward: float) -> None:
-        slots, row = self.slots, context
-        if not self.floor <= reward <= self.ceiling:
-            reward = self._widen(reward)
-        if features or slots.length != slots.width:
-            self.shared = self.shared or bool(features)
-            names = [
-                name for part in (context, features) if isinstance(part, dict) for name in part
-            ]
-            slots.admit(
-                names,
-                lambda width: (
-                    self.recipe.size(*self._shape(width, self.n_arms, self.shared)) <= MAX_BYTES
-                ),
-            )
-            row = slots.row(context, features or {})
-        stale = self._remember(arm, reward, row) or self.shared != self.fitted_shared  # type: ignore[arg-type]
-        self.at_ceiling += reward == self.ceiling
-        if len(self.values) < 3 and reward not in self.values:
-            self.values.append(reward)
-            stale = True
-        if len(self.values) < 2:
-            self.centre = reward
-            return
-        target, since = (reward - self.centre) / self.unit, self.rewards - self.at_last_fit
-        if not stale and abs(target) > _OUTLIER:
-            stale, target = self.remembered == self.rewards, min(max(target, -1e4), 1e4)
-        if not stale:
-            inputs = scaled(self.scaling, row[None], True)  # type: ignore[index,arg-type]
-            if self.shared:
-                inputs, arm = self._crossed(inputs, np.array([arm])), 0
-            self.learner.update(inputs, arm, target)
-        if (
-            stale
-            or self.learner.due(self.rewards, self.at_last_fit, self.remembered < self.rewards)
-            or (
-                self.forgetting
-                and since >= min(max(16, 0.25 / self.forgetting), 10 * self.remembered)
-            )
-        ):
+    def _each(self, contexts: Array, heads: Array, features: Array | None) -> Forecasts:
+        scaling: Any = self.scaling
+        crossing, plain = self._crossing, scaled(scaling, contexts, False)
+        own = np.zeros((len(heads), 1)) if features is None else features[:, : self._width]
+        asked, scale = heads * (not crossing), (self.binary, self.centre, self.unit)
+
+        def inputs(at: int) -> Array:
+            if crossing:
+                return crossing(scaled(scaling, contexts[at] + own, False), heads)
+            return plain[at : at + 1]
+
+        tables = np.array([self._moments(inputs(at), asked) for at in range(len(contexts))])
+        return Forecasts(
+            tables,
+            lambda some, places: _reported(tables[some], places, *scale),
+            lambda at: self.learner.root(inputs(at), asked),
+            _TEMPER,
+        )
+
+    def untaught(self, size: int, arms: Array, rows: Array) -> Forecasts:
+        """Until two rewards differ, all that is known is which arms have the fewest of these rows."""
+        tries = np.bincount(self.trials.arms(rows), minlength=arms.item(-1) + 1)[arms]
+        tables, centre = np.tile([0.0 * tries, 1 / (1 + tries)], (size, 1, 1)), self.centre
+        return Forecasts(
+            tables,
+            lambda some, places: _reported(tables[some], places, False, centre, 1.0),
+            None,
+            _TEMPER,
+        )
+
+    # Learning
+
+    def learn(self, rows: list[int]) -> dict[int, float]:
+        """From rows whose value is new or has changed. Returns the squared errors of its forecasts."""
+        if len(self.seen) < self.trials.size:
+            self.seen = np.pad(self.seen, (0, len(self.trials.facts) - len(self.seen)))
+        if len(rows) == 1:
+            return {rows[0]: self._learn(rows[0])}
+        # So that it does not matter in what order they came.
+        order = np.random.default_rng(self.rewards).permutation(sorted(set(rows)))
+        return {row: self._learn(row) for row in order.tolist()}
+
+    def fit(self, rows: Array, passes: int) -> None:
+        """Start from these rows all at once."""
+        self.seen, self.rewards = np.isin(np.arange(self.trials.size), rows), len(rows)
+        self.scale = self._rescaled()
+        for _ in range(passes * (self.scale.levels > 1)):
             self._fit()
 
-    def _widen(self, reward: float) -> float:
-        """One stray reward must not set the scale, so the first far beyond all others is held in."""
-        low, high = self.floor, self.ceiling
-        self.floor, self.ceiling = min(low, reward), max(high, reward)
-        self.at_ceiling *= reward <= high
-        reach = _STRAY * (high - low) if self.rewards >= 50 and high > low else np.inf
-        return min(max(reward, low - reach), high + reach)
-
-    def _remember(self, arm: int, reward: float, row: Array) -> bool:
-        """True if the row is wider than those before."""
-        wider = len(row) + 2 > self.memory.shape[1]
-        if wider:
-            self.memory = np.pad(self.memory, ((0, 0), (0, len(row) + 2 - self.memory.shape[1])))
-        if self.next_row == len(self.memory):
-            # A fit's work grows with the square of the width, so wide rows get a shorter memory.
-            capacity = int(
-                np.clip(4e8 / (len(row) + 40) ** 2, _FEWEST_REMEMBERED, _MOST_REMEMBERED)
-            )
-            if self.remembered == self.rewards and len(self.memory) < capacity:
-                self.memory = np.pad(
-                    self.memory, ((0, min(len(self.memory), capacity - len(self.memory))), (0, 0))
+    def _learn(self, row: int) -> float:
+        trials, error = self.trials, math.nan
+        reward, arm = trials.facts.item(row, VALUE), int(trials.facts.item(row, ARM))
+        is_counted, was_seen = reward == reward, self.seen.item(row)
+        self.seen[row] = is_counted
+        self.rewards += is_counted - was_seen
+        self.revised += was_seen
+        stale = self.revised > 5 + self.rewards / 20 or trials.features.shape[1] > self._width
+        if is_counted:
+            if not self.scale.holds(reward):
+                before, self.scale = self.scale, self._rescaled()
+                reward = self.scale.tamed(np.array(reward)).item()
+                stale = stale or before.levels != self.scale.levels
+            if reward >= self.ceiling:
+                self.at_ceiling, self.ceiling = (
+                    1 + self.at_ceiling * (reward == self.ceiling),
+                    reward,
                 )
+            if self.scale.levels < 2:
+                self.centre = reward
+                return error
+            target = (reward - self.centre) / self.unit
+            if abs(target) > _OUTLIER:
+                stale, target = stale or self.rewards <= self._memory, min(max(target, -1e4), 1e4)
+            if stale or (arm not in self.heads and not self._give_head(arm)):
+                stale = True
             else:
-                self.next_row = 0
-        _write(self.memory, self.next_row, arm, reward, row)
-        self.next_row += 1
-        self.rewards += 1
-        self.remembered += self.remembered < len(self.memory)
-        return wider
+                inputs = scaled(self.scaling, trials.features[row : row + 1], True)  # type: ignore[arg-type]
+                head = self.heads.get(arm, -1)
+                if self._crossing:
+                    inputs, head = self._crossing(inputs, np.array([head])), 0
+                error = (self.learner.update(inputs, head, target) or 0.0) * self.unit**2
+        if self.scale.levels > 1 and (stale or self._is_due()):
+            self._fit()
+        return error
+
+    def _is_due(self) -> bool:
+        if self.learner.due(self.rewards, self.at_last_fit, self.rewards > self._memory):
+            return True
+        since = self.rewards - self.at_last_fit
+        return self.forgetting > 0 and since >= min(
+            max(16, 0.25 / self.forgetting), 10 * self._memory
+        )
+
+    def _give_head(self, arm: int) -> bool:
+        """False if only a fit can make room."""
+        if len(self.heads) >= (self.arrangement[1] if self._crossing else self._most_heads()):
+            # A shared head can do without for a while, which spares a fit for each new arm.
+            return bool(self._crossing) and self.rewards - self.at_last_fit < self._memory // 10
+        if not self._crossing and (
+            self.slots.of_arms() or not self.learner.add_heads(len(self.heads) + 1)
+        ):
+            return False
+        self.heads[arm], self._looked_up = len(self.heads), (None, None)
+        return True
+
+    def _remembered(self) -> Array:
+        seen = self.seen[: self.trials.size]
+        return np.flatnonzero(seen & ~np.isnan(self.trials[VALUE][: len(seen)]))[-self._memory :]
+
+    def _rescaled(self) -> RewardScale:
+        earlier = self.scale if self.rewards > self._memory else None
+        return RewardScale.of(self.trials[VALUE][self._remembered()], earlier)
+
+    def _share_out_heads(self, arms: Array) -> None:
+        """When there are too many arms, those played last get half of the heads."""
+        latest = list(dict.fromkeys(arms[::-1].tolist()))
+        known, most = list(dict.fromkeys([*self.heads, *sorted(latest)])), self._most_heads()
+        kept = (
+            known if len(known) <= most else latest[: max(most // 2, min(self.widest_offer, most))]
+        )
+        self.heads = {arm: head for head, arm in enumerate(kept if self.heads else sorted(kept))}
 
     def _fit(self) -> None:
-        rows = np.concatenate(
-            [self.memory[self.next_row : self.remembered], self.memory[: self.next_row]]
+        trials, rows, arm_columns = self.trials, self._remembered(), self.slots.of_arms()
+        rows = rows[trials.weights(rows, self.forgetting) > 0.01]
+        self.at_last_fit, self.revised = self.rewards, 0
+        if not len(rows):
+            self.scaling, self.scale = None, RewardScale()
+            return
+        self._share_out_heads(trials.arms(rows))
+        heads = np.array([self.heads.get(arm, -1) for arm in trials.arms(rows).tolist()], np.int32)
+        if not arm_columns:
+            rows, heads = rows[heads >= 0], heads[heads >= 0]
+        scale = self.scale = max(self._rescaled(), self.scale, key=lambda scale: scale.levels > 1)
+        rewards, raw = scale.tamed(trials[VALUE][rows]), trials.features[rows]
+        self.binary = self.recipe.clicks and scale.levels == 2
+        self.centre = scale.low if self.binary else float(rewards.mean())
+        unit = scale.high - scale.low if self.binary or not np.ptp(rewards) else rewards.std()
+        self.unit, self.scaling = max(float(unit), 1 / LARGEST), fit_scaling(raw)
+        named = min(NAMED_ARMS, 8 * (max(len(self.heads), self.widest_offer) // 8 + 1))
+        self.arrangement = (arm_columns, named) if arm_columns else None
+        self.__post_init__()
+        inputs, n_heads = (
+            scaled(self.scaling, raw, False),
+            max(len(self.heads) + 1, self.widest_offer),
         )
-        weights = (1 - self.forgetting) ** np.arange(len(rows) - 1.0, -1, -1)
-        rows, weights = rows[weights > 0.01], weights[weights > 0.01]
-        arms, rewards, raw = (
-            rows[:, 0].astype(np.int32),
-            rows[:, 1],
-            np.ascontiguousarray(rows[:, 2:]),
+        if self._crossing:
+            inputs, heads, n_heads = self._crossing(inputs, heads), np.zeros_like(heads), 1
+        targets, weights = (
+            (rewards - self.centre) / self.unit,
+            trials.weights(rows, self.forgetting),
         )
-        self.binary = self.recipe.clicks and len(self.values) == 2
-        if self.binary:
-            self.centre, self.unit = min(self.values), max(self.values) - min(self.values)
-        else:
-            self.centre = float(rewards.mean())
-            self.unit = (
-                float(rewards.std()) if np.ptp(rewards) else max(self.values) - min(self.values)
-            )
-        self.unit = max(self.unit, 1 / LARGEST)
-        self.scaling, self.fitted_shared, self.at_last_fit = (
-            fit_scaling(raw),
-            self.shared,
-            self.rewards,
-        )
-        inputs = scaled(self.scaling, raw, False)
-        if self.shared:
-            columns = [
-                column for name, column in self.slots.columns.items() if name.startswith(OF_ARM)
-            ]
-            self._arrange(columns, min(_NAMED_ARMS, 8 * (self.n_arms // 8 + 1)))
-            inputs, arms = self._crossed(inputs, arms), np.zeros_like(arms)
-        targets = (rewards - self.centre) / self.unit
-        self.learner.fit(
-            Batch(inputs, arms, targets, weights, 1 if self.shared else self.n_arms, self.binary)
-        )
+        self.learner.fit(Batch(inputs, heads, targets, weights, n_heads, self.binary))
+
+    def settle(self) -> None:
+        """It leaves no row for later."""
+
+    def erase(self) -> None:
+        """Leave no trace of what rows were before they changed, unless that would lose older ones."""
+        if self.revised and self.scaling is not None and self.rewards <= self._memory:
+            self._fit()
+
+    def keep(self, kept: Array) -> None:
+        """As the trials drop rows."""
+        self.seen = self.seen[: len(kept)][kept[: len(self.seen)]]
+
+    def state(self) -> dict[str, Any]:
+        return {"learner": self.learner.state(), **to_state(self)}
+
+    @classmethod
+    def start(
+        cls, recipe: Any, trials: Trials, slots: Slots, forgetting: float, seed: int
+    ) -> "Agent":
+        return cls(recipe, recipe.start(seed), trials, slots, forgetting)
+
+    @classmethod
+    def restore(cls, state: dict[str, Any], recipe: Any, trials: Trials, slots: Slots) -> "Agent":
+        learner = recipe.restore(state["learner"])
+        return from_state(cls, state, recipe=recipe, learner=learner, trials=trials, slots=slots)

@@ -65,6 +65,7 @@ class FollowTheLeader(Serialisable):
     binary: bool = False
 
     def __post_init__(self) -> None:
+        self.leader: Expert
         self._enter(self.experts)
 
     def due(self, rewards: int, at_last_fit: int, forgot_some: bool) -> bool:
@@ -138,15 +139,22 @@ class FollowTheLeader(Serialisable):
             (expert.sums[_MISFIT] + 2 * noise) / (expert.sums[_FREEDOM] + 2), 1e-3
         )
 
-    def update(self, inputs: Array, head: int, target: float) -> None:
-        binary, lowest = self.binary, math.inf
+    def update(self, inputs: Array, head: int, target: float) -> float:
+        binary, lowest, leader, forecast_error = self.binary, math.inf, self.leader, 0.0
         for expert in self.experts:
             weights, shared, heads, covariances, sums, _ = expert
-            loss = _update(weights, shared, heads, covariances, sums, binary, inputs, head, target)
+            loss, error = _update(
+                weights, shared, heads, covariances, sums, binary, inputs, head, target
+            )
+            if expert is leader:
+                forecast_error = error
             if loss < lowest:
                 self.leader, lowest = expert, loss
+        return forecast_error
 
     def add_heads(self, n_heads: int) -> bool:
+        if n_heads <= len(self.leader.heads):
+            return True
         for place, expert in enumerate(self.experts):
             if (more := n_heads - len(expert.heads)) > 0:
                 more = max(more, len(expert.heads) // 8)
@@ -275,8 +283,8 @@ def _update(
     inputs: Array,
     head: int,
     target: float,
-) -> float:
-    """One step. Returns the expert's recent loss."""
+) -> tuple[float, float]:
+    """One step. Returns the expert's recent loss, and this squared error."""
     work = np.empty((4, means.shape[1]))
     error = _step(
         weights,
@@ -293,7 +301,7 @@ def _update(
         work,
     )
     sums[_LOSS] = _LOSS_MEMORY * sums[_LOSS] + min(error, 25.0)
-    return sums[_LOSS]
+    return sums[_LOSS], error
 
 
 @kernel

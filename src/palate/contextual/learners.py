@@ -25,6 +25,17 @@ def _latest(batch: Batch, rows: int) -> Batch:
     return Batch(inputs, heads, targets, weights, batch.n_heads, batch.binary)
 
 
+def _latest_of_each_head(batch: Batch, rows: int) -> Batch:
+    """An arm that is no longer played must keep the rows that showed it to be poor."""
+    later = np.zeros(len(batch.heads), int)  # rows of the same head
+    for head in np.unique(batch.heads):
+        own = batch.heads == head
+        later[own] = np.arange(own.sum())[::-1]
+    kept = np.sort(np.argsort(later, kind="stable")[:rows])
+    inputs, heads, targets, weights = (column[kept] for column in batch[:4])
+    return Batch(inputs, heads, targets, weights, batch.n_heads, batch.binary)
+
+
 class Retrained:
     """Laplace: the mean is the trained network, and the covariance its Gauss–Newton inverse."""
 
@@ -331,7 +342,7 @@ def _outputs(network: networks.Network, samples: Any, x: Any, heads: Any) -> Any
 
 
 class Sampler(Retrained):
-    """Samples of all the weights. They stand still between fits."""
+    """Samples of all the weights. Between fits, an ensemble Kalman filter moves them."""
 
     samples: Array
 
@@ -339,7 +350,7 @@ class Sampler(Retrained):
         return rewards >= min(1.2 * at_last_fit, at_last_fit + self.recipe.memory) + 5
 
     def fit(self, batch: Batch) -> None:
-        batch = _latest(batch, self.recipe.memory)
+        batch = _latest_of_each_head(batch, self.recipe.memory)
         self._train(batch)
         columns = (
             networks.plain(batch.inputs),
@@ -361,8 +372,13 @@ class Sampler(Retrained):
         return np.array(_outputs(self.network, self.samples, networks.plain(inputs), heads), float)
 
     def update(self, inputs: Array, head: int, target: float) -> None:
-        mean, variance = self.moments(inputs, np.array([head], np.int32))[:, 0]
-        self._track(target - mean, variance)
+        draws, noise = self._draws(inputs, np.array([head], np.int32))[:, 0], self.noise
+        surprise, spread, total = target - draws.mean(), draws - draws.mean(), draws.var() + noise
+        self._track(surprise, draws.var())
+        gain = spread @ self.samples / (len(draws) * total)
+        # Whitaker and Hamill's square-root form, which needs no random perturbations.
+        moves = surprise - spread / (1 + math.sqrt(noise / total))
+        self.samples = self.samples + np.outer(moves, gain).astype(np.float32)
 
     def moments(self, inputs: Array, heads: Array) -> Array:
         draws = self._draws(inputs, heads)

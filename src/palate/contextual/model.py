@@ -3,7 +3,6 @@
 from typing import Any, NamedTuple, Protocol
 
 from palate.compute import Array
-from palate.errors import InputError
 
 MAX_BYTES = 2 << 30
 
@@ -32,8 +31,8 @@ class Learner(Protocol):
     def fit(self, batch: Batch) -> None:
         """Start again from the remembered rewards, whose scaling may have changed."""
 
-    def update(self, inputs: Array, head: int, target: float) -> None:
-        """Learn from one more reward. `inputs` is (1, 2, width)."""
+    def update(self, inputs: Array, head: int, target: float) -> float | None:
+        """Learn from one more reward. `inputs` is (1, 2, width). May return its squared error."""
 
     def add_heads(self, n_heads: int) -> bool:
         """Make room for more heads, or return False to be fitted again."""
@@ -65,13 +64,3 @@ class Recipe(Protocol):
     def start(self, seed: int) -> Learner: ...
 
     def restore(self, state: dict[str, Any]) -> Learner: ...
-
-
-def check_size(recipe: Recipe, width: int, n_heads: int) -> None:
-    size = recipe.size(width, n_heads)
-    if size > MAX_BYTES:
-        raise InputError(
-            f"{getattr(recipe, 'name', 'the model')} would need {size / 2**30:,.1f} GiB for {width - 1} "
-            f"features and {n_heads} arms, and the limit is {MAX_BYTES >> 30}; use fewer of either, "
-            "give the arms features, or choose a diagonal or subspace model"
-        )

@@ -130,7 +130,7 @@ class EKFSubspace(EKFFull):
 
 @dataclass(frozen=True)
 class MCMC(Neural):
-    """The No-U-Turn sampler on the latest `memory` rewards, run each time that rewards grow by a fifth."""
+    """The No-U-Turn sampler on `memory` rewards, each arm's latest, run each time that rewards grow by a fifth."""
 
     name, learner = "mcmc", "Sampler"
     hidden: tuple[int, ...] = (8,)

@@ -8,11 +8,14 @@ from palate.compute import Array, kernel, span
 
 # The rows of a scaling. A gain of 0 marks a feature that has not varied yet.
 CENTRE, GAIN, MEDIAN, SQUASH, SQUASHED_CENTRE, SQUASHED_GAIN, SHARE = range(7)
-_LIMIT = 6.0  # standard deviations
+LIMIT = 6.0  # standard deviations
 _SAMPLE = 1000
 
 
 def fit_scaling(rows: Array) -> Array:
+    """A blank counts as its column's mean."""
+    if (is_blank := np.isnan(rows)).any():
+        rows = np.where(is_blank, np.nansum(rows, axis=0) / (~is_blank).sum(axis=0).clip(1), rows)
     low, high, centre, sd = _summary(rows)
     sample = rows[:: 1 + len(rows) // _SAMPLE]
     varies = high - low > 1e-12 * np.abs(high)
@@ -29,7 +32,7 @@ def fit_scaling(rows: Array) -> Array:
     squash = 1 / np.where(numeric & (upper - lower > 1e-6 * sd), (upper - lower) / 1.35, sd)
     _, _, squashed_centre, squashed_sd = _summary(np.arcsinh((sample - median) * squash))
     squashed_gain = np.where(numeric, 1 / (squashed_sd + 1e-3), 1.13)
-    standard = ((sample - centre) / linear_sd).clip(-_LIMIT, _LIMIT)
+    standard = ((sample - centre) / linear_sd).clip(-LIMIT, LIMIT)
     length = math.sqrt(max(np.vdot(standard, standard) / len(sample), 0.25))
     share = np.full(len(sd), 1 / length)
     return np.array([centre, 1 / linear_sd, median, squash, squashed_centre, squashed_gain, share])
@@ -56,18 +59,19 @@ def scaled(scaling: Array, rows: Array, learning: bool) -> Array:
     for row in range(len(rows)):
         inputs[row, 0, 0] = inputs[row, 1, 0] = 1
         for at in range(rows.shape[1]):
-            gap = rows[row, at] - scaling[CENTRE, at]
+            value = scaling[CENTRE, at] if math.isnan(rows[row, at]) else rows[row, at]
+            gap = value - scaling[CENTRE, at]
             if (
                 learning
                 and scaling[GAIN, at] == 0
                 and abs(gap) > 1e-12 * abs(scaling[CENTRE, at]) + 1e-100
             ):
                 scaling[GAIN, at] = scaling[SQUASH, at] = 1 / abs(gap)
-            far = (rows[row, at] - scaling[MEDIAN, at]) * scaling[SQUASH, at]
+            far = (value - scaling[MEDIAN, at]) * scaling[SQUASH, at]
             squashed = math.copysign(math.log(abs(far) + math.sqrt(1 + min(far * far, 1e300))), far)
             squashed = (squashed - scaling[SQUASHED_CENTRE, at]) * scaling[SQUASHED_GAIN, at]
             inputs[row, 0, at + 1] = (
-                min(max(gap * scaling[GAIN, at], -_LIMIT), _LIMIT) * scaling[SHARE, at]
+                min(max(gap * scaling[GAIN, at], -LIMIT), LIMIT) * scaling[SHARE, at]
             )
-            inputs[row, 1, at + 1] = min(max(squashed, -_LIMIT), _LIMIT) * scaling[SHARE, at]
+            inputs[row, 1, at + 1] = min(max(squashed, -LIMIT), LIMIT) * scaling[SHARE, at]
     return inputs

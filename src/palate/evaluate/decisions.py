@@ -15,7 +15,7 @@ from palate.compute import Array, steps
 from palate.errors import InputError, choose
 from palate.evaluate.off_policy import METHODS, Worth, cross_fitted, replay, weigh
 from palate.loading import load_for_command
-from palate.policies import Greedy, Policy, Random, by_name
+from palate.policies import Greedy, Hopeful, Policy, Random, by_name
 from palate.policies.picks import is_deterministic, pick
 from palate.recommender.attribution import Shown
 from palate.recommender.cooldown import Cooldown
@@ -41,7 +41,7 @@ def evaluate_decisions(
     """`policies` are names or objects. Each model is a bandit model's name, which is cross-fitted, or a file."""
     for method in methods or ():
         choose(dict.fromkeys((*METHODS, "replay")), method, "method")
-    given = list(dict.fromkeys(map(str, models or ["filter"])))
+    given = list(dict.fromkeys(map(str, models or ["hierarchical"])))
     names = [Path(model).name for model in given]
     loaded = {
         name if names.count(name) == 1 else model: load_for_command(model)
@@ -50,7 +50,7 @@ def evaluate_decisions(
         for name, model in zip(names, given, strict=True)
     }
     store, found = open_store(source) if is_store(source) else None, Found()
-    if store and (first := next(store.decisions(), None)) and first.user is not None:
+    if store and (first := next(store.decisions(), None)) and not first.is_a_bandits:
         if not all(isinstance(model, Recommender) for model in loaded.values()) or {
             *(methods or ())
         } - {"ips", "snips"}:
@@ -79,6 +79,8 @@ def _distribution(policy: Policy, choice: Choice) -> Array:
     size = len(scores.items)
     if isinstance(policy, Random):
         return np.full(size, 1 / size)
+    if isinstance(policy, Hopeful):
+        return np.array([policy.chances(scores, arm, turn)[0] for arm in scores.items[:, None]])
     draws = 1 if is_deterministic(policy) else _DRAWS
     picks = np.concatenate([pick(policy, scores, 1, turn) for _ in range(draws)])
     return np.bincount(scores.places(picks), minlength=size) / draws
@@ -95,13 +97,14 @@ def _arms(
         everything += [arm for arm in model.arms if str(arm) not in in_log]
     # For each policy and row: its chance for the logged arm, its expected guess, and its unlogged share.
     sums, logged_guess = np.zeros((len(chosen), 3, n)), np.empty(n)
-    for row, critic in cross_fitted(log, "filter" if isinstance(model, Bandit) else model, seed):
+    folds = cross_fitted(log, "hierarchical" if isinstance(model, Bandit) else model, seed)
+    for row, critic in ((row, critic) for fold, critic in folds for row in fold.tolist()):
         context, offered = log.contexts[row], (log.offered and log.offered[row]) or everything
         actor = model if isinstance(model, Bandit) else critic
         guesses = {
             str(arm): mean for arm, (mean, _) in critic.predict(context, arms=offered).items()
         }
-        choice = actor.propose(context, offered, f"estimate-{row}", Greedy(), warming=False)
+        (choice,) = actor.propose(context, offered, f"estimate-{row}", Greedy(), warming=False)
         labels = np.array(list(map(str, actor.on_offer(offered).ids)))
         means, logged_guess[row] = [guesses[label] for label in labels], guesses[str(log.arms[row])]
         for at, policy in enumerate(chosen.values()):

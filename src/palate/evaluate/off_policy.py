@@ -11,7 +11,7 @@ from scipy.special import gammaincinv, ndtri
 from palate.bandit.bandit import Bandit
 from palate.bandit.logs import Logged, read_decisions
 from palate.compute import Array, steps
-from palate.contextual.contexts import as_rows, checked_rows
+from palate.contextual.batches import as_rows, checked_batch
 from palate.data.ids import Id, as_list, plain
 from palate.errors import InputError, choose, whole
 
@@ -98,10 +98,10 @@ def estimate(
                 f"{method} with target= needs arms= too, one for each reward, and dr and direct need both"
             )
         given = [{}] * len(earned) if contexts is None else as_rows(contexts)
-        rows = checked_rows(given)
-        if len(rows) != len(earned):
-            raise InputError(f"there are {len(rows)} contexts for {len(earned)} rewards")
-        log = Logged(rows, [plain(arm) for arm in arms], earned, logged)
+        rows = checked_batch(given)
+        if rows.size != len(earned):
+            raise InputError(f"there are {rows.size} contexts for {len(earned)} rewards")
+        log = Logged(given, [plain(arm) for arm in arms], earned, logged)
         names, chances = _target_matrix(target, log.arms, given)
         shown = np.array([names[str(arm)] for arm in log.arms])
         never_shown = float(np.delete(chances, np.unique(shown), axis=1).sum(axis=1).mean())
@@ -109,10 +109,10 @@ def estimate(
             target_propensity = chances[np.arange(len(shown)), shown]
         if method in ("dr", "direct"):
             means = np.empty_like(chances)
-            for row, bandit in cross_fitted(log, "filter", seed):
-                guess = bandit.predict(rows[row], arms=list(names))
-                for arm, (mean, _) in guess.items():
-                    means[row, names[str(arm)]] = mean
+            for fold, bandit in cross_fitted(log, "hierarchical", seed):
+                found = bandit.predict(rows.take(fold), arms=list(names))
+                for arm in found[0] if found else ():
+                    means[fold, names[str(arm)]] = [guess[arm][0] for guess in found]
             guesses = means[np.arange(len(shown)), shown], (means * chances).sum(axis=1)
     if target_propensity is None:
         raise InputError("give the target policy's propensities, or target=")
@@ -163,15 +163,15 @@ def _target_matrix(
 
 def cross_fitted(
     log: Logged, model: Any, seed: int, folds: int = 3
-) -> Iterator[tuple[int, Bandit]]:
-    """Each row, with a bandit that has learned from the other folds alone."""
+) -> Iterator[tuple[Array, Bandit]]:
+    """Each fold's rows, with a bandit that has learned from the other folds alone."""
     order = np.random.default_rng(seed).permutation(len(log.arms))
     for fold in steps("Cross-fitting", folds):
         rest = np.delete(order, slice(fold, None, folds))[:_MOST_TRAINING_ROWS].tolist()
         bandit = Bandit(model=model, seed=seed)
         if rest:
             bandit.fit(part_of(log, rest))
-        yield from ((row, bandit) for row in order[fold::folds].tolist())
+        yield order[fold::folds], bandit
 
 
 def part_of(log: Logged, rows: list[int]) -> Logged:
@@ -278,9 +278,8 @@ def replay(bandit: Bandit, log: Any, seed: int = 0) -> Worth:
     kept = []
     for row in lucky.tolist():
         offered = (log.offered and log.offered[row]) or everything
-        if str(bandit.propose(log.contexts[row], offered, f"replay-{row}").arm) == str(
-            log.arms[row]
-        ):
+        (choice,) = bandit.propose(log.contexts[row], offered, f"replay-{row}")
+        if str(choice.arm) == str(log.arms[row]):
             bandit.fit(part_of(log, [row]))
             kept.append(log.rewards[row])
     # Under full coverage each row is kept with the smallest propensity's chance.

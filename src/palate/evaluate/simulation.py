@@ -114,7 +114,7 @@ def evaluate_table(
 ) -> Report:
     """Compare contextual models on a labelled table, played as a bandit."""
     task, methods = labelled(table, label), dict[str, Settings]()
-    for model in models or ("filter", "linear"):
+    for model in models or ("hierarchical", "linear"):
         for suffix, policy in (by_name(policies) if policies else {"": None}).items():
             name = name_of(model) + (f", {suffix}" if suffix else "")
             if name in methods and methods[name]["model"] != model:

@@ -13,6 +13,7 @@ from palate.policies.builtin import (
     Random,
     Thompson,
 )
+from palate.policies.hopeful import Hopeful
 from palate.policies.names import (
     POLICIES,
     absent,
@@ -36,6 +37,7 @@ __all__ = [
     "Entropy",
     "EpsilonGreedy",
     "Greedy",
+    "Hopeful",
     "Mixed",
     "Policy",
     "Random",

@@ -17,11 +17,11 @@ _NO_BONUS = Bonus()
 _QUANTILE = NormalDist().inv_cdf
 
 
-def _now(rate: Rate, turn: Turn) -> float:
-    return rate(turn.step) if isinstance(rate, Decay) else float(rate)
+def rate_at(rate: Rate, step: int) -> float:
+    return rate(step) if isinstance(rate, Decay) else float(rate)
 
 
-class _Checked:
+class Checked:
     def __post_init__(self) -> None:
         for name, rate in vars(self).items():
             for value in (rate.start, rate.floor) if isinstance(rate, Decay) else (rate,):
@@ -30,7 +30,7 @@ class _Checked:
                     raise InputError(f"{name} must be from 0 to {most}, not {value!r}")
 
 
-class _Deterministic(_Checked):
+class _Deterministic(Checked):
     """Nothing but the turn's phase sways it, and `propensity` allows for that."""
 
     deterministic = True
@@ -62,7 +62,9 @@ class Balanced(_Deterministic):
 
     def __call__(self, scores: Scores, k: int, turn: Turn) -> Array:
         limit = turn.rounded(self.new_share * k) if scores.any_new else None
-        return scores.best(k, Bonus(_now(self.user, turn), 0.0, _now(self.new, turn)), limit)
+        return scores.best(
+            k, Bonus(rate_at(self.user, turn.step), 0.0, rate_at(self.new, turn.step)), limit
+        )
 
 
 @dataclass(frozen=True)
@@ -72,7 +74,7 @@ class UCB(_Deterministic):
     alpha: Rate = 0.5
 
     def __call__(self, scores: Scores, k: int, turn: Turn) -> Array:
-        alpha = _now(self.alpha, turn)
+        alpha = rate_at(self.alpha, turn.step)
         return scores.best(k, Bonus(alpha, alpha, alpha))
 
 
@@ -83,7 +85,7 @@ class BayesUCB(_Deterministic):
     scale: Rate = 1.0
 
     def __call__(self, scores: Scores, k: int, turn: Turn) -> Array:
-        alpha = _now(self.scale, turn) * _QUANTILE(1 - 1 / (turn.step + 2))
+        alpha = rate_at(self.scale, turn.step) * _QUANTILE(1 - 1 / (turn.step + 2))
         return scores.best(k, Bonus(alpha, alpha, alpha))
 
 
@@ -97,7 +99,7 @@ class KLUCB(_Deterministic):
     scale: Rate = 1.0
 
     def __call__(self, scores: Scores, k: int, turn: Turn) -> Array:
-        level = _now(self.scale, turn) * math.log(turn.step + 2)
+        level = rate_at(self.scale, turn.step) * math.log(turn.step + 2)
         if not scores.bounded:
             alpha = math.sqrt(2 * level)
             return scores.best(k, Bonus(alpha, alpha, alpha))
@@ -118,17 +120,17 @@ class Entropy(_Deterministic):
     weight: Rate = 0.5
 
     def __call__(self, scores: Scores, k: int, turn: Turn) -> Array:
-        return scores.best(k, Bonus(log=_now(self.weight, turn)))
+        return scores.best(k, Bonus(log=rate_at(self.weight, turn.step)))
 
 
 @dataclass(frozen=True)
-class Thompson(_Checked):
+class Thompson(Checked):
     """The best under one joint draw, whose distance from the mean is multiplied by `scale`."""
 
     scale: Rate = 1.0
 
     def __call__(self, scores: Scores, k: int, turn: Turn) -> Array:
-        scale = _now(self.scale, turn)
+        scale = rate_at(self.scale, turn.step)
         if scale == 1:
             return scores.best_draw(k, turn.rng)
         return scores.top(scores.mean + scale * (scores.draw(turn.rng) - scores.mean), k)
@@ -144,13 +146,13 @@ class Random:
 
 
 @dataclass(frozen=True)
-class Boltzmann(_Checked):
+class Boltzmann(Checked):
     """Each slot is drawn from what is left, with chances in proportion to exp(mean / temperature)."""
 
     temperature: Rate = 0.1
 
     def _logits(self, scores: Scores, turn: Turn) -> Array:
-        logits = scores.mean / max(_now(self.temperature, turn), 1e-12)
+        logits = scores.mean / max(rate_at(self.temperature, turn.step), 1e-12)
         return logits - logits.max(initial=-np.inf)
 
     def __call__(self, scores: Scores, k: int, turn: Turn) -> Array:
@@ -164,14 +166,14 @@ class Boltzmann(_Checked):
 
 
 @dataclass(frozen=True)
-class EpsilonGreedy(_Checked):
+class EpsilonGreedy(Checked):
     """Each slot takes a random one of what is left with chance `epsilon`, or else the best."""
 
     epsilon: Rate = 0.1
 
     def __call__(self, scores: Scores, k: int, turn: Turn) -> Array:
         ranked = scores.best(k, _NO_BONUS)
-        at_random = turn.rng.random(len(ranked)) < _now(self.epsilon, turn)
+        at_random = turn.rng.random(len(ranked)) < rate_at(self.epsilon, turn.step)
         if not at_random.any():
             return ranked
         queues = iter(ranked.tolist()), iter(Random()(scores, len(ranked), turn).tolist())
@@ -182,7 +184,7 @@ class EpsilonGreedy(_Checked):
 
     def chances(self, scores: Scores, picks: Array, turn: Turn) -> Array:
         """Exact. The slate so far is the g best items plus a uniform sample of the others."""
-        epsilon, n, k = _now(self.epsilon, turn), len(scores.items), len(picks)
+        epsilon, n, k = rate_at(self.epsilon, turn.step), len(scores.items), len(picks)
         ranks = {item: rank for rank, item in enumerate(scores.best(k, _NO_BONUS).tolist())}
         chances, prefix = np.empty(k), np.ones(1)  # prefix[g]: the chance of each g
         for slot, picked in enumerate(picks.tolist()):
@@ -209,7 +211,7 @@ def is_nested(policy: Policy, scores: Scores) -> bool:
 
 @dataclass(frozen=True)
 class Mixed:
-    """A deterministic policy, but for a `share` of slates that are drawn from among its best items.
+    """A policy whose chances are known, but for a `share` of slates that are drawn from among its best items.
 
     That gives every good item a known chance in every slot, which off-policy estimates need.
     """
@@ -237,4 +239,9 @@ class Mixed:
     def chances(self, scores: Scores, picks: Array, turn: Turn) -> Array:
         usual, pool = self._options(scores, len(picks), turn)
         in_pool = np.array(list(map(set(pool.tolist()).__contains__, picks.tolist())))
-        return (1 - self.share) * (picks == usual) + self.share / len(pool) * in_pool
+        own = (
+            self.policy.chances(scores, picks, turn)
+            if hasattr(self.policy, "chances")
+            else picks == usual
+        )
+        return (1 - self.share) * own + self.share / len(pool) * in_pool

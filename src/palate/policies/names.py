@@ -20,6 +20,7 @@ from palate.policies.builtin import (
     Random,
     Thompson,
 )
+from palate.policies.hopeful import Hopeful
 from palate.policies.picks import name_of
 from palate.policies.schedules import Decay
 from palate.policies.scores import Scores
@@ -36,6 +37,7 @@ POLICIES: dict[str, Callable[..., Policy]] = {
     # get another chance.
     "growing-ucb": lambda: UCB(Decay(0.5, half_life=2000, floor=2.0, shape="inverse")),
     "thompson": Thompson,
+    "hopeful": Hopeful,
     "entropy": Entropy,
     "bayes-ucb": BayesUCB,
     "kl-ucb": KLUCB,

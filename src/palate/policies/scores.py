@@ -32,6 +32,7 @@ class Scores:
     item_var: Array  # the share that only other users' interactions would
     patience: Array | float = 1.0  # how much of its bonus a new item still gets
     any_new = False  # whether `best` heeds its `new_limit`
+    temper = 1.0  # the share of `hopeful`'s noise that suits these variances
     bounded = False  # whether the mean is a chance
     link: Array | None = None  # from these scores to what users see, if the model's own is not it
 
@@ -50,6 +51,11 @@ class Scores:
     @cached_property
     def std(self) -> Array:
         return np.sqrt(self.user_var + self.item_var)
+
+    @cached_property
+    def table(self) -> Array:
+        """Every candidate's mean and variance, (2, n)."""
+        return np.array([self.mean, self.std**2], float)
 
     @cached_property
     def new(self) -> Array:

@@ -8,7 +8,7 @@ import numpy as np
 from palate.compute import Array, cached_property
 from palate.policies.scores import Scores
 
-_GOLDEN_STEP = 0x9E3779B97F4A7C15  # 2⁶⁴ over the golden ratio
+GOLDEN_STEP = 0x9E3779B97F4A7C15  # 2⁶⁴ over the golden ratio
 
 
 class Turn:
@@ -36,7 +36,7 @@ class Turn:
     @cached_property
     def phase(self) -> float:
         """Uniform on [0, 1), and evenly spread over any run of numbered decisions."""
-        return (self.number * _GOLDEN_STEP % 2**64) / 2**64
+        return (self.number * GOLDEN_STEP % 2**64) / 2**64
 
     def at_phase(self, phase: float) -> "Turn":
         """The same turn, had its phase been another."""

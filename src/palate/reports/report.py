@@ -21,7 +21,9 @@ class Report:
 
     def to_json(self) -> str:
         # JSON has no infinity, which is where an interval from one sample ends.
-        plain = json.loads(json.dumps(dataclasses.asdict(self)), parse_constant=lambda _: None)
+        plain = json.loads(
+            json.dumps(dataclasses.asdict(self), default=str), parse_constant=lambda _: None
+        )
         return json.dumps(plain, indent=1)
 
     def save(self, path: str | os.PathLike[str]) -> tuple[Path, Path]:

@@ -57,7 +57,7 @@ class Series:
     name: str
     x: list[Any]
     y: list[float]
-    reach: list[float] | None = None  # of the 95% interval, each way
+    reach: list[Any] | None = None  # of the 95% interval each way; for bars, or down and then up
     dashed: bool = False
 
     @classmethod

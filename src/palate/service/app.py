@@ -71,11 +71,18 @@ def create_app(settings: Settings) -> FastAPI:
     for kind in (InputError, Unavailable, HTTPException):
         app.add_exception_handler(kind, _problem)
     routes: Any = recommender_routes if is_recommender else bandit_routes
-    routes.add_routes(app, Service(settings, journal, statistics))
+    routes.add_routes(app, service := Service(settings, journal, statistics))
     statistics.version.set_function(lambda: replica.model.version)
     if is_recommender:
         # Load the kernels now, not during someone's request.
         replica.model.recommend("warming up", id="warming up", policy=replica.policy).mean.sum()
+
+    @app.delete("/v1/users/{user:id}", **service.admin)
+    async def erase_user(user: str) -> Response:
+        """Erase a user and their aliases from the model, the events, the decisions and the snapshot."""
+        names = (await journal.current()).names(user)
+        await journal.erase(names)
+        return reply({"erased": len(names)})
 
     @app.get("/health")
     async def health() -> Response:

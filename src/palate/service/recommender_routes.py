@@ -60,13 +60,6 @@ def add_routes(app: FastAPI, service: Service) -> None:
             row("add_users", user, said=with_features([user], [body.attributes], "user"))
         )
 
-    @app.delete("/v1/users/{user:id}", **admin)
-    async def erase_user(user: str) -> Response:
-        """Erase a user and their aliases from the model, the events, the decisions and the snapshot."""
-        names = (await journal.current()).names(user)
-        await journal.erase(names)
-        return reply({"erased": len(names)})
-
     async def items_event(kind: str, body: schemas.Items) -> EventRow:
         names = {name for entry in body.items for name in entry.attributes}
         if len(names) * len(body.items) > MAX_CELLS:

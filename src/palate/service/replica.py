@@ -17,7 +17,7 @@ from palate.service.settings import Settings
 from palate.service.succession import check_descent, check_kind, on_offer
 from palate.store import files
 from palate.store.backends import Unavailable
-from palate.store.database import Store
+from palate.store.database import HEARTBEAT, Store
 from palate.store.replay import events_of
 from palate.store.schema import DecisionRow, EventRow, Snapshot
 
@@ -37,6 +37,8 @@ class Replica:
         self.last_refit: dict[str, Any] = {}
         self._start()
         self._erased.clear()
+        if getattr(self.model, "waiting", 0):
+            self.commit([], [], [], beat=True, least_downtime=0.0)
 
     def _start(self) -> None:
         """From the store's snapshot, unless the model file is not the one that it descends from."""
@@ -124,12 +126,18 @@ class Replica:
         return refused
 
     def commit(
-        self, events: list[EventRow], decisions: list[DecisionRow], erase: list[str], beat: bool
+        self,
+        events: list[EventRow],
+        decisions: list[DecisionRow],
+        erase: list[str],
+        beat: bool,
+        least_downtime: float = 3 * HEARTBEAT,
     ) -> list[bool | InputError]:
         """Store a group, and apply it with all before it. False marks a retry."""
-        stored = (
-            self.store.append(events, decisions, erase, beat) if events or decisions or beat else []
-        )
+        # While no service could take a bandit's rewards, its decisions' waits stand still.
+        least = least_downtime if getattr(self.model, "waiting", 0) else None
+        has_work = events or decisions or beat
+        stored = self.store.append(events, decisions, erase, beat, least) if has_work else []
         fresh, refused = [row for row in stored if row], {}
         with self._applying:
             model = self.model

@@ -224,18 +224,62 @@ class Items(Body):
     event_id: EventId = None
 
 
-class Choose(Body):
-    context: Vector | dict[str, Any] | None = None
+Context = Vector | dict[str, Any] | None
+Contexts = Annotated[list[Context], Field(min_length=1, max_length=MAX_BATCH, fail_fast=True)]
+
+
+class _AmongArms(Body):
+    context: Context = None
     arms: Ids | Annotated[dict[Name, Any], Field(max_length=MAX_IDS)] | None = Field(
         None, description="Ids, or ids with features."
     )
+
+
+class _Decide(_AmongArms):
     id: Name | None = Field(None, description="Your own name for the decision.")
+    user: Id | None = Field(None, description="Gets the same decision for as long as it waits.")
 
 
-class Reward(Body):
+class Predict(_AmongArms):
+    contexts: Contexts | None = Field(None, description="A batch, in place of `context`.")
+
+    @model_validator(mode="after")
+    def _one_or_a_batch(self) -> Self:
+        alone = {"ids", "users"} if self.contexts is None else {"context", "id", "user"}
+        if extra := sorted(name for name in alone if getattr(self, name, None) is not None):
+            raise ValueError(
+                f"{extra[0]} {'needs' if self.contexts is None else 'cannot go with'} contexts"
+            )
+        return self
+
+
+class Choose(Predict, _Decide):
+    ids: Annotated[list[Name], Field(max_length=MAX_BATCH)] | None = None
+    users: Annotated[list[Id | None], Field(max_length=MAX_BATCH)] | None = None
+
+
+class Rank(_Decide):
+    k: K = 3
+
+
+class OneReward(Body):
     decision: Name
     reward: float | bool
-    event_id: Name | None = Field(None, description="Not needed: a decision's reward counts once.")
+    add: bool = Field(False, description="Add to any reward that the decision has.")
+    event_id: Name | None = Field(None, description="Makes a retry count once, with `add` too.")
+
+
+class Reward(OneReward):
+    decision: Name | None = None  # type: ignore[assignment]
+    reward: float | bool | None = None  # type: ignore[assignment]
+    rewards: Annotated[list[OneReward], Field(max_length=MAX_BATCH, fail_fast=True)] | None = None
+
+    def each(self) -> list[OneReward]:
+        if self.rewards is not None and self.model_fields_set == {"rewards"}:
+            return self.rewards
+        if self.rewards is not None or self.decision is None or self.reward is None:
+            raise InputError("give a decision and its reward, or else rewards, a list of those")
+        return [self]
 
 
 class Arm(Body):
@@ -268,6 +312,24 @@ class Choice(BaseModel):
     std: float
     propensity: float
     estimated: bool
+
+
+class Choices(BaseModel):
+    choices: list[Choice]
+
+
+class Guess(BaseModel):
+    arm: Id
+    mean: float
+    std: float
+
+
+class Guesses(BaseModel):
+    arms: list[Guess]
+
+
+class GuessesOfEach(BaseModel):
+    predictions: list[Guesses]
 
 
 class Receipt(BaseModel):

@@ -93,19 +93,20 @@ class Store:
         decisions: Sequence[DecisionRow] = (),
         erase: Sequence[str] = (),
         beat: bool = False,
+        least_downtime: float | None = None,
     ) -> list[EventRow | None]:
         """Commit a group. Returns each event with its sequence number, or None if it was a retry.
 
         The rows of the users in `erase` go in the same transaction, those of this group included.
-        A `beat` shows that a service is running, and fails if any table is locked.
+        A `beat` shows that a service is running, and fails if any table is locked. If none has
+        for longer than `least_downtime`, a "resume" event says for how long, ahead of the group.
         """
         fingerprints, insert = [event.fingerprint() for event in events], self._backend.insert
         with self._backend.transaction() as connection:
             if beat:
                 for table in (schema.events, schema.decisions, schema.snapshots, schema.receipts):
                     connection.execute(sa.delete(table).where(sa.false()))
-                beats = schema.heartbeat.c.beats
-                connection.execute(sa.update(schema.heartbeat).values(beats=beats + 1))
+                self._beat(connection, least_downtime)
             unseen = set(filter(None, fingerprints))
             for some in in_parts(list(unseen)):
                 unseen.difference_update(connection.scalars(_RECEIVED, {"some": some}))
@@ -123,6 +124,17 @@ class Store:
             ):
                 connection.execute(sa.delete(table).where(table.c.user.in_(some)))
         return stored
+
+    def _beat(self, connection: sa.Connection, least_downtime: float | None) -> None:
+        beats, now = schema.heartbeat.c.beats, time.time()
+        last = connection.scalar(sa.select(beats)) or 0
+        connection.execute(sa.update(schema.heartbeat).values(beats=max(int(1000 * now), last + 1)))
+        if least_downtime is not None:
+            # A store that was just migrated has had no beat.
+            since = last / 1000 or connection.scalar(sa.select(sa.func.max(_events.time))) or now
+            if now - since > least_downtime:
+                resumed = EventRow(connection.scalar(_LAST) + 1, now, "resume", value=now - since)
+                self._backend.insert(connection, schema.events, [resumed])
 
     def void(self, refused: Sequence[EventRow]) -> None:
         """Blank events that turned out not to apply, so that no later replay or retry meets them."""
@@ -237,10 +249,12 @@ class Store:
             schema.origins: "",
             schema.snapshots: -1,
         }
+        beats = self._backend.read(sa.select(schema.heartbeat))[0][0]
         before = self._activity()
         with target.transaction(quick=False) as connection:
             if connection.scalar(_LAST) or connection.execute(_SNAPSHOT).first():
                 raise InputError(f"{other.name}: already holds data, and must be empty")
+            connection.execute(sa.update(schema.heartbeat).values(beats=beats))
             for table, start in tables.items():
                 for page in self._pages(table, start):
                     if table is schema.decisions:  # SQLite has no booleans

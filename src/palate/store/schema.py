@@ -56,6 +56,10 @@ class DecisionRow(NamedTuple):
     context: str
     version: int
 
+    @property
+    def is_a_bandits(self) -> bool:
+        return self.context.startswith('{"context":')
+
 
 class Snapshot(NamedTuple):
     version: int

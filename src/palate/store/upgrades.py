@@ -101,17 +101,58 @@ def _regression_from_1(old: State) -> list[Any]:
 
 
 def _bandit_from_1(state: State) -> None:
-    agent, ledger, settings = state["agent"], state.pop("ledger"), state["settings"]
-    state["learner"], slots = agent.pop("learner"), agent["slots"]
-    slots["columns"] = {name: (slots["length"] or 0) + at for at, name in enumerate(slots["names"])}
-    agent["forgetting"] = settings["forgetting"]
-    state["pending"] = {
-        **ledger,
-        **dict(
-            zip(("rewarded", "lapsed", "reported", "reports_misses"), ledger["counts"], strict=True)
-        ),
-        "default": settings["default_reward"],
-        "held": [(made[0], id, made, reward) for id, made, reward in ledger["held"]],
+    old, ledger, progress = state.pop("agent"), state.pop("ledger"), state["progress"]
+    arms, slots, values, size = state.pop("arms"), old["slots"], old["values"], old["remembered"]
+    columns = {name: (slots["length"] or 0) + at for at, name in enumerate(slots["names"])}
+    is_dict = slots["is_dict"] and any(name.startswith(".") for name in columns)
+    # The ring of remembered rewards becomes rows that were logged, oldest first.
+    memory = np.concatenate(
+        [old["memory"][old["next_row"] : size], old["memory"][: old["next_row"]]]
+    )
+    numbers, none = np.arange(old["rewards"] - size, old["rewards"]), np.zeros(size)
+    facts = np.column_stack([numbers, none, none, *memory[:, [0, 1, 1]].T, none - 1])
+    features = np.pad(memory[:, 2:], ((0, 0), (0, slots["width"] + 2 - memory.shape[1])))
+    low, high = (
+        (min(values), max(values)) if 0 < len(values) < 3 else (old["floor"], old["ceiling"])
+    )
+    waiting = [(id, made, None) for id, made in dict(ledger["waiting"]).items()]
+    held = {id for id, _, _ in ledger["held"]}
+    state["undecoded"] = sorted([*waiting, *ledger["held"]], key=lambda one: one[1][0])
+    state["numbered"] = progress["_decisions"]
+    state["state"] = {
+        "progress": [progress["_now"], False, 0],
+        "arms": {**arms, "totals": np.zeros((2, 0))},
+        "slots": {**slots, "columns": columns, "start": 0, "is_dict": is_dict},
+        "trials": {
+            "facts": facts,
+            "features": features,
+            "size": size,
+            "made": old["rewards"],
+            "is_whole": size == old["rewards"],
+        },
+        "agent": {
+            **old,
+            "forgetting": state["settings"]["forgetting"],
+            "heads": [(arm, arm) for arm in range(len(arms["tries"]))],
+            "widest_offer": len(arms["standing"]),
+            "seen": np.ones(size, bool),
+            "revised": 0,
+            "scale": [low, high, (low + high) / 2, np.inf, len(values)],
+        },
+        "pending": {
+            "default": state["settings"]["default_reward"],
+            "rows": {},
+            "closed": [pair for pair in dict(ledger["closed"]).items() if pair[0] not in held],
+            "users": {},
+            "changed": [],
+            "lapsed": ledger["counts"][1],
+            "hit_worth": 1.0,
+            "is_weighed": True,
+            "rounds": dict.fromkeys(("time", "made", "time_before", "made_before"), 0),
+            **dict.fromkeys(
+                ("waiting", "oldest", "downtime", "quiet_until", "events_left"), 0
+            ),
+        },
     }
 
 

@@ -1,0 +1,175 @@
+"""From requests to choices: for one context, for several slots, and for a batch."""
+
+import itertools
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from palate.bandit.arms import Offer
+from palate.bandit.choice import Choice, ChoiceInBatch, Inputs
+from palate.bandit.state import BanditState, in_slot
+from palate.compute import Array
+from palate.contextual.batches import Contexts
+from palate.contextual.contexts import Features
+from palate.contextual.forecasts import ArmScores
+from palate.policies import Hopeful, Policy, Turn
+from palate.policies.picks import pick, snapshot_of
+
+
+@dataclass(eq=False)
+class Decider:
+    """It opens no decision, but for a batch's."""
+
+    state: BanditState
+    seed: int
+    warmup: int
+    numbered: int = 0  # decisions that were given no id
+
+    def names(self, count: int) -> list[str]:
+        pending = self.state.pending
+        while True:
+            names = list(map(str, range(self.numbered, self.numbered + count)))
+            self.numbered += count
+            if pending.rows.keys().isdisjoint(names) and pending.closed.keys().isdisjoint(names):
+                return names
+
+    def _turn(self, id: str | None) -> Turn:
+        step = self.state.trials.made - self.state.pending.waiting
+        if id is not None:
+            return Turn(self.seed, id, step)
+        while str(self.numbered) in self.state.pending:
+            self.numbered += 1
+        return Turn(self.seed, self.numbered, step)
+
+    def choose(
+        self, row: Array, offer: Offer, id: str | None, policy: Policy, warming: bool = True
+    ) -> tuple[Choice, int]:
+        """Returns the arm's place in the offer too."""
+        state, among = self.state, offer
+        # The default policy gives every untried arm its chance by itself.
+        if warming and type(policy) is not Hopeful and not offer.features:
+            among = offer._replace(rows=state.arms.warming(offer.rows, self.warmup))
+        scores, turn = ArmScores(among.rows, state.forecasts(row[None], among)), self._turn(id)
+        before, picks = snapshot_of(policy), pick(policy, scores, 1, turn)
+        self.numbered += id is None
+        place = picks.item(0)
+        if offer.fresh or len(offer.ids) != len(state.arms.tries):
+            place = int(offer.rows.searchsorted(place))
+        return Choice(str(turn.key), offer.ids[place], (before, scores, picks, turn)), place
+
+    def in_slots(self, context: Features, k: int) -> Array:
+        """The context's row for each slot."""
+        return np.array([self.state.slots.row(context, in_slot(slot)) for slot in range(k)])
+
+    def rank(
+        self, rows: Array, offer: Offer, ids: list[str] | None, policy: Policy
+    ) -> list[Choice]:
+        scores = ArmScores(offer.rows, self.state.forecasts(rows, offer))
+        turn = self._turn(ids[0] if ids else None)
+        inputs = snapshot_of(policy), scores, pick(policy, scores, len(rows), turn), turn
+        return _choices(ids or self.names(len(inputs[2])), offer, inputs)
+
+    def waiting_for(self, user: str, offer: Offer, time: float, k: int) -> list[str] | None:
+        """The user's last decisions, if there are k, and they all still wait and are on offer."""
+        pending = self.state.pending
+        if len(ids := pending.latest(user)) != k or not all(pending.waits(id, time) for id in ids):
+            return None
+        return ids if all(pending.arm_of(id) in offer.rows for id in ids) else None
+
+    def repeat(self, rows: Array, offer: Offer, ids: list[str]) -> list[Choice]:
+        picks = np.array([self.state.pending.arm_of(id) for id in ids], np.int32)
+        scores = ArmScores(offer.rows, self.state.forecasts(rows, offer))
+        choices = _choices(ids, offer, (Hopeful(), scores, picks, Turn(self.seed, ids[0], 0)))
+        for choice in choices:
+            choice.is_repeat = True
+        return choices
+
+    def choose_for_users(
+        self,
+        contexts: Contexts,
+        offer: Offer,
+        ids: list[str] | None,
+        users: list[str | None],
+        policy: Policy,
+        time: float,
+        wait: float,
+    ) -> list[Choice]:
+        """A user whose decision waits gets it again, even if it was made earlier in this batch."""
+        pending, firsts = self.state.pending, dict[Any, int]()
+        for at, user in enumerate(users):
+            if not (user and user in pending.users and self.waiting_for(user, offer, time, 1)):
+                firsts.setdefault(user or at, at)
+        new, found = list(firsts.values()), dict[int, Choice]()
+        if new:
+            some = contexts.take(np.array(new)), offer, ids and [ids[at] for at in new]
+            found.update(zip(new, self.choose_each(*some, policy, time, wait), strict=True))
+        for at, choice in found.items():
+            if user := users[at]:
+                pending.assign(user, [choice.id])
+        again = [at for at in range(len(users)) if at not in found]
+        for at, row in zip(
+            again, self.state.slots.rows(contexts.take(np.array(again, int))), strict=True
+        ):
+            (found[at],) = self.repeat(row[None], offer, pending.latest(str(users[at])))
+            self.rename([found[at]], ids and [ids[at]])
+        return [found[at] for at in range(len(users))]
+
+    def rename(self, repeats: list[Choice], ids: list[str] | None) -> None:
+        """The caller's own ids come to name the same decisions."""
+        for choice, id in zip(repeats, ids or (), strict=False):
+            self.state.pending.rows[id], choice.id = self.state.pending.rows[choice.id], id
+
+    def choose_each(
+        self,
+        contexts: Contexts,
+        offer: Offer,
+        ids: list[str] | None,
+        policy: Policy,
+        time: float,
+        wait: float,
+    ) -> list[Choice]:
+        state = self.state
+        state.admit_batch(contexts, offer.features)
+        rows, choices = state.slots.rows(contexts), list[Choice]()
+        if type(policy) is Hopeful:
+            choices, places = self._at_once(rows, offer, ids, policy)
+            state.arms.count(offer.rows[places])
+        else:
+            places = np.empty(len(rows), np.int32)
+            for at, id in zip(range(len(rows)), ids or itertools.repeat(None), strict=False):
+                choice, places[at] = self.choose(rows[at], offer, id, policy)
+                state.arms.tries[offer.rows.item(places[at])] += 1
+                choices.append(choice)
+        state.open_each([choice.id for choice in choices], time, wait, rows, offer, places)
+        return choices
+
+    def _at_once(
+        self, rows: Array, offer: Offer, ids: list[str] | None, policy: Hopeful
+    ) -> tuple[list[Choice], Array]:
+        forecasts, seed, step = self.state.forecasts(rows, offer), self.seed, self._turn("").step
+        names = ids or self.names(len(rows))
+        numbers = (
+            np.array([Turn(seed, id, step).number for id in ids])
+            if ids
+            else np.arange(self.numbered - len(rows), self.numbered)
+        )
+        places = policy.places(
+            ArmScores(offer.rows, forecasts), forecasts.tables, Turn(seed, 0, step), numbers
+        )
+
+        def inputs_at(at: int) -> Inputs:
+            turn, picks = Turn(seed, numbers.item(at), step), offer.rows[places[at : at + 1]]
+            return policy, ArmScores(offer.rows, forecasts, at), picks, turn
+
+        arms = map(offer.ids.__getitem__, places.tolist())
+        made = map(ChoiceInBatch, names, arms, itertools.count(), itertools.repeat(inputs_at))
+        return list(made), places
+
+
+def _choices(ids: list[str], offer: Offer, inputs: Inputs) -> list[Choice]:
+    places = offer.rows.searchsorted(inputs[2]).tolist()
+    choices = [Choice(id, offer.ids[place], inputs) for id, place in zip(ids, places, strict=False)]
+    for slot, choice in enumerate(choices):
+        choice.slot = slot
+    return choices

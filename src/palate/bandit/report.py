@@ -1,0 +1,144 @@
+"""`Bandit.report`: an experiment's findings, in words for a product manager."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from palate.bandit.findings import SURE, ArmResult, Findings, find
+from palate.bandit.state import BanditState, Settings
+from palate.contextual.ensemble import Ensemble
+from palate.contextual.hierarchy.form import Form
+from palate.contextual.hierarchy.hurdle import Hurdle
+from palate.reports.report import Report
+from palate.reports.results import Cell, Plot, Section, Series, show
+
+_SHOWN = 30  # arms on the page
+
+
+@dataclass(repr=False)
+class BanditReport(Findings, Report):
+    def __repr__(self) -> str:
+        arms = (
+            f"  {arm}: " + ", ".join(f"{name} {cell}" for name, cell in row.items() if cell)
+            for arm, row in self["arms"].rows.items()
+        )
+        first, *later = (section.verdict for section in self.sections)
+        return "\n".join([self.about, first, *arms, *later])
+
+
+def report_on(state: BanditState, settings: Settings) -> BanditReport:
+    """It changes the state, so give it a copy."""
+    state.agent.settle()
+    if isinstance(state.agent, Ensemble):
+        hurdle = state.agent.hurdle
+        if hurdle.learned:
+            hurdle.tune(0.0)
+    else:
+        hurdle = Hurdle(
+            state.trials, state.slots, settings.forgetting, settings.default_reward or 0.0
+        )
+        hurdle.learn(state.trials.counted())
+    found = find(state, hurdle, np.random.default_rng(settings.seed))
+    are_clicks = hurdle.form[:5] == Form()[:5]
+    amount = (
+        (lambda rate: f"{100 * rate:.3g}%")
+        if are_clicks
+        else lambda rate: show(float(f"{rate:.3g}"))
+    )
+    about = f"{found.decisions:,} decisions" + f", of which {found.waiting:,} still wait" * bool(
+        found.waiting
+    )
+    about += "." if found.reward is None else f". They earned {amount(found.reward)} on average."
+    if any(part.changes for part in hurdle.parts):
+        about += " Rewards shifted along the way, so the rates are those since then."
+    sections = [_arms(found, amount, are_clicks), _segments(found, amount), _lift(found, amount)]
+    return BanditReport(
+        "Which arm is best", about, sections[: 3 if found.gain else 1], **vars(found)
+    )
+
+
+def _percent(chance: float) -> str:
+    return "over 99%" if chance > 0.995 else "under 1%" if chance < 0.005 else f"{chance:.0%}"
+
+
+def _verdict(found: Findings) -> str:
+    if not found.gain:
+        return "No outcome is known yet."
+    leader = max(found.arms, key=lambda arm: arm.chance_best or 0)
+    if sum(arm.chance_best is not None for arm in found.arms) < 2:
+        return f"{leader.arm} is the only arm on offer."
+    chance = _percent(leader.chance_best or 0)
+    if found.winner is not None:
+        return f"{leader.arm} is the winner. Its chance of being best is {chance}."
+    return (
+        f"There is no winner yet. {leader.arm} leads, and its chance of being best is {chance}. "
+        f"A winner needs {SURE:.0%}."
+    )
+
+
+def _arms(found: Findings, amount: Callable[[float], str], are_clicks: bool) -> Section:
+    def row(arm: ArmResult) -> dict[str, Cell]:
+        traffic: dict[str, Cell] = {"traffic": f"{arm.decisions:,} ({_percent(arm.share)})"}
+        if not found.gain:
+            return traffic
+        return traffic | {
+            "rate": amount(arm.rate),
+            "95% interval": f"{amount(arm.low)} to {amount(arm.high)}",
+            "chance of being best": "not on offer"
+            if arm.chance_best is None
+            else _percent(arm.chance_best),
+            "plain average": None if arm.reward is None else amount(arm.reward),
+        }
+
+    method = (
+        "The rate is what a decision would earn if every visitor got that arm. The plain average is "
+        "what it did earn, from the visitors that the bandit chose for it."
+    )
+    method += f" These are the first {_SHOWN} of {len(found.arms):,} arms." * (
+        len(found.arms) > _SHOWN
+    )
+    arms, scale = found.arms[:_SHOWN], 100 if are_clicks else 1
+    section = Section(
+        "arms", "Arms", method, {str(arm.arm): row(arm) for arm in arms}, _verdict(found)
+    )
+    if found.gain:
+        names = [str(arm.arm) if len(str(arm.arm)) < 30 else f"{arm.arm!s:.28}…" for arm in arms]
+        reach = [
+            [scale * (arm.rate - arm.low) for arm in arms],
+            [scale * (arm.high - arm.rate) for arm in arms],
+        ]
+        series = Series(
+            "", names, [scale * arm.rate for arm in arms], np.clip(reach, 0, None).tolist()
+        )
+        unit = "rate, %" if are_clicks else "reward a decision"
+        section.plots = [Plot("Rates, with 95% intervals", unit, "", [series], "bar")]
+    return section
+
+
+def _segments(found: Findings, amount: Callable[[float], str]) -> Section:
+    rows: dict[str, dict[str, Cell]] = {
+        one.segment: {
+            "visitors": _percent(one.share),
+            "winner": str(one.winner),
+            "its rate": amount(one.rate),
+            "the overall leader's": amount(one.leaders_rate),
+            "chance of being best": _percent(one.chance_best),
+        }
+        for one in found.segments
+    }
+    sentences = [f"Where {one.segment}, {one.winner} wins." for one in found.segments[:5]]
+    method = "Each common value in the context was tried, and each number's two halves. Segments may overlap."
+    verdict = " ".join(sentences) or "No segment clearly prefers another arm."
+    return Section("segments", "Where the winner differs", method, rows, verdict)
+
+
+def _lift(found: Findings, amount: Callable[[float], str]) -> Section:
+    verdict, figure = "", found.lift or found.gain
+    if figure:
+        shown = (lambda lift: f"{lift:+.1%}") if found.lift else amount
+        verdict = f"The lift over random choice is {shown(figure.mean)}"
+        verdict += f" (95% interval {shown(figure.low)} to {shown(figure.high)})."
+        verdict += " That could be chance." * (figure.low <= 0 <= figure.high)
+    method = "What the recent decisions were expected to earn, beside an even split among the arms on offer."
+    return Section("lift", "What choosing has gained", method, {}, verdict)

@@ -1,0 +1,1 @@
+"""The default contextual model. See docs/models/hierarchical.md."""

@@ -1,0 +1,45 @@
+"""Finding the row since which rewards have been other than the model expects."""
+
+import math
+
+import numpy as np
+
+from palate.compute import Array, inline, kernel
+
+_SURE = 8.0  # the log of the odds at which a change is believed
+_FEWEST = 20  # rows since it
+
+
+@inline
+def _log_odds(slope: float, curvature: float, squares: float) -> float:
+    """Of a shift ~ N(0, 1) in the score, against none. Residuals wider than expected count for less."""
+    precision = max(curvature, squares) + 1
+    return (slope * slope / precision - math.log(precision)) / 2
+
+
+@kernel
+def latest_change(residuals: Array, arms: Array, n_arms: int) -> int:
+    """The likeliest first row of a shift in all arms or in one, or -1 if none is sure.
+
+    `residuals` has each row's slope and curvature of the log-likelihood, at its fitted score.
+    """
+    sums = np.zeros((n_arms + 1, 3))  # the last is for all arms together
+    best, highest, counted, check_at = -1, _SURE, 0, _FEWEST
+    for row in range(len(arms) - 1, -1, -1):
+        slope, curvature = residuals[row, 0], residuals[row, 1]
+        if curvature == 0:
+            continue
+        for arm in (int(arms[row]), n_arms):
+            sums[arm, 0] += slope
+            sums[arm, 1] += curvature
+            sums[arm, 2] += slope * slope
+        counted += 1
+        if counted >= check_at:
+            check_at = counted + 1 + counted // 20
+            for arm in range(n_arms + 1):
+                if sums[arm, 1]:
+                    odds = _log_odds(sums[arm, 0], sums[arm, 1], sums[arm, 2])
+                    odds -= math.log(n_arms) * (arm < n_arms)
+                    if odds > highest:
+                        best, highest = row, odds
+    return best
