@@ -54,9 +54,15 @@ def test_fit_uses_every_row_in_any_order(model, rng, monkeypatch):
     contexts, arms = rng.normal(size=(60_000, 2)), rng.choice(["a", "b"], 60_000)
     clicks = rng.random(60_000) < np.where(arms == "a", 0.03, 0.05)
     for order in (np.argsort(clicks), np.argsort(~clicks), np.argsort(arms)):
-        bandit = palate.Bandit(["a", "b"], model=model).fit(contexts[order], arms[order], clicks[order])
+        bandit = palate.Bandit(["a", "b"], model=model).fit(
+            contexts[order], arms[order], clicks[order]
+        )
         (a, a_std), (b, _) = bandit.predict([0, 0]).values()
-        assert_allclose([a, b], [clicks[arms == arm].mean() for arm in "ab"], atol=0.002 if model != "filter" else 0.008)
+        assert_allclose(
+            [a, b],
+            [clicks[arms == arm].mean() for arm in "ab"],
+            atol=0.002 if model != "filter" else 0.008,
+        )
         assert model == "filter" or a_std == pytest.approx((0.03 * 0.97 / 30_000) ** 0.5, rel=0.2)
 
 
@@ -74,7 +80,11 @@ def test_the_order_of_rewards_does_not_matter(rng):
 
 @pytest.mark.parametrize("misses_told", [0, 0.002, 0.5, 1])
 def test_late_clicks_give_true_rates_however_many_misses_are_told(misses_told, rng):
-    bandit, due, rates = palate.Bandit(["a", "b"]), collections.defaultdict(list), {"a": 0.1, "b": 0.2}
+    bandit, due, rates = (
+        palate.Bandit(["a", "b"]),
+        collections.defaultdict(list),
+        {"a": 0.1, "b": 0.2},
+    )
     arms = []
     for second in range(3000):  # all within the first wait
         for choice, click in due.pop(second, ()):
@@ -101,7 +111,9 @@ def test_every_arm_with_features_learns_its_own_quality(rng):
     for story in range(100):
         stream(bandit, lambda *_: rng.random() < 0.05, 10, arms={story: news})
     rates = {"dull": 0.02, "good": 0.2}
-    arms = stream(bandit, lambda _, arm: rng.random() < rates[arm], 1500, arms=dict.fromkeys(rates, news))
+    arms = stream(
+        bandit, lambda _, arm: rng.random() < rates[arm], 1500, arms=dict.fromkeys(rates, news)
+    )
     assert arms[-500:].count("good") > 450
 
 
@@ -148,14 +160,20 @@ def test_rotating_arms_cost_little_and_are_never_refused(model, rng, tmp_path):
 def test_an_empty_context_suits_any_form(rng):
     bandit = palate.Bandit(["a", "b"])
     bandit.observe(bandit.rank(k=2), [1, 0])
-    stream(bandit, lambda step, arm: (step % 2 == 0) == (arm == "a"), 200, lambda step: [step % 2, 5.0])
+    stream(
+        bandit, lambda step, arm: (step % 2 == 0) == (arm == "a"), 200, lambda step: [step % 2, 5.0]
+    )
     assert [bandit.choose([x, 5.0]).arm for x in (0, 1)] == ["a", "b"]
     assert 0.2 < bandit.predict({})["a"][0] < 0.8
 
 
 def test_a_swap_is_followed_and_a_quiet_night_is_not_one(rng):
     swapping, dimming = (
-        stream(palate.Bandit(range(2)), lambda step, arm, r=rates: rng.random() < r[step >= 6000][arm], 12_000)
+        stream(
+            palate.Bandit(range(2)),
+            lambda step, arm, r=rates: rng.random() < r[step >= 6000][arm],
+            12_000,
+        )
         for rates in ([[0.1, 0.2], [0.2, 0.1]], [[0.1, 0.2], [0.05, 0.1]])
     )
     assert np.mean(swapping[5000:6000]) > 0.9 > 0.1 > np.mean(swapping[8000:])
@@ -163,7 +181,11 @@ def test_a_swap_is_followed_and_a_quiet_night_is_not_one(rng):
 
 
 def test_revenue_is_a_chance_times_an_amount(rng):
-    arms, rates, means = rng.integers(3, size=60_000), np.array([0.04, 0.03, 0.03]), np.array([15, 35, 20])
+    arms, rates, means = (
+        rng.integers(3, size=60_000),
+        np.array([0.04, 0.03, 0.03]),
+        np.array([15, 35, 20]),
+    )
     amounts = means[arms] * rng.lognormal(-0.72, 1.2, 60_000) * (rng.random(60_000) < rates[arms])
     bandit = palate.Bandit(range(3)).fit([{}] * 60_000, arms, amounts)
     assert_allclose(rates_of(bandit), rates * means, rtol=0.15)
@@ -179,7 +201,11 @@ def test_an_arm_with_a_longer_tail_is_credited_with_it(rng):
 def test_new_keys_and_first_purchases_after_rows_are_dropped(rng, monkeypatch):
     monkeypatch.setattr(trials, "MOST_KEPT", 2000)
     bandit, arms = palate.Bandit(RATES.keys()), rng.choice(["a", "b"], 40_000)
-    bandit.fit([{"x": x} for x in rng.normal(size=40_000)], arms, rng.random(40_000) < np.where(arms == "a", 0.03, 0.05))
+    bandit.fit(
+        [{"x": x} for x in rng.normal(size=40_000)],
+        arms,
+        rng.random(40_000) < np.where(arms == "a", 0.03, 0.05),
+    )
     before = bandit.predict({"x": 0.0})
     bandit.fit([{"x": 0.0, "new": "key"}] * 9, ["b"] * 9, [0, 0, 0, 0, 0, 0, 1.5, 0.5, 1.1])
     for arm, (mean, std) in bandit.predict({"x": 0.0}).items():
@@ -194,7 +220,11 @@ def test_mcmc_beats_the_commonest_class(rng):
     assert np.mean(arms[200:] == labels[200:]) > 0.9
 
 
-VISITORS = {"device": ["phone", None, "desk", "desk"], "age": [31, 45, None, 20], "member": [True, False, True, None]}
+VISITORS = {
+    "device": ["phone", None, "desk", "desk"],
+    "age": [31, 45, None, 20],
+    "member": [True, False, True, None],
+}
 
 
 @pytest.mark.parametrize(
@@ -203,14 +233,18 @@ VISITORS = {"device": ["phone", None, "desk", "desk"], "age": [31, 45, None, 20]
         pl.DataFrame,
         pd.DataFrame,
         lambda columns: pd.DataFrame(columns).convert_dtypes(),
-        lambda columns: pl.DataFrame(columns).cast({"device": pl.Categorical, "age": pl.Decimal(5, 1)}),
+        lambda columns: pl.DataFrame(columns).cast(
+            {"device": pl.Categorical, "age": pl.Decimal(5, 1)}
+        ),
         lambda columns: list(pd.DataFrame(columns).itertuples()),
         lambda columns: [row for _, row in pd.DataFrame(columns).iterrows()],
     ],
 )
 def test_frames_their_rows_and_blanks_mean_what_dicts_do(form, rng):
     dicts = pl.DataFrame(VISITORS).to_dicts()
-    bandit = palate.Bandit(["a", "b"]).fit(dicts * 50, rng.choice(["a", "b"], 200), rng.normal([1, 2, 3, 4] * 50))
+    bandit = palate.Bandit(["a", "b"]).fit(
+        dicts * 50, rng.choice(["a", "b"], 200), rng.normal([1, 2, 3, 4] * 50)
+    )
     one_by_one = [list(bandit.predict(row).values()) for row in dicts]
     assert_allclose([list(guess.values()) for guess in bandit.predict(form(VISITORS))], one_by_one)
     if isinstance(rows := form(VISITORS), list):
@@ -222,7 +256,9 @@ def test_a_blank_number_counts_as_the_average(rng):
     years = rng.normal(2000, 5, 500)
     contexts = [{"year": year if at % 5 else None} for at, year in enumerate(years)]
     bandit = palate.Bandit(["a"]).fit(contexts, ["a"] * 500, years - 2000)
-    assert_allclose([rates_of(bandit, {"year": year})[0] for year in (None, 2005)], [0, 5], atol=0.7)
+    assert_allclose(
+        [rates_of(bandit, {"year": year})[0] for year in (None, 2005)], [0, 5], atol=0.7
+    )
 
 
 def test_a_batch_of_rewards_is_taken_whole_or_not_at_all():
@@ -257,7 +293,9 @@ def test_a_slot_is_no_merit_of_the_arm_in_it(rng):
     bandit, rates = palate.Bandit(range(4)), [0.2, 0.24, 0.3, 0.1]
     for _ in range(4000):
         rank = bandit.rank(k=3)
-        bandit.observe(rank, [rng.random() < rates[one.arm] / (1 + slot) for slot, one in enumerate(rank)])
+        bandit.observe(
+            rank, [rng.random() < rates[one.arm] / (1 + slot) for slot, one in enumerate(rank)]
+        )
     assert [choice.arm for choice in bandit.rank(k=9)][0] == 2
     assert_allclose(rates_of(bandit)[:3], rates[:3], atol=0.05)
 
@@ -269,7 +307,12 @@ def test_a_user_keeps_their_arm_while_it_waits(tmp_path):
     bandit = palate.load(tmp_path / "bandit")
     batch = bandit.choose([{}] * 4, user=["bo", "ana", "bo", None], time=START + 1)
     again = bandit.choose(user="ana", id="mine", time=START + 2)
-    assert (batch[1].id, batch[1].arm, batch[2].id, again.arm) == (first.id, first.arm, batch[0].id, first.arm)
+    assert (batch[1].id, batch[1].arm, batch[2].id, again.arm) == (
+        first.id,
+        first.arm,
+        batch[0].id,
+        first.arm,
+    )
     assert (bandit.waiting, again.propensity) == (3, 1)
     assert [bandit.observe(id, 1, time=START + 3) for id in ("mine", first.id)] == [True, False]
     assert bandit.choose(user="ana", time=START + 4).id != first.id

@@ -12,16 +12,22 @@ def experiment(rates, seed=0, batches=10, size=1000, **settings):
     bandit, rng = palate.Bandit(rates.keys(), seed=seed, **settings), np.random.default_rng(seed)
     for _ in range(batches):
         at_desk = rng.random(size) < 0.3
-        frame = pl.DataFrame({"device": np.where(at_desk, "desk", "phone"), "age": rng.normal(40, 9, size)})
+        frame = pl.DataFrame(
+            {"device": np.where(at_desk, "desk", "phone"), "age": rng.normal(40, 9, size)}
+        )
         choices = bandit.choose(frame)
-        chances = [rates[choice.arm][int(desk)] for choice, desk in zip(choices, at_desk, strict=True)]
+        chances = [
+            rates[choice.arm][int(desk)] for choice, desk in zip(choices, at_desk, strict=True)
+        ]
         bandit.observe(choices, rng.random(size) < chances)
     return bandit
 
 
 @pytest.mark.parametrize("settings", [{}, {"model": "linear", "policy": "thompson"}])
 def test_the_winner_its_rate_the_segment_and_the_lift(settings):
-    report = experiment({"a": (0.04, 0.12), "b": (0.12, 0.04), "c": (0.03, 0.03)}, **settings).report()
+    report = experiment(
+        {"a": (0.04, 0.12), "b": (0.12, 0.04), "c": (0.03, 0.03)}, **settings
+    ).report()
     best = report.arms[0]
     assert (report.winner, best.arm, report.decisions) == ("b", "b", 10_000)
     assert best.low < 0.7 * 0.12 + 0.3 * 0.04 < best.high < best.low + 0.03
@@ -33,7 +39,9 @@ def test_the_winner_its_rate_the_segment_and_the_lift(settings):
 
 
 def test_equal_arms_rarely_have_a_winner():
-    reports = [experiment(dict.fromkeys("ab", (0.05, 0.05)), seed, 8, 400).report() for seed in range(60)]
+    reports = [
+        experiment(dict.fromkeys("ab", (0.05, 0.05)), seed, 8, 400).report() for seed in range(60)
+    ]
     assert sum(report.winner is not None or bool(report.segments) for report in reports) <= 3
 
 
@@ -53,7 +61,9 @@ def test_a_report_changes_nothing_and_needs_no_outcome(tmp_path):
 
 def test_from_a_table_of_customers_to_a_report_at_the_terminal(run, rng, tmp_path):
     (tmp_path / "arms.csv").write_text("arm\nplain\nbold\n")
-    pl.DataFrame({"customer": range(3000), "age": rng.integers(18, 80, 3000)}).write_csv(tmp_path / "all.csv")
+    pl.DataFrame({"customer": range(3000), "age": rng.integers(18, 80, 3000)}).write_csv(
+        tmp_path / "all.csv"
+    )
     run("init", "arms.csv", "--bandit", "-o", "b.palate")
     run("choose", "b.palate", "--contexts", "all.csv", "--user", "customer", "-o", "sent.csv")
     sent = pl.read_csv(tmp_path / "sent.csv")
@@ -66,7 +76,9 @@ def test_from_a_table_of_customers_to_a_report_at_the_terminal(run, rng, tmp_pat
     ranked = json.loads(run("choose", "b.palate", '{"age": 30}', "-k", "2", "--json"))
     assert [one["arm"] for one in ranked] == ["bold", "plain"]
     run("reward", "b.palate", ranked[0]["decision"], "-2.5")
-    assert "already has the reward -2.5" in run("reward", "b.palate", ranked[0]["decision"], fails=True)
+    assert "already has the reward -2.5" in run(
+        "reward", "b.palate", ranked[0]["decision"], fails=True
+    )
     assert "Erased 7" in run("forget", "b.palate", "7")
     assert json.loads(run("report", "b.palate", "--json"))["decisions"] == 3001
     assert "holds a bandit" in run("recommend", "b.palate", "ana", fails=True)

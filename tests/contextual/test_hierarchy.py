@@ -60,7 +60,9 @@ def test_the_evidence_is_the_marginal_likelihood(rows, rng):
     wider = sds.copy()
     wider[[6, 9, 10]] = 2.0
     exact = [
-        scipy.stats.multivariate_normal(cov=design * own**2 @ design.T + np.eye(200) / 2).logpdf(targets)
+        scipy.stats.multivariate_normal(cov=design * own**2 @ design.T + np.eye(200) / 2).logpdf(
+            targets
+        )
         for own in (sds, wider)
     ]
     found = [solved(rows, targets, own).evidence for own in (SDS, np.append(2.0, SDS[1:]))]
@@ -70,7 +72,9 @@ def test_the_evidence_is_the_marginal_likelihood(rows, rng):
 def test_clicks_that_are_revised_end_at_the_logistic_mode(rows, rng):
     (design, sds), clicks = dense(*rows), 1.0 * (rng.random(200) < 0.2)
     sums = Statistics.empty(3, 2).grown(3, 2, 3, 2)
-    regression = Regression(True, sums, blocks=BLOCKS.copy(), sites=np.zeros((200, 6)), sds=SDS.copy())
+    regression = Regression(
+        True, sums, blocks=BLOCKS.copy(), sites=np.zeros((200, 6)), sds=SDS.copy()
+    )
     for targets in (np.zeros(200), np.where(clicks, 1, np.nan), clicks, clicks):
         given = Rows(np.arange(200), *rows, np.ones(200), np.ones(200, bool), targets)
         regression.learn(given)

@@ -70,7 +70,10 @@ def test_reports_name_policies_and_use_the_given_model(world, rng, tmp_path):
         evaluate_log(world.log, policies={"popularity": last})
     arms = rng.integers(0, 2, 400)
     log = {"arm": arms, "reward": arms, "propensity": np.full(400, 0.5)}
-    assert evaluate_decisions(log, [last]).sections[0].rows["hierarchical, last"]["snips"].mean in (0, 1)
+    assert evaluate_decisions(log, [last]).sections[0].rows["hierarchical, last"]["snips"].mean in (
+        0,
+        1,
+    )
 
 
 def test_commands_import_a_policy_and_open_its_files_without_it(run, ratings_csv):

@@ -8,7 +8,9 @@ import numpy as np
 from palate.compute import Array
 
 _GAP = 1.0  # seconds without a reward that end a round
-_TICK = 1e-9  # seconds that each later decision adds to an age, so that equal times keep their order
+_TICK = (
+    1e-9  # seconds that each later decision adds to an age, so that equal times keep their order
+)
 
 
 @dataclass
@@ -52,7 +54,9 @@ def silence_weights(ages: Array, delays: Array, earned: Array) -> Array:
     # Aalen and Johansen's estimate of the share of decisions that have had each kind of reward by then.
     order = np.argsort(delays)
     delays, earned = delays[order], earned[order]
-    at_risk = np.arange(len(delays), 0, -1) + len(ages) - np.sort(ages).searchsorted(delays, "right") + 1
+    at_risk = (
+        np.arange(len(delays), 0, -1) + len(ages) - np.sort(ages).searchsorted(delays, "right") + 1
+    )
     silent = np.append(1, np.cumprod(1 - 1 / at_risk))
     hits = np.append(0, np.cumsum(silent[:-1] / at_risk * earned))
     misses_due = (1 - hits[-1]) * hits / hits[-1]

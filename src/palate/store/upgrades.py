@@ -149,9 +149,7 @@ def _bandit_from_1(state: State) -> None:
             "hit_worth": 1.0,
             "is_weighed": True,
             "rounds": dict.fromkeys(("time", "made", "time_before", "made_before"), 0),
-            **dict.fromkeys(
-                ("waiting", "oldest", "downtime", "quiet_until", "events_left"), 0
-            ),
+            **dict.fromkeys(("waiting", "oldest", "downtime", "quiet_until", "events_left"), 0),
         },
     }
 
