@@ -1,7 +1,6 @@
 """The default in the workflows of real experiments."""
 
 import collections
-import os
 
 import numpy as np
 import pandas as pd
@@ -154,7 +153,7 @@ def test_rotating_arms_cost_little_and_are_never_refused(model, rng, tmp_path):
     for step, context in enumerate(contexts):
         bandit.observe(bandit.choose(context, arms=[step, step + 1]), rng.random() < 0.3)
     bandit.save(tmp_path / "bandit")
-    assert os.stat(tmp_path / "bandit").st_size < 40e6
+    assert (tmp_path / "bandit").stat().st_size < 40e6
 
 
 def test_an_empty_context_suits_any_form(rng):
@@ -296,7 +295,7 @@ def test_a_slot_is_no_merit_of_the_arm_in_it(rng):
         bandit.observe(
             rank, [rng.random() < rates[one.arm] / (1 + slot) for slot, one in enumerate(rank)]
         )
-    assert [choice.arm for choice in bandit.rank(k=9)][0] == 2
+    assert bandit.rank(k=9)[0].arm == 2
     assert_allclose(rates_of(bandit)[:3], rates[:3], atol=0.05)
 
 

@@ -12,12 +12,11 @@ import palate
 from palate import policies
 from palate.bandit.logs import Logged
 from palate.data import vowpal
+from palate.loading import load_served
 from palate.policies import propensities
 from palate.policies.scores import Scores
 from palate.service.app import create_app
 from palate.service.settings import Settings
-from palate.store import files
-from palate.store.database import Store
 
 
 def test_estimators_on_a_worked_example():
@@ -278,10 +277,7 @@ def test_a_bandits_store_knows_its_offers_and_counts_once(run):
         ] * 5 + [["a"]] * 5
     palate.load("model.palate").fit("palate.db").save("taught.palate")
     with serve("taught.palate"):
-        assert (
-            files.from_bytes(Store("palate.db").snapshot_data(), "snapshot")["agent"]["rewards"]
-            == 10
-        )
+        assert load_served("palate.db").report().decisions == 10
 
 
 def test_files_of_one_name_are_told_apart_and_other_reports_kept(run, rng):

@@ -206,7 +206,7 @@ def test_a_bandit_over_http(serve, bandit_model, rng):
             post(client, "reward", decision="open", reward=1)["accepted"] for _ in range(2)
         ] == [1, 0]
         assert client.post("/v1/reward", json={"decision": "never", "reward": 1}).status_code == 422
-        assert post(client, "choose", context={"x": 0})["arm"] == "c"
+        assert [one["arm"] for one in post(client, "predict")["arms"]] == ["a", "b", "c"]
         assert [
             post(client, "choose", context={"x": x}, arms=["a", "b"])["arm"] for x in (2, -2)
         ] == ["a", "b"]
@@ -228,7 +228,7 @@ def test_a_new_bandit_file_keeps_old_outcomes_and_must_suit_the_store(serve, ban
         for turn in range(20):
             post(client, "reward", decision=post(client, "choose")["decision"], reward=turn % 2)
     with serve(bandit_model) as client:
-        assert client.get("/v1/status").json()["policy"].startswith("UCB")
+        assert client.get("/v1/status").json()["policy"].startswith("Hopeful")
     palate.Bandit(["a", "b"], wait=1e-6).save(bandit_model)
     with serve(bandit_model) as client:
         assert client.get("/v1/status").json()["lapsed"] == 0

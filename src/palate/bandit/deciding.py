@@ -131,17 +131,24 @@ class Decider:
     ) -> list[Choice]:
         state = self.state
         state.admit_batch(contexts, offer.features)
-        rows, choices = state.slots.rows(contexts), list[Choice]()
+        rows, features = state.slots.rows(contexts), state.rows_of(offer)
         if type(policy) is Hopeful:
             choices, places = self._at_once(rows, offer, ids, policy)
             state.arms.count(offer.rows[places])
+            rows = rows if features is None else rows + features[places]
+            state.pending.open_each(
+                [one.id for one in choices], time, wait, offer.rows[places], rows
+            )
         else:
-            places = np.empty(len(rows), np.int32)
-            for at, id in zip(range(len(rows)), ids or itertools.repeat(None), strict=False):
-                choice, places[at] = self.choose(rows[at], offer, id, policy)
-                state.arms.tries[offer.rows.item(places[at])] += 1
+            choices = []
+            for row, id in zip(rows, ids or itertools.repeat(None), strict=False):
+                choice, place = self.choose(row, offer, id, policy)
+                state.arms.tries[arm := offer.rows.item(place)] += 1
+                state.pending.open(
+                    choice.id, time, wait, arm, row if features is None else row + features[place]
+                )
                 choices.append(choice)
-        state.open_each([choice.id for choice in choices], time, wait, rows, offer, places)
+        state.advance(time)
         return choices
 
     def _at_once(

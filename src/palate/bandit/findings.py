@@ -6,7 +6,7 @@ import numpy as np
 
 from palate.bandit.state import BanditState
 from palate.compute import Array
-from palate.contextual.contexts import OF_ARM, OF_SLOT, label
+from palate.contextual.contexts import label
 from palate.contextual.hierarchy.hurdle import Hurdle
 from palate.contextual.slots import Slots
 from palate.contextual.trials import ARM, VALUE
@@ -60,7 +60,7 @@ def _figure(draws: Array) -> Figure:
 
 def _segments(slots: Slots, visitors: Array) -> dict[str, Array]:
     """Each common flag, and each number's lower and upper half."""
-    own = {name: at for name, at in slots.columns.items() if name[0] not in OF_ARM + OF_SLOT}
+    own = {name: at for name, at in slots.columns.items() if name.startswith(".")}
     own |= {f"context[{at}]": slots.start + at for at in range(slots.length or 0)}
     found = {}
     for name, column in own.items():
@@ -121,7 +121,7 @@ def find(state: BanditState, hurdle: Hurdle, rng: np.random.Generator) -> Findin
     )
     was_offered = is_standing[arms, None] | (first[arms, None] <= rows) & (rows <= last[arms, None])
     visitors = trials.features[rows]
-    visitors[:, [at for name, at in state.slots.columns.items() if name[0] == OF_SLOT]] = 0
+    visitors[:, state.slots.of_slots()] = 0
 
     segments = _segments(state.slots, visitors)
     groups = np.array([np.ones(len(rows)), *segments.values()])

@@ -129,7 +129,6 @@ class PendingDecisions:
         time -= self.downtime
         self.rows.update(zip(ids, self.trials.extend(time, time + wait, arms, rows), strict=True))
         self._opened(len(ids), time + wait)
-        self.lapse(time + self.downtime)
 
     def _opened(self, count: int, until: float) -> None:
         self.waiting += count

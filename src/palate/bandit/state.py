@@ -140,7 +140,7 @@ class BanditState:
 
     # Forecasting
 
-    def _rows_of(self, offer: Offer) -> Array | None:
+    def rows_of(self, offer: Offer) -> Array | None:
         if offer.features is None:
             return None
         layout = self.slots.width, self.slots.used, self.slots.is_full
@@ -149,7 +149,7 @@ class BanditState:
         return self._usual_rows[2]
 
     def forecasts(self, contexts: Array, offer: Offer) -> Forecasts:
-        return self.agent.forecasts(contexts, offer.rows, offer.features and self._rows_of(offer))  # type: ignore[arg-type]
+        return self.agent.forecasts(contexts, offer.rows, offer.features and self.rows_of(offer))  # type: ignore[arg-type]
 
     # Recording
 
@@ -207,15 +207,6 @@ class BanditState:
             name for own in features or () for name, value in own.items() if not math.isnan(value)
         )
         self._admit([*dict.fromkeys(named), *contexts.common_names()], bool(features))
-
-    def open_each(
-        self, ids: list[str], time: float, wait: float, rows: Array, offer: Offer, places: Array
-    ) -> None:
-        """`rows` are the contexts', after `admit_batch`."""
-        features = self._rows_of(offer)
-        rows = rows if features is None else rows + features[places]
-        self.pending.open_each(ids, time, wait, offer.rows[places], rows)
-        self.has_news = True
 
     def fit(
         self, contexts: Contexts, arms: Array, features: list[Flat] | None, rewards: Array

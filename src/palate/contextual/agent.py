@@ -116,7 +116,7 @@ class Agent:
     def forecasts(self, contexts: Array, arms: Array, features: Array | None) -> Forecasts:
         """`contexts` and each arm's `features` are rows in the slots' columns. `arms` ascend."""
         if self.scaling is None:
-            return self.untaught(len(contexts), arms, np.arange(self.trials.size))
+            return self.untaught(len(contexts), arms, True)
         heads = self._heads_of(arms)
         if contexts.shape[1] != self._width:
             contexts = np.ascontiguousarray(contexts[:, : self._width])
@@ -156,8 +156,10 @@ class Agent:
             _TEMPER,
         )
 
-    def untaught(self, size: int, arms: Array, rows: Array) -> Forecasts:
-        """Until two rewards differ, all that is known is which arms have the fewest of these rows."""
+    def untaught(self, size: int, arms: Array, with_waiting: bool) -> Forecasts:
+        """Until two rewards differ, all that is known is which arms have been tried least of late."""
+        start = max(self.trials.size - 100 * len(arms), 0)
+        rows = np.arange(start, self.trials.size) if with_waiting else self.trials.counted(start)
         tries = np.bincount(self.trials.arms(rows), minlength=arms.item(-1) + 1)[arms]
         tables, centre = np.tile([0.0 * tries, 1 / (1 + tries)], (size, 1, 1)), self.centre
         return Forecasts(

@@ -99,11 +99,9 @@ class Ensemble:
         if leader and features is None and leader.scaling is not None:
             return leader.forecasts(contexts, arms, None)
         forecasts = self.hurdle.forecasts(contexts, arms, features)
-        if leader and features is None and self.hurdle.learned < _FIRST_ROWS:
+        if leader and features is None and 0 < self.hurdle.learned < _FIRST_ROWS:
             # While all rewards are alike, the arms that have given fewest come first.
-            return leader.untaught(len(contexts), arms, leader.trials.counted())._replace(
-                reported=forecasts.reported
-            )
+            return leader.untaught(len(contexts), arms, False)._replace(reported=forecasts.reported)
         return forecasts
 
     def learn(self, rows: list[int]) -> None:

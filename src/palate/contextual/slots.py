@@ -72,9 +72,13 @@ class Slots:
     def blank(self, columns: Array) -> None:
         """Forget which text these columns stood for."""
         self.columns = {
-            f"{OF_SLOT}={at}" if at in columns and name[0] == "." and "=" in name else name: at
+            f"erased {at}" if at in columns and name[0] == "." and "=" in name else name: at
             for name, at in self.columns.items()
         }
+
+    def of_slots(self) -> list[int]:
+        """The columns that mark the lower slots of a ranking."""
+        return [column for name, column in self.columns.items() if name.startswith(OF_SLOT)]
 
     def of_arms(self) -> list[int]:
         """The columns that describe the arm, and not the context."""

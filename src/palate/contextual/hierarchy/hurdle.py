@@ -62,7 +62,9 @@ class Hurdle:
     def _scorer(self) -> Any:
         chance, amount = self.parts[0].posterior, self.parts[-1].posterior
         sides = self.context.arrays, self.features.arrays
-        return boxed(Scorer(*sides, chance, amount, self.smears, self.form))
+        return boxed(
+            Scorer(*sides, chance, amount, self.smears, self.form, bool(self.slots.of_slots()))
+        )
 
     def forecasts(self, contexts: Array, arms: Array, features: Array | None) -> Forecasts:
         scorer = self._scorer

@@ -20,6 +20,7 @@ class Scorer(NamedTuple):
     amount: Posterior
     smears: Array
     form: Form
+    is_ranked: bool  # then an arm and its usual slot are hard to tell apart, and all doubt counts
 
 
 @kernel
@@ -35,11 +36,11 @@ def score(box: Any, contexts: Array, features: Array, arms: Array, reporting: bo
     found = chance = amount = np.empty((len(x), 2, len(arms)))
     if form.has_chance:
         chance = contrasts(scorer.chance, x, f, arms)
-        if reporting:
+        if reporting or scorer.is_ranked:
             widen(scorer.chance, x, f, arms, chance)
     if form.has_amount:
         amount = contrasts(scorer.amount, x, f, arms)
-        if reporting:
+        if reporting or scorer.is_ranked:
             widen(scorer.amount, x, f, arms, amount)
     for at in range(len(x)):
         for place in range(len(arms)):
