@@ -179,7 +179,7 @@ def test_rewards_come_late_out_of_order_and_count_once(trained, tmp_path):
         bandit.observe("x", 2.0)
 
 
-@pytest.mark.parametrize(("default", "learned"), [(0.0, 50), (None, 1)])
+@pytest.mark.parametrize(("default", "learned"), [(0.0, 51), (None, 1)])
 def test_unanswered_decisions_lapse(default, learned):
     bandit = palate.Bandit(["a", "b"], wait=60, default_reward=default)
     early = [bandit.choose([1], time=1000) for _ in range(50)]

@@ -36,7 +36,7 @@ def rows(rng):
 def solved(rows, targets, sds):
     sums = Statistics.empty(3, 2).grown(3, 2, 3, 2)
     add_rows(sums, BLOCKS, *rows, np.column_stack([np.ones(200), targets]), 0.0)
-    return posterior.solve(sums, BLOCKS, sds, 0.5)
+    return posterior.solve(sums, BLOCKS, np.zeros(2, bool), sds, 0.5)
 
 
 def test_the_posterior_and_its_draws_are_a_dense_regressions(rows, rng):

@@ -226,7 +226,8 @@ def test_retries_in_flight_together_get_one_answer(serve, bandit_model, store):
 def test_a_new_bandit_file_keeps_old_outcomes_and_must_suit_the_store(serve, bandit_model):
     with serve(bandit_model, policy="random") as client:
         for turn in range(20):
-            post(client, "reward", decision=post(client, "choose")["decision"], reward=turn % 2)
+            choice = post(client, "choose", context={"x": turn})
+            post(client, "reward", decision=choice["decision"], reward=turn % 2)
     with serve(bandit_model) as client:
         assert client.get("/v1/status").json()["policy"].startswith("Hopeful")
     palate.Bandit(["a", "b"], wait=1e-6).save(bandit_model)
@@ -244,9 +245,9 @@ def test_arms_that_requests_bring_are_numbered_alike_after_a_restart(serve, band
             arms = {f"s{turn}-{n}": {"size": rng.normal()} for n in range(3)}
             choice = post(client, "choose", context={"x": rng.normal()}, arms=arms)
             post(client, "reward", decision=choice["decision"], reward=rng.normal())
-        before = post(client, "choose", **ask)
+        before = post(client, "predict", **ask)
     with serve(bandit_model, random_share=0) as client:
-        assert post(client, "choose", **ask)["std"] == before["std"]
+        assert post(client, "predict", **ask) == before
 
 
 def test_keys_origins_and_limits(serve):

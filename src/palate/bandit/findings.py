@@ -13,7 +13,7 @@ from palate.contextual.trials import ARM, VALUE
 from palate.data.ids import Id
 from palate.reports.results import Figure
 
-SURE = 0.99  # the chance of being best at which an arm is named
+SURE = 0.98  # the chance of being best at which an arm is named
 _DRAWS, _WORK = 2000, 3e7  # of the posterior; and draws times arms times visitors
 _MOST_ARMS, _MOST_SEGMENTS, _SMALLEST_SEGMENT = 500, 60, 0.02
 
@@ -132,6 +132,10 @@ def find(state: BanditState, hurdle: Hurdle, rng: np.random.Generator) -> Findin
         rates[at] = draws @ groups.T / groups.sum(axis=1)
         chosen += draws @ (played[rows] == arm) / len(rows)
         at_random += draws @ (was_offered[at] / was_offered.sum(axis=0)) / len(rows)
+
+    # Some arm always looks best, so the chance that none differs at all must be allowed for.
+    is_null = rng.random(_DRAWS) < np.prod([part.chance_of_no_difference() for part in hurdle.parts])
+    chosen[is_null] = at_random[is_null]
 
     rivals = int(is_current[arms].sum())
     chances = (rates[:rivals].argmax(axis=0) == np.arange(rivals)[:, None, None]).mean(axis=1)

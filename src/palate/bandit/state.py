@@ -19,6 +19,7 @@ from palate.contextual.trials import Trials
 from palate.errors import InputError
 from palate.serialising import from_state, to_state
 
+_DISTINCT_SLOTS = 12  # lower ones are taken to be alike
 _MOST_SCORES = 200_000_000  # contexts times arms, in one batch
 
 
@@ -31,7 +32,7 @@ class Settings(NamedTuple):
 
 def in_slot(slot: int) -> Flat | None:
     """Lower slots get fewer clicks, which is no fault of the arms there."""
-    return Flat({f"{OF_SLOT}{slot + 1}": 1.0}) if slot else None
+    return Flat({f"{OF_SLOT}{min(slot + 1, _DISTINCT_SLOTS)}": 1.0}) if slot else None
 
 
 class BanditState:

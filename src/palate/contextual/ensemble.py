@@ -79,7 +79,7 @@ class Ensemble:
                 self.filter.offered(count)
 
     def new_filter(self) -> Agent | None:
-        """Arms with features get none: it would take a hundred times as long as the rest."""
+        """None for arms with features or for rankings, as it shares nothing between arms."""
         hurdle, progress = self.hurdle, self.progress
         if not self._has_room():
             return None
@@ -92,7 +92,7 @@ class Ensemble:
         size = Filter(self.recipe.hidden).size(
             self.hurdle.slots.width + 1, self.progress.widest_offer
         )
-        return size <= _FILTER_BYTES and not self.hurdle.slots.of_arms()
+        return size <= _FILTER_BYTES and not (self.hurdle.slots.of_arms() or self.hurdle.slots.of_slots())
 
     def forecasts(self, contexts: Array, arms: Array, features: Array | None) -> Forecasts:
         leader = self.filter

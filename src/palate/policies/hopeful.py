@@ -12,7 +12,7 @@ from palate.policies.schedules import Decay, Rate
 from palate.policies.scores import Scores
 from palate.policies.turn import GOLDEN_STEP, Turn
 
-_GROWING = Decay(0.5, half_life=10_000, floor=1.5, shape="inverse")
+_GROWING = Decay(0.5, half_life=10_000, floor=2.0, shape="inverse")
 _REACH, _POINTS = 7.0, 96  # of the integral, in standard deviations and in steps
 
 

@@ -45,13 +45,17 @@ class Side:
     def size(self) -> int:
         return 1 + len(self.columns) + self.projection.shape[0] - self.projection.shape[1]
 
-    def extend(self, rows: Array, columns: Array, usual: Array) -> None:
+    def holds(self, columns: list[int]) -> Array:
+        """Which regressors, after the leading 1, are these columns."""
+        plain = np.isin(self.columns[self.projection.shape[1] :], columns)
+        return np.append(np.zeros(len(self.projection), bool), plain)
+
+    def extend(self, rows: Array, columns: Array, usual: Array, always: bool = False) -> None:
         """Take in columns that first differ from the `usual` in these rows, while there is room."""
         unused = np.setdiff1d(columns, self.columns, assume_unique=True)
         gaps = np.nan_to_num(np.abs(rows[:, unused] - usual[unused])).max(axis=0, initial=0)
-        new = np.flatnonzero(gaps > 1e-12 * np.abs(usual[unused]) + 1e-100)[
-            : self.most + 1 - self.size
-        ]
+        room = None if always else max(self.most + 1 - self.size, 0)
+        new = np.flatnonzero(gaps > 1e-12 * np.abs(usual[unused]) + 1e-100)[:room]
         self.columns = np.append(self.columns, unused[new])
         self.centres = np.append(self.centres, usual[unused[new]])
         self.gains = np.append(self.gains, 1 / gaps[new])

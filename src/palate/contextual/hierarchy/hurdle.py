@@ -112,8 +112,9 @@ class Hurdle:
             (part, Rows(places, x, f, arms, weights, is_timed, own))
             for part, own in zip(self.parts, targets, strict=True)
         ]
+        is_slot = self.context.holds(self.slots.of_slots())
         for part, rows in found:
-            part.make_room(rows, trials.size)
+            part.make_room(rows, trials.size, is_slot)
         return found
 
     def learn(self, places: Array) -> Array | None:
@@ -205,10 +206,12 @@ class Hurdle:
             self.smears = smears(residuals[is_known], rows.arms[is_known], len(self.amount.blocks))
 
     def _of_context(self) -> Array:
-        return np.delete(np.arange(self.trials.width), self.slots.of_arms())
+        return np.delete(np.arange(self.trials.width), self.slots.of_arms() + self.slots.of_slots())
 
     def _extend(self, raw: Array) -> None:
         self.usual = np.append(self.usual, np.zeros(raw.shape[1] - len(self.usual)))
+        self.usual[slots := np.array(self.slots.of_slots(), np.int64)] = 0
+        self.context.extend(raw, slots, self.usual, always=True)
         self.context.extend(raw, self._of_context(), self.usual)
         self.features.extend(raw, np.array(self.slots.of_arms(), np.int64), self.usual)
 

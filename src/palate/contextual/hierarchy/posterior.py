@@ -15,7 +15,7 @@ from palate.contextual.hierarchy.statistics import Statistics
 # The groups of weights, each with a prior standard deviation. After those five come the
 # relevances, by which each feature of the context multiplies that of its slopes for each arm.
 ARM, CONTEXT, CONTEXT_BY_ARM, FEATURES, CONTEXT_BY_FEATURES, RELEVANCE = range(6)
-_BASE_SD, _SHIFT_SD = 3.0, 1.0
+_BASE_SD, _SHIFT_SD, _SLOT_SD = 3.0, 1.0, 2.0
 _POOLING = 0.5  # arms' worth of belief that every feature is as relevant as the next
 _ZERO = 1e-12  # the variance of a weight that is switched off
 
@@ -54,7 +54,10 @@ def _sweep(matrix: Array, first: int, count: int, scratch: Array) -> float:
 
 
 @inline
-def _prior_variance(at: int, size: int, n_context: int, sds: Array) -> float:
+def _prior_variance(at: int, size: int, is_slot: Array, sds: Array) -> float:
+    n_context = len(is_slot) + 1
+    if 0 < at < n_context and is_slot[at - 1]:
+        return _SLOT_SD**2
     if at == 0 or at == size - 1:
         return (_SHIFT_SD if at else _BASE_SD) ** 2
     group = CONTEXT if at < n_context else CONTEXT_BY_FEATURES if at % n_context else FEATURES
@@ -67,8 +70,8 @@ def _own_sd(sds: Array, at: int) -> float:
 
 
 @kernel
-def solve(sums: Statistics, blocks: Array, sds: Array, noise: float) -> Posterior:
-    """`noise` divides the statistics."""
+def solve(sums: Statistics, blocks: Array, is_slot: Array, sds: Array, noise: float) -> Posterior:
+    """`noise` divides the statistics. `is_slot` marks the context's flags for a ranking's slots."""
     size, n_context = len(sums.shared), sums.slopes.shape[1] + 1
     starts = np.zeros(len(blocks) + 1, np.int64)
     for arm, block in enumerate(blocks):
@@ -104,7 +107,7 @@ def solve(sums: Statistics, blocks: Array, sds: Array, noise: float) -> Posterio
             for at in range(n_context, side):
                 own[starts[arm] + line, at] = matrix[first + line, at]
     for at in range(size):
-        variance = _prior_variance(at, size, n_context, sds)
+        variance = _prior_variance(at, size, is_slot, sds)
         matrix[n_context + at, n_context + at] += 1 / variance
         logarithm += math.log(variance)
     logarithm += _sweep(matrix, n_context, size, scratch)

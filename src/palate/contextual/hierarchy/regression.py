@@ -9,7 +9,7 @@ from scipy.special import expit, softmax
 
 from palate.compute import Array, kernel
 from palate.contextual.hierarchy.changes import latest_change
-from palate.contextual.hierarchy.posterior import RELEVANCE, Posterior, means, relevances, solve
+from palate.contextual.hierarchy.posterior import CONTEXT, RELEVANCE, Posterior, means, relevances, solve
 from palate.contextual.hierarchy.statistics import Statistics, add_rows
 
 # What is kept of each row: its parabola, the score at which that was drawn, its target, and its
@@ -25,6 +25,7 @@ _MOST_BLOCKS, _BLOCK_WORK = (
 _SLOPES = [0, 0.1, 0.25, 0.6, 1.5, 4], [0.5, 0.15, 0.15, 0.1, 0.06, 0.04]
 _EFFECTS = [0.03, 0.15, 0.5, 1.5, 4], [0.3, 0.3, 0.25, 0.1, 0.05]
 _ARMS = [0.1, 0.2, 0.35, 0.6, 1.2, 2.5], [0.2, 0.3, 0.25, 0.15, 0.07, 0.03]
+_NULL_ODDS = 0.5
 _GROUPS = _ARMS, _EFFECTS, _SLOPES, _EFFECTS, _SLOPES
 
 
@@ -93,6 +94,7 @@ class Regression:
     recent: Statistics
     past: Statistics | None = None
     blocks: Array = field(default_factory=lambda: np.zeros(0, np.int64))
+    is_slot: Array = field(default_factory=lambda: np.zeros(0, bool))
     sites: Array = field(default_factory=lambda: np.zeros((0, _CURVATURE + 1)))
     sds: Array = field(default_factory=lambda: np.array([np.dot(*group) for group in _GROUPS]))
     misfit: float = 3.0  # over `freedom`, the noise of a linear regression
@@ -105,10 +107,11 @@ class Regression:
     upsets: float = 0.0  # among the earlier ones
 
     def __post_init__(self) -> None:
-        self._widen_sds()
+        self._widen_priors()
         self._solve()
 
-    def _widen_sds(self) -> None:
+    def _widen_priors(self) -> None:
+        self.is_slot = np.pad(self.is_slot, (0, self.recent.shape[0] - 1 - len(self.is_slot)))
         self.sds = np.append(
             self.sds, np.ones(RELEVANCE + self.recent.shape[0] - 1 - len(self.sds))
         )
@@ -121,7 +124,7 @@ class Regression:
         return self.recent.plus(self.past, self.trust) if self.past else self.recent
 
     def _solved(self, sums: Statistics) -> Posterior:
-        return solve(sums, self.blocks, self.sds, self._noise)
+        return solve(sums, self.blocks, self.is_slot, self.sds, self._noise)
 
     def _solve(self) -> None:
         self.posterior = self._solved(self._sums())
@@ -141,7 +144,7 @@ class Regression:
 
     # Learning
 
-    def make_room(self, rows: Rows, n_rows: int) -> None:
+    def make_room(self, rows: Rows, n_rows: int, is_slot: Array) -> None:
         """For any new row, arm or column. Arms get slopes as they come, while there are any left."""
         if n_rows > len(self.sites):
             self.sites = np.pad(self.sites, ((0, n_rows + n_rows // 4 - len(self.sites)), (0, 0)))
@@ -152,13 +155,14 @@ class Regression:
             met = np.flatnonzero(np.bincount(rows.arms))
             fresh = met[self.blocks[met] < 0][: most - n_blocks]
             self.blocks[fresh], n_blocks = n_blocks + np.arange(len(fresh)), n_blocks + len(fresh)
+        self.is_slot = is_slot
         sizes = *shape, len(self.blocks), n_blocks
         if sizes != (*self.recent.shape, len(self.recent.arms), len(self.recent.slopes)):
             self.recent, self.past = (
                 self.recent.grown(*sizes),
                 self.past and self.past.grown(*sizes),
             )
-            self._widen_sds()
+            self._widen_priors()
             self._solve()
 
     @staticmethod
@@ -223,6 +227,12 @@ class Regression:
         for _ in range(3 * (n_context > 2)):
             self.sds[RELEVANCE:] = relevances(self.posterior)
             self._solve()
+
+    def chance_of_no_difference(self) -> float:
+        """That every arm does alike for every visitor."""
+        sds = self.sds * (np.arange(len(self.sds)) == CONTEXT)
+        odds = solve(self._sums(), self.blocks, self.is_slot, sds, self._noise).evidence - self.posterior.evidence
+        return float(expit(odds + math.log(_NULL_ODDS)))
 
     def exchanges(self, played: Array) -> Array:
         """Pairs of an arm that has slopes and was not played, and a busy one that has none."""
