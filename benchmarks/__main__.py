@@ -13,6 +13,7 @@ SUITES = (
     "surfaces",
     "recommender",
     "cold_start",
+    "experiments",
     "bandit",
     "deep_bandits",
     "catalogue",

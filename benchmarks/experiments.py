@@ -231,7 +231,85 @@ def compared(measure, ours, theirs, goal):
     return Row(measure, f"≤ {goal}×", figures, ours <= goal * theirs)
 
 
+def hundred_arms():
+    """Seconds a step, ours and Vowpal Wabbit's, among 100 of 150 arms that each have five features."""
+    import vowpalwabbit
+
+    rng = np.random.default_rng(0)
+    pool = [
+        {"section": f"s{arm % 6}", **dict(zip("abcd", rng.normal(size=4).tolist(), strict=True))}
+        for arm in range(150)
+    ]
+    offers = [{arm: pool[arm] for arm in rng.permutation(150)[:100].tolist()} for _ in range(2000)]
+    contexts, luck = headline_world(0, "headlines", 2000)[0], rng.random((2000, 2)).tolist()
+
+    def ours():
+        bandit = palate.Bandit()
+        for context, arms, (click, _) in zip(contexts, offers, luck, strict=True):
+            bandit.observe(bandit.choose(context, arms=arms), click < 0.05)
+
+    def text(features):
+        return " ".join(
+            f"{name}={x}" if isinstance(x, str) else f"{name}:{x:.4f}"
+            for name, x in features.items()
+        )
+
+    def theirs():
+        model = vowpalwabbit.Workspace("--cb_explore_adf --squarecb -q sa --quiet")
+        described = [f"|a arm{arm} {text(own)}" for arm, own in enumerate(pool)]
+        for context, arms, (click, draw) in zip(contexts, offers, luck, strict=True):
+            lines = [f"shared |s {text(context)}", *(described[arm] for arm in arms)]
+            chances = model.predict(lines)
+            at = min(np.cumsum(chances).searchsorted(draw), 99)
+            lines[at + 1] = f"0:{-int(click < 0.05)}:{chances[at]:.6f} {lines[at + 1]}"
+            model.learn(lines)
+
+    return seconds(ours) / 2000, seconds(theirs) / 2000
+
+
+def batch_times():
+    """The median seconds of `choose`, `predict` and `observe` over ten days. The first includes learning."""
+    (customers, chances), rng, times = email_world(), np.random.default_rng(0), []
+    bandit = palate.Bandit(range(3))
+    for _ in range(10):
+        frame, choices = customers[rng.integers(len(chances), size=50_000)], []
+        works = (
+            lambda: choices.extend(bandit.choose(frame)),
+            lambda: bandit.predict(frame),
+            lambda: bandit.observe(choices, rng.random(50_000) < 0.15),
+        )
+        times.append([seconds(work, 1) for work in works])
+    return np.median(times, axis=0)
+
+
+def winner_named(seed, rates):
+    bandit, rng = palate.Bandit(range(len(rates)), seed=seed), np.random.default_rng([seed, 6])
+    for _ in range(30):
+        choices = bandit.choose(rng.normal(size=(500, 3)))
+        bandit.observe(choices, rng.random(500) < [rates[choice.arm] for choice in choices])
+    return bandit.report().winner is not None
+
+
 def run():
+    ours, theirs = hundred_arms()
+    figures = f"{theirs / ours:.1f}×: {ours * 1e6:.0f} µs against {theirs * 1e6:.0f}"
+    yield Row(
+        "A step among 100 arms with features",
+        "≥ 2× faster than Vowpal Wabbit's SquareCB",
+        figures,
+        theirs >= 2 * ours,
+    )
+    times = batch_times()
+    figures = "; ".join(f"{taken:.2f} s" for taken in times)
+    yield Row(
+        "A frame of 50,000: `choose`; `predict`; `observe`", "< 0.5 s", figures, times.max() < 0.5
+    )
+    for rates, goal in (((0.03, 0.03), 0.05), ((0.03, 0.04), None), ((0.03, 0.05), None)):
+        share = mean_over_worlds(winner_named, range(400 if goal else 100), rates=rates)
+        measure = (
+            f"Reports that name a winner after 15,000 visits, at {rates[0]:.0%} and {rates[1]:.0%}"
+        )
+        yield Row(measure, "≤ 5%" if goal else "", f"{share:.1%}", goal and share <= goal)
     for kind, name, goal in (
         ("headlines", "Headlines", 0.9),
         ("segments", "Segments", 0.85),

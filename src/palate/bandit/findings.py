@@ -134,7 +134,9 @@ def find(state: BanditState, hurdle: Hurdle, rng: np.random.Generator) -> Findin
         at_random += draws @ (was_offered[at] / was_offered.sum(axis=0)) / len(rows)
 
     # Some arm always looks best, so the chance that none differs at all must be allowed for.
-    is_null = rng.random(_DRAWS) < np.prod([part.chance_of_no_difference() for part in hurdle.parts])
+    is_null = rng.random(_DRAWS) < np.prod(
+        [part.chance_of_no_difference() for part in hurdle.parts]
+    )
     chosen[is_null] = at_random[is_null]
 
     rivals = int(is_current[arms].sum())

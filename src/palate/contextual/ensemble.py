@@ -92,7 +92,9 @@ class Ensemble:
         size = Filter(self.recipe.hidden).size(
             self.hurdle.slots.width + 1, self.progress.widest_offer
         )
-        return size <= _FILTER_BYTES and not (self.hurdle.slots.of_arms() or self.hurdle.slots.of_slots())
+        return size <= _FILTER_BYTES and not (
+            self.hurdle.slots.of_arms() or self.hurdle.slots.of_slots()
+        )
 
     def forecasts(self, contexts: Array, arms: Array, features: Array | None) -> Forecasts:
         leader = self.filter

@@ -9,7 +9,14 @@ from scipy.special import expit, softmax
 
 from palate.compute import Array, kernel
 from palate.contextual.hierarchy.changes import latest_change
-from palate.contextual.hierarchy.posterior import CONTEXT, RELEVANCE, Posterior, means, relevances, solve
+from palate.contextual.hierarchy.posterior import (
+    CONTEXT,
+    RELEVANCE,
+    Posterior,
+    means,
+    relevances,
+    solve,
+)
 from palate.contextual.hierarchy.statistics import Statistics, add_rows
 
 # What is kept of each row: its parabola, the score at which that was drawn, its target, and its
@@ -26,7 +33,7 @@ _SLOPES = [0, 0.1, 0.25, 0.6, 1.5, 4], [0.5, 0.15, 0.15, 0.1, 0.06, 0.04]
 _EFFECTS = [0.03, 0.15, 0.5, 1.5, 4], [0.3, 0.3, 0.25, 0.1, 0.05]
 _ARMS = [0.1, 0.2, 0.35, 0.6, 1.2, 2.5], [0.2, 0.3, 0.25, 0.15, 0.07, 0.03]
 _NULL_ODDS = 0.5
-_GROUPS = _ARMS, _EFFECTS, _SLOPES, _EFFECTS, _SLOPES
+_GROUPS = _ARMS, _EFFECTS, _SLOPES, _EFFECTS, _EFFECTS
 
 
 class Rows(NamedTuple):
@@ -212,7 +219,7 @@ class Regression:
         self.recent, self.past = self.recent.times(share), self.past and self.past.times(share)
 
     def tune(self) -> None:
-        """Each group's prior becomes its mean under the marginal likelihood, given the others'."""
+        """Each group's prior variance becomes its mean under the marginal likelihood, given the others'."""
         n_context, n_features = self.recent.shape
         if self.past:
             self._weigh_past(self.past)
@@ -222,7 +229,7 @@ class Regression:
             evidence = np.empty(len(sds))
             for at, self.sds[group] in enumerate(sds):
                 evidence[at] = self._solved(sums).evidence
-            self.sds[group] = softmax(evidence + np.log(chances)) @ sds
+            self.sds[group] = math.sqrt(softmax(evidence + np.log(chances)) @ np.square(sds))
         self._solve()
         for _ in range(3 * (n_context > 2)):
             self.sds[RELEVANCE:] = relevances(self.posterior)
@@ -231,7 +238,10 @@ class Regression:
     def chance_of_no_difference(self) -> float:
         """That every arm does alike for every visitor."""
         sds = self.sds * (np.arange(len(self.sds)) == CONTEXT)
-        odds = solve(self._sums(), self.blocks, self.is_slot, sds, self._noise).evidence - self.posterior.evidence
+        odds = (
+            solve(self._sums(), self.blocks, self.is_slot, sds, self._noise).evidence
+            - self.posterior.evidence
+        )
         return float(expit(odds + math.log(_NULL_ODDS)))
 
     def exchanges(self, played: Array) -> Array:

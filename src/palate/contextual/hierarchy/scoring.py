@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from palate.compute import Array, kernel
+from palate.compute import Array, inline, kernel
 from palate.contextual.hierarchy.design import encode
 from palate.contextual.hierarchy.form import Form
 from palate.contextual.hierarchy.posterior import Posterior, contrasts, widen
@@ -23,10 +23,25 @@ class Scorer(NamedTuple):
     is_ranked: bool  # then an arm and its usual slot are hard to tell apart, and all doubt counts
 
 
+@inline
+def _product(
+    form: Form, logit: float, logit_sd: float, size: float, size_sd: float
+) -> tuple[float, float]:
+    """The mean and sd of chance × amount, each from its values one sd to either side."""
+    rate, rate_sd = 1.0, 0.0
+    if form.has_chance:
+        low, high = 1 / (1 + math.exp(logit_sd - logit)), 1 / (1 + math.exp(-logit_sd - logit))
+        rate, rate_sd = (high + low) / 2, (high - low) / 2
+    if form.is_skewed:
+        size, size_sd = math.exp(size) * math.cosh(size_sd), math.exp(size) * math.sinh(size_sd)
+    return rate * size, math.hypot(rate_sd * math.hypot(size, size_sd), rate * size_sd)
+
+
 @kernel
 def score(box: Any, contexts: Array, features: Array, arms: Array, reporting: bool) -> Array:
     """For a boxed scorer: (contexts, 2, arms) of a policy's means and variances.
 
+    Those are of a standardised reward, or of its logarithm if amounts are skewed.
     When `reporting`, they are expected rewards and their whole standard deviations.
     """
     scorer = box[0]
@@ -44,21 +59,22 @@ def score(box: Any, contexts: Array, features: Array, arms: Array, reporting: bo
             widen(scorer.amount, x, f, arms, amount)
     for at in range(len(x)):
         for place in range(len(arms)):
-            mean, variance, size, doubt = 1.0, 0.0, form.level, 0.0
+            logit = logit_sd = size_sd = 0.0
+            size = form.level
             if form.has_chance:
-                logit, sd = chance[at, 0, place], math.sqrt(chance[at, 1, place])
-                low, high = 1 / (1 + math.exp(sd - logit)), 1 / (1 + math.exp(-sd - logit))
-                mean, variance = (high + low) / 2, ((high - low) / 2) ** 2
+                logit, logit_sd = chance[at, 0, place], math.sqrt(chance[at, 1, place])
             if form.has_amount:
                 size += form.unit * amount[at, 0, place]
-                doubt = form.unit**2 * amount[at, 1, place]
+                size_sd = form.unit * math.sqrt(amount[at, 1, place])
             if form.is_skewed:
-                size = math.exp(size) * scorer.smears[min(arms[place], len(scorer.smears) - 1)]
-                size, doubt = size * math.cosh(doubt**0.5), (size * math.sinh(doubt**0.5)) ** 2
-            mean, variance = mean * size, variance * (size**2 + doubt) + mean**2 * doubt
-            if reporting:
-                found[at, 0, place], found[at, 1, place] = form.base + mean, math.sqrt(variance)
+                size += math.log(scorer.smears[min(arms[place], len(scorer.smears) - 1)])
+            if reporting or not form.is_skewed:
+                mean, sd = _product(form, logit, logit_sd, size, size_sd)
+                mean, sd = (
+                    (form.base + mean, sd) if reporting else (mean / form.spread, sd / form.spread)
+                )
             else:
-                found[at, 0, place] = mean / form.spread
-                found[at, 1, place] = variance / form.spread**2
+                rate = 1 / (1 + math.exp(-logit)) if form.has_chance else 1.0
+                mean, sd = math.log(rate) + size, math.hypot((1 - rate) * logit_sd, size_sd)
+            found[at, 0, place], found[at, 1, place] = mean, sd if reporting else sd * sd
     return found

@@ -51,7 +51,8 @@ def load_tasks(data: Path | None) -> tuple[dict[str, Log], dict[str, Task | None
 def methods(slow: bool) -> dict[str, Settings]:
     """The paper's own, its baselines (which sample), and its future work."""
     found: dict[str, Settings] = {
-        "filter (default)": {},
+        "hierarchical (default)": {},
+        "filter": {"model": "filter"},
         "BNN-UCB-LL": {"model": _PAPER(), "policy": "ucb"},
         "BNN-TS-LL": {"model": _PAPER(), "policy": "thompson"},
         "linear, UCB": {"model": "linear", "policy": "ucb"},
@@ -97,7 +98,7 @@ def study(
     few = {
         name: methods(slow)[name]
         for name in (
-            "filter (default)",
+            "hierarchical (default)",
             "BNN-UCB-LL",
             "linear, UCB",
             "neural-linear, MLP1",
@@ -195,6 +196,7 @@ def _tables(tables: dict[str, Task | None], slow: bool, shuffles: range) -> Sect
         f"Mistakes in 5,000 rows, over {len(shuffles)} shuffles.",
     )
     usual = [
+        "hierarchical",
         "filter",
         "linear",
         "laplace-last-layer",
