@@ -16,6 +16,7 @@ SUITES = (
     "experiments",
     "bandit",
     "deep_bandits",
+    "accelerator",
     "catalogue",
     "service",
     "scaling_out",

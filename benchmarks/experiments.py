@@ -29,7 +29,7 @@ import scipy.optimize
 from scipy.special import expit
 
 import palate
-from benchmarks.common import DATA, Row
+from benchmarks.common import DATA, Row, seconds
 
 PACKAGES = ("vowpalwabbit",)
 WORLDS, START = range(30), 1.7e9

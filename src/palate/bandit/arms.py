@@ -1,5 +1,6 @@
 """A bandit's arms: all that it has met, and those on offer."""
 
+import operator
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -35,45 +36,44 @@ class Arms:
 
     def __post_init__(self) -> None:
         self._fewest_tries = 0  # when last counted
-        self._flattened: dict[Any, Flat] = {}  # since most arms come again with the same features
+        # Most arms come again with the same features, and need not be checked again.
+        self._checked: dict[Any, tuple[int, Id, Flat]] = {}
 
-    def _features(self, arm: Id, features: Any) -> Flat:
+    def _entry(self, arm: Any, features: Any, fresh: dict[str, int]) -> tuple[int, Id, Flat]:
+        """An arm's row, its id as first given, and its features."""
         try:
-            key = tuple(features.items()) if type(features) is dict else None
-            known = self._flattened.get(key)
+            key = (arm, *features.items()) if type(features) is dict and features else None
+            if known := self._checked.get(key):
+                return known
         except TypeError:  # they nest
-            key = known = None
-        if known is None:
-            known = features_of(arm, features)
-            if len(self._flattened) >= _MOST_CACHED:
-                self._flattened.clear()
-            if key is not None:
-                self._flattened[key] = known
-        return known
+            key = None
+        row = self.ids.rows.get(name := str(arm := plain(arm)))
+        if row is None:
+            return (
+                fresh.setdefault(name, len(self.tries) + len(fresh)),
+                arm,
+                features_of(arm, features),
+            )
+        own = features_of(arm, features)
+        entry = row, self.ids.ids[row], own or Flat(self.standing.get(row, ()))
+        if len(self._checked) >= _MOST_CACHED:
+            self._checked.clear()
+        if key and own:
+            self._checked[key] = entry
+        return entry
 
     def offer(self, arms: Given | None) -> Offer:
         if arms is None:
             return self.usual
-        given: dict[int, tuple[Id, Flat]] = {}
         fresh: dict[str, int] = {}
-        for arm, features in pairs(arms):
-            row = self.ids.rows.get(name := str(arm))
-            if row is None:
-                row = fresh.setdefault(name, len(self.tries) + len(fresh))
-            else:
-                arm = self.ids.ids[row]
-            if row in given:
-                raise InputError(f"arm {arm!r} is listed twice")
-            own = None if features is None else self._features(arm, features)
-            given[row] = arm, own or Flat(self.standing.get(row, ()))
-        rows = sorted(given)
-        ids, features = ([given[row][part] for row in rows] for part in (0, 1))
-        return Offer(
-            np.array(rows, np.int32),
-            ids,  # type: ignore[arg-type]
-            features if any(features) else None,  # type: ignore[arg-type]
-            [given[row][0] for row in fresh.values()],
-        )
+        entries = [self._entry(arm, features, fresh) for arm, features in pairs(arms)]
+        entries.sort(key=operator.itemgetter(0))
+        rows, ids, features = map(list, zip(*entries, strict=True)) if entries else ([], [], [])
+        if len(set(rows)) < len(rows):
+            twice = next(at for at in range(1, len(rows)) if rows[at] == rows[at - 1])
+            raise InputError(f"arm {ids[twice]!r} is listed twice")
+        unmet = ids[len(ids) - len(fresh) :]
+        return Offer(np.array(rows, np.int32), ids, features if any(features) else None, unmet)
 
     @cached_property
     def usual(self) -> Offer:
@@ -127,7 +127,7 @@ class Arms:
         features = [usual[place] for place in places.tolist()]
         for at, given in enumerate(offered or ()):
             if isinstance(given, Mapping):
-                features[at] = self._features(arms[at], given.get(str(arms[at]))) or features[at]
+                features[at] = self._entry(arms[at], given.get(str(arms[at])), {})[2]
         return offer, places, features if any(features) else None
 
     def toggle(self, offer: Offer) -> None:
@@ -137,10 +137,12 @@ class Arms:
         vars(self).pop("usual", None)
 
 
-def pairs(arms: Given) -> list[tuple[Id, Any]]:
-    if isinstance(arms, Mapping):
-        return [(plain(arm), features) for arm, features in arms.items()]
-    return [(plain(arm), None) for arm in as_list(arms, "arms")]
+def pairs(arms: Given) -> Iterable[tuple[Any, Any]]:
+    return (
+        arms.items()
+        if isinstance(arms, Mapping)
+        else ((arm, None) for arm in as_list(arms, "arms"))
+    )
 
 
 def features_of(arm: Id, features: Any) -> Flat:

@@ -46,12 +46,13 @@ class Decider:
         self, row: Array, offer: Offer, id: str | None, policy: Policy, warming: bool = True
     ) -> tuple[Choice, int]:
         """Returns the arm's place in the offer too."""
-        state, among = self.state, offer
+        state, among, is_default = self.state, offer, type(policy) is Hopeful
         # The default policy gives every untried arm its chance by itself.
-        if warming and type(policy) is not Hopeful and not offer.features:
+        if not is_default and warming and not offer.features:
             among = offer._replace(rows=state.arms.warming(offer.rows, self.warmup))
         scores, turn = ArmScores(among.rows, state.forecasts(row[None], among)), self._turn(id)
-        before, picks = snapshot_of(policy), pick(policy, scores, 1, turn)
+        before = policy if is_default else snapshot_of(policy)
+        picks = policy(scores, 1, turn) if is_default else pick(policy, scores, 1, turn)
         self.numbered += id is None
         place = picks.item(0)
         if offer.fresh or len(offer.ids) != len(state.arms.tries):

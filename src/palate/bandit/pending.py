@@ -153,7 +153,9 @@ class PendingDecisions:
             reward += known
         else:
             self.waiting -= 1
-            facts[row, DELAY] = self.rounds.delays(made, number)
+            facts[row, DELAY] = number < self.rounds.made_before and self.rounds.delays(
+                made, number
+            )
         facts[row, REWARD] = facts[row, VALUE] = reward
         self.events_left -= 1 if reward == self.default else self.hit_worth
         if reward != value:

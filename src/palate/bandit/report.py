@@ -33,7 +33,8 @@ def report_on(state: BanditState, settings: Settings) -> BanditReport:
     if isinstance(state.agent, Ensemble):
         hurdle = state.agent.hurdle
         if hurdle.learned:
-            hurdle.tune(0.0)
+            hurdle.pace = 0.0
+            hurdle.tune()
     else:
         hurdle = Hurdle(
             state.trials, state.slots, settings.forgetting, settings.default_reward or 0.0

@@ -100,7 +100,8 @@ class BanditState:
         if time > self.now:
             self.now = time
         self.has_news = True
-        self.pending.lapse(time)
+        if self.pending.waiting:
+            self.pending.lapse(time)
 
     def learn(self) -> None:
         if not self.has_news:

@@ -130,18 +130,23 @@ class Ensemble:
             )
         if self.filter and (progress.lead < 0 or not self._has_room()):
             self.filter, progress.at_trial = None, hurdle.learned
-        is_idle = bool(self.filter) and progress.lead > _MOST_LEAD / 2
-        hurdle.tune(1.0 if is_idle else 0.1)
+        hurdle.tune()
         since = hurdle.learned - hurdle.at_change
         if not self.filter and hurdle.learned - progress.at_trial >= min(
             max(since // 2, 16), 200_000
         ):
             self._try_filter()
-        affordable = min(max(sum(part.work for part in hurdle.parts) // _STEP_WORK, 32), 1000)
-        if self.filter:
-            progress.period = min(max(since // (2 if is_idle else 6), 4), 16 * affordable)
+        self._set_pace(since)
+
+    def _set_pace(self, rows: int) -> None:
+        """A solve waits for enough rows to pay for it, though fewer while each still teaches much."""
+        hurdle = self.hurdle
+        paying = sum(part.work for part in hurdle.parts) // _STEP_WORK
+        if self.filter and self.filter.scaling is not None:
+            self.progress.period, hurdle.pace = min(max(rows // 2, 16), max(500, paying)), 2.0
         else:
-            progress.period = min(max(since // 50, affordable // 32), affordable)
+            self.progress.period = min(max(rows // 50, paying // 4), max(paying, 32), 1000)
+            hurdle.pace = min(max(30 * paying / (rows + 1), 0.1), 1.0)
 
     def _lead(self, ours: Array, theirs: Array) -> float:
         """The filter's log-likelihood over the hierarchical model's, from their squared errors."""

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from palate.compute import Array, inline, kernel, span
+from palate.compute import Array, boxed, inline, kernel, span
 from palate.contextual.model import Batch
 from palate.errors import whole
 from palate.gaussian import narrow, normal_cdf, project
@@ -65,7 +65,7 @@ class FollowTheLeader(Serialisable):
     binary: bool = False
 
     def __post_init__(self) -> None:
-        self.leader: Expert
+        self._leading = 0
         self._enter(self.experts)
 
     def due(self, rewards: int, at_last_fit: int, forgot_some: bool) -> bool:
@@ -140,17 +140,10 @@ class FollowTheLeader(Serialisable):
         )
 
     def update(self, inputs: Array, head: int, target: float) -> float:
-        binary, lowest, leader, forecast_error = self.binary, math.inf, self.leader, 0.0
-        for expert in self.experts:
-            weights, shared, heads, covariances, sums, _ = expert
-            loss, error = _update(
-                weights, shared, heads, covariances, sums, binary, inputs, head, target
-            )
-            if expert is leader:
-                forecast_error = error
-            if loss < lowest:
-                self.leader, lowest = expert, loss
-        return forecast_error
+        self._leading, error = _update(
+            self._boxed, self._leading, self.binary, inputs, head, target
+        )
+        return error
 
     def add_heads(self, n_heads: int) -> bool:
         if n_heads <= len(self.leader.heads):
@@ -169,11 +162,15 @@ class FollowTheLeader(Serialisable):
     def _enter(self, experts: list[Expert]) -> None:
         self.experts = experts
         if experts:
-            self.leader = min(experts, key=lambda expert: expert.sums[_LOSS])
+            self._leading = int(np.argmin([expert.sums[_LOSS] for expert in experts]))
+            self._boxed = boxed(tuple(experts))
+
+    @property
+    def leader(self) -> Expert:
+        return self.experts[self._leading]
 
     def moments(self, inputs: Array, heads: Array) -> Array:
-        weights, _, means, covariances, _, _ = self.leader
-        return _moments(weights, means, covariances, inputs, heads)
+        return _moments(self._boxed, self._leading, inputs, heads)
 
     def root(self, inputs: Array, heads: Array) -> Array | None:
         if len(inputs) == 1:
@@ -204,16 +201,19 @@ def _dot(left: Array, right: Array) -> float:
 
 
 @kernel
-def _moments(
-    weights: Array, means: Array, covariances: Array, inputs: Array, heads: Array
-) -> Array:
-    features, cross = np.empty(means.shape[1]), np.empty(means.shape[1])
+def _moments(box: Any, leading: int, inputs: Array, heads: Array) -> Array:
+    weights, _, means, covariances, _, _ = box[0][leading]
+    features = np.empty(means.shape[1])
     found = np.empty((2, len(heads)))
     for place, head in enumerate(heads):
         if place < len(inputs):
             _features(weights, inputs, place, features)
         found[0, place] = _dot(means[head], features)
-        found[1, place] = project(covariances[head], features, cross)
+        variance = 0.0
+        for row in span(0, len(features)):
+            if features[row]:  # half of the hidden units are off
+                variance += features[row] * _dot(covariances[head, row], features)
+        found[1, place] = max(variance, 0.0)
     return found
 
 
@@ -234,7 +234,7 @@ def _step(
 ) -> float:
     """One extended Kalman step, or for clicks a probit moment match. Returns the squared error."""
     hidden, width = weights.shape
-    features, cross, slopes, input_cross = work[0], work[1], work[2], work[3]
+    features, cross, slopes, input_cross = work[0, : hidden + width], work[1], work[2], work[3]
     _features(weights, inputs, row, features)
     mean, variance = _dot(means[head], features), project(covariances[head], features, cross)
     steepness = 0.0
@@ -274,34 +274,22 @@ def _step(
 
 @kernel
 def _update(
-    weights: Array,
-    input_covariance: Array,
-    means: Array,
-    covariances: Array,
-    sums: Array,
-    binary: bool,
-    inputs: Array,
-    head: int,
-    target: float,
-) -> tuple[float, float]:
-    """One step. Returns the expert's recent loss, and this squared error."""
-    work = np.empty((4, means.shape[1]))
-    error = _step(
-        weights,
-        input_covariance,
-        means,
-        covariances,
-        sums,
-        binary,
-        inputs,
-        0,
-        head,
-        target,
-        1.0,
-        work,
-    )
-    sums[_LOSS] = _LOSS_MEMORY * sums[_LOSS] + min(error, 25.0)
-    return sums[_LOSS], error
+    box: Any, leading: int, binary: bool, inputs: Array, head: int, target: float
+) -> tuple[int, float]:
+    """One step of each expert. Returns which now leads, and the squared error of the one that did."""
+    experts, best, forecast_error = box[0], 0, 0.0
+    work = np.empty((4, experts[-1].heads.shape[1]))
+    for place in range(len(experts)):
+        weights, shared, means, covariances, sums, _ = experts[place]
+        error = _step(
+            weights, shared, means, covariances, sums, binary, inputs, 0, head, target, 1.0, work
+        )
+        sums[_LOSS] = _LOSS_MEMORY * sums[_LOSS] + min(error, 25.0)
+        if place == leading:
+            forecast_error = error
+        if sums[_LOSS] < experts[best].sums[_LOSS]:
+            best = place
+    return best, forecast_error
 
 
 @kernel

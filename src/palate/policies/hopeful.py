@@ -28,10 +28,12 @@ class Hopeful(Checked):
         return rate_at(self.optimism, step), scores.temper * rate_at(self.scale, step)
 
     def __call__(self, scores: Scores, k: int, turn: Turn) -> Array:
-        drawing = (*self._rates(scores, turn.step), turn.seed % 2**62, turn.number)
+        optimism, scale = self._rates(scores, turn.step)
         if k > 1 or not len(scores.items):
-            return scores.top(_values(scores.table, *drawing), k)
-        place = _best(scores.table, *drawing)
+            return scores.top(
+                _values(scores.table, optimism, scale, turn.seed % 2**62, turn.number), k
+            )
+        place = _best(scores.table, optimism, scale, turn.seed % 2**62, turn.number)
         return scores.items[place : place + 1]
 
     def places(self, scores: Scores, tables: Array, turn: Turn, numbers: Array) -> Array:

@@ -50,6 +50,7 @@ class Hurdle:
     at_rebuild: int = 0
     at_tuning: int = 0
     at_change: int = 0
+    pace: float = 0.1  # the share by which rows grow between tunings
     faded_to: int = 0  # decisions
 
     @property
@@ -142,7 +143,9 @@ class Hurdle:
         return self.trials.is_whole and (self.learned < _YOUNG or not self.at_change)
 
     def _must_rebuild(self, rewards: Array) -> bool:
-        is_due = self._may_rebuild and self.learned >= 1.5 * self.at_rebuild
+        is_due = (
+            self._may_rebuild and self.learned >= (1 + max(2 * self.pace, 0.5)) * self.at_rebuild
+        )
         if is_due or (not self.features.most and self.slots.of_arms()):
             return True
         if self.scale.holds(rewards) and self.form.holds(rewards, self.default):
@@ -189,7 +192,7 @@ class Hurdle:
         self.form = form = self._measure_rewards(places)
         self.chance = self._started(self.chance, binary=True) if form.has_chance else None
         self.amount = self._started(self.amount, binary=False) if form.has_amount else None
-        is_leap, self.at_change = self.learned > 3 * self.at_rebuild, 0
+        is_leap, self.at_change = len(places) > 100 + 10 * self.at_rebuild, 0
         for part, rows in self._rows(places):
             for _ in range(1 + is_leap):
                 part.learn(rows)
@@ -222,10 +225,10 @@ class Hurdle:
                 self.at_change = max(self.learned - (self.trials.size - first), 1)
                 self.at_tuning = self.learned
 
-    def tune(self, pace: float) -> None:
-        """Each time that the rows since the latest change have grown by this share."""
+    def tune(self) -> None:
+        """If the rows since the latest change have grown enough."""
         since, trials = self.learned - self.at_tuning, self.trials
-        if since < pace * min(self.learned - self.at_change, 50_000):
+        if since < self.pace * min(self.learned - self.at_change, 50_000):
             return
         self.at_tuning = self.learned
         latest = np.arange(max(trials.size - 4 * since - 1, 0), trials.size)

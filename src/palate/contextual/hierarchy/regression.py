@@ -24,10 +24,8 @@ from palate.contextual.hierarchy.statistics import Statistics, add_rows
 _PRECISION, _INFORMATION, _SCORE, _TARGET, _SLOPE, _CURVATURE = range(6)
 _MOST_STEPS, _CAUTION = 12, 32
 _LONGEST_STEP, _CLOSE = 1.5, 0.05  # of a score, in one Newton step; and to need no other
-_MOST_BLOCKS, _BLOCK_WORK = (
-    256,
-    2e7,
-)  # arms with slopes, and the products that they may add to a solve
+# Arms with slopes, and the products that they may add to a solve.
+_MOST_BLOCKS, _BLOCK_WORK = 256, 2e7
 # For each group of weights, the prior standard deviations that it may have, and their chances.
 _SLOPES = [0, 0.1, 0.25, 0.6, 1.5, 4], [0.5, 0.15, 0.15, 0.1, 0.06, 0.04]
 _EFFECTS = [0.03, 0.15, 0.5, 1.5, 4], [0.3, 0.3, 0.25, 0.1, 0.05]
