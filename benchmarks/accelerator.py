@@ -43,4 +43,6 @@ def on(platform, model, work):
 def run():
     bandits = dict.fromkeys(("laplace-last-layer", "ekf-subspace", "mcmc"), _BANDIT)
     for model, work in (dict.fromkeys(("svi-pmf", "svi-nnmf"), _RECOMMENDER) | bandits).items():
-        yield Row(f"`{model}`", "", "; ".join(on(platform, model, work) for platform in ("cpu", "")))
+        yield Row(
+            f"`{model}`", "", "; ".join(on(platform, model, work) for platform in ("cpu", ""))
+        )

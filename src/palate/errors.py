@@ -6,9 +6,7 @@ import math
 import numbers
 from collections.abc import Mapping
 from types import ModuleType
-from typing import Any, TypeVar
-
-T = TypeVar("T")
+from typing import Any
 
 
 class InputError(ValueError):
@@ -19,7 +17,7 @@ class LateReward(InputError):
     """A reward came after its decision's wait was over."""
 
 
-def choose(options: Mapping[str, T], name: str, what: str) -> T:
+def choose[T](options: Mapping[str, T], name: str, what: str) -> T:
     if not isinstance(name, str) or name not in options:
         raise InputError(f"unknown {what} {name!r}; choose one of {', '.join(options)}")
     return options[name]
@@ -33,7 +31,7 @@ def finite(value: Any, what: str) -> float:
     try:
         if not isinstance(value, (str, bytes)) and math.isfinite(value):
             return float(value)
-    except (TypeError, OverflowError):
+    except TypeError, OverflowError:
         pass
     raise InputError(f"{what} must be a finite number, not {value!r}")
 

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from palate.errors import InputError, moment, positive
 
 A_DAY = 86_400
-Time = float | str | datetime.datetime | None
+type Time = float | str | datetime.datetime | None
 
 
 class Event(NamedTuple):

@@ -3,7 +3,6 @@
 import dataclasses
 import enum
 import functools
-import types
 import typing
 from collections.abc import Mapping
 from typing import Any, Self
@@ -59,8 +58,10 @@ def from_state(kind: Any, state: Any, **apart: Any) -> Any:
 @functools.cache
 def _reader(kind: Any) -> Any:
     """A function from a state and the fields kept apart to a value of this type."""
+    if isinstance(kind, typing.TypeAliasType):
+        return _reader(kind.__value__)
     origin, arguments = typing.get_origin(kind) or kind, typing.get_args(kind)
-    if origin in (types.UnionType, typing.Union):
+    if origin is typing.Union:
         # Of several types, the state must show which it is by itself.
         kinds = [one for one in arguments if one is not type(None)]
         read = _reader(kinds[0] if len(kinds) == 1 else Any)

@@ -115,7 +115,10 @@ def test_the_impression_update_is_a_gaussian_conditional_for_each_item(uptake, r
             @ np.linalg.solve(own @ own.T + 0.21 * np.eye(len(own)), likes[seen] - offsets[seen]),
         ]
 
-    users, prior = np.array(list(map(user, shown, liked))), np.column_stack([offsets, vectors])
+    users, prior = (
+        np.array(list(map(user, shown, liked, strict=True))),
+        np.column_stack([offsets, vectors]),
+    )
     scores = users @ prior.T
     rate = (liked.sum() + PRIOR_LIKES) / (scores[shown].clip(0).sum() + PRIOR_LIKES)
     residuals = liked / rate - scores

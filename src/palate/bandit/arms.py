@@ -3,17 +3,18 @@
 import operator
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from palate.compute import Array, cached_property
+from palate.compute import Array
 from palate.contextual.contexts import OF_ARM, Flat, as_mapping, flatten
 from palate.contextual.trials import VALUE, Trials
 from palate.data.ids import Id, Vocabulary, as_list, plain
 from palate.errors import InputError
 
-Given = Iterable[Id] | Mapping[Id, Any]
+type Given = Iterable[Id] | Mapping[Id, Any]
 _MOST_CACHED = 20_000
 
 

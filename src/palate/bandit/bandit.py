@@ -27,7 +27,7 @@ from palate.policies import Policy
 if TYPE_CHECKING:
     from palate.bandit.report import BanditReport
 
-Guesses = dict[Id, tuple[float, float]]
+type Guesses = dict[Id, tuple[float, float]]
 _MOST_SLOTS = 1000
 _PROGRESS = ("sequence", "version", "_fitted_until")
 
@@ -286,7 +286,7 @@ class Bandit(DecisionMaker):
         guesses = [dict(zip(offer.ids, row, strict=True)) for row in zip(*each, strict=True)]
         return guesses if batch else guesses[0]
 
-    def report(self) -> "BanditReport":
+    def report(self) -> BanditReport:
         """How each arm does, which is best and for whom, and what choosing has gained."""
         from palate.bandit.report import report_on
 
@@ -354,7 +354,7 @@ class Bandit(DecisionMaker):
         contexts: Any,
         arms: Iterable[Id] | None = None,
         rewards: Iterable[float] | None = None,
-    ) -> "Bandit":
+    ) -> Bandit:
         """Learn from every row of a log, in whatever order, on top of what is known.
 
         In place of the three columns, give a path or anything else that `read_decisions` takes.

@@ -1,7 +1,7 @@
 """A bandit's events. Each is checked, and gives back the change that it makes."""
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any
 
 from palate.contextual.contexts import LARGEST, checked
 from palate.data.ids import key, plain
@@ -11,10 +11,10 @@ from palate.events import Event
 if TYPE_CHECKING:
     from palate.bandit.bandit import Bandit
 
-Change: TypeAlias = Callable[[], object]
+type Change = Callable[[], object]
 
 
-def prepare(bandit: "Bandit", event: Event) -> Change:
+def prepare(bandit: Bandit, event: Event) -> Change:
     return choose(_KINDS, event.kind, "kind of event")(bandit, event)
 
 
@@ -24,14 +24,14 @@ def checked_reward(reward: Any, what: str = "the reward") -> float:
     return value
 
 
-def _reward(bandit: "Bandit", event: Event) -> Change:
+def _reward(bandit: Bandit, event: Event) -> Change:
     reward, id = checked_reward(event.value), key(event.decision, "the decision")
     pending, adding = bandit._state.pending, event.kind == "add_reward"
     is_due = pending.is_due(id, reward, event.time, bandit._decider.numbered, adding)
     return lambda: is_due and pending.reward(id, reward, event.time)
 
 
-def _toggle_arm(bandit: "Bandit", event: Event) -> Change:
+def _toggle_arm(bandit: Bandit, event: Event) -> Change:
     state, arm, adding = bandit._state, plain(event.item), event.kind == "add_arm"
     if adding == (state.arms.ids.rows.get(str(arm)) in state.arms.standing):
         raise InputError(f"arm {arm!r} is {'already' if adding else 'not'} on offer")
@@ -47,7 +47,7 @@ def _toggle_arm(bandit: "Bandit", event: Event) -> Change:
     return change
 
 
-def _meet(bandit: "Bandit", event: Event) -> Change:
+def _meet(bandit: Bandit, event: Event) -> Change:
     """Stores of release 0.1 have these."""
     state = bandit._state
     offer = state.arms.offer(event.value["arms"])
@@ -55,7 +55,7 @@ def _meet(bandit: "Bandit", event: Event) -> Change:
     return lambda: state.meet(offer)
 
 
-def _choose(bandit: "Bandit", event: Event) -> Change:
+def _choose(bandit: Bandit, event: Event) -> Change:
     state, said, context = bandit._state, event.value, checked(event.value["context"])
     if event.time <= bandit._fitted_until:
         raise InputError(
@@ -82,7 +82,7 @@ def _choose(bandit: "Bandit", event: Event) -> Change:
     return reopen
 
 
-def _alias(bandit: "Bandit", event: Event) -> Change:
+def _alias(bandit: Bandit, event: Event) -> Change:
     """More ids for a user's decisions."""
     pending = bandit._state.pending
     if not all(old in pending.rows for old in event.value.values()):
@@ -91,12 +91,12 @@ def _alias(bandit: "Bandit", event: Event) -> Change:
     return lambda: pending.rows.update(rows)
 
 
-def _forget(bandit: "Bandit", event: Event) -> Change:
+def _forget(bandit: Bandit, event: Event) -> Change:
     user = key(event.user, "user")
     return lambda: bandit._state.erase(user)
 
 
-def _resume(bandit: "Bandit", event: Event) -> Change:
+def _resume(bandit: Bandit, event: Event) -> Change:
     """After a service was down for `value` seconds, which count towards no wait."""
 
     def change() -> None:

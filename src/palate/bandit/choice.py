@@ -1,15 +1,15 @@
 """What `choose` and `rank` return."""
 
 from collections.abc import Callable
-from typing import TypeAlias
+from functools import cached_property
 
-from palate.compute import Array, cached_property
+from palate.compute import Array
 from palate.contextual.forecasts import ArmScores
 from palate.data.ids import Id
 from palate.policies import Policy, Turn
 from palate.policies.propensities import Decision
 
-Inputs: TypeAlias = tuple[Policy, ArmScores, Array, Turn]
+type Inputs = tuple[Policy, ArmScores, Array, Turn]
 
 
 class Choice(Decision):

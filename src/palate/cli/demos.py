@@ -17,7 +17,7 @@ app = typer.Typer()
 _ORDER_COLUMNS = ("order_id", "customer_id", "date", "sku")
 
 
-def _show(rec: "Recommender", user: str, k: int, before: list["Id"] | None) -> list["Id"]:
+def _show(rec: Recommender, user: str, k: int, before: list[Id] | None) -> list[Id]:
     """Print the top k, with how each item moved."""
     slate, rows = rec.recommend(user, k), []
     label = "chance" if rec.objective == "like" else "rating"

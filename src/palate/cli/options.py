@@ -84,7 +84,7 @@ def pairs(texts: list[str] | None, option: str) -> dict[str, Any]:
             raise InputError(f"{option} takes NAME=VALUE, not {text!r}")
         try:
             found[name] = json.loads(value)
-        except (ValueError, RecursionError):
+        except ValueError, RecursionError:
             found[name] = value
     return found
 

@@ -18,13 +18,13 @@ app = typer.Typer()
 Ids = Annotated[list[str] | None, typer.Option(help="Item ids, with commas or repeated.")]
 
 
-def open_recommender(path: Path, policy: str | None = None) -> "Recommender":
+def open_recommender(path: Path, policy: str | None = None) -> Recommender:
     from palate.loading import load_for_command
 
     return load_for_command(path, policy, palate.Recommender)
 
 
-def _rows(rec: "Recommender", items: list[Any], **columns: list[Any]) -> list[dict[str, Any]]:
+def _rows(rec: Recommender, items: list[Any], **columns: list[Any]) -> list[dict[str, Any]]:
     if any(rec.title(item) != str(item) for item in items):
         columns = {"title": list(map(rec.title, items)), **columns}
     return [
@@ -105,7 +105,7 @@ def recommend(
     return _print_slates(rec, named or [None], slates, offset or 0, as_json, as_csv)
 
 
-def _warn(slate: "Slate") -> None:
+def _warn(slate: Slate) -> None:
     skipped = [f"skipped unknown items: {', '.join(map(repr, slate.unknown))}"] * bool(
         slate.unknown
     )
@@ -114,9 +114,9 @@ def _warn(slate: "Slate") -> None:
 
 
 def _print_slates(
-    rec: "Recommender",
+    rec: Recommender,
     users: list[Any],
-    slates: list["Slate"],
+    slates: list[Slate],
     offset: int,
     as_json: bool,
     as_csv: bool,
@@ -159,7 +159,7 @@ def similar(
     _print(rows, as_json, "No other item.")
 
 
-def _print_found(rec: "Recommender", found: "Found", as_json: bool, if_none: str) -> None:
+def _print_found(rec: Recommender, found: Found, as_json: bool, if_none: str) -> None:
     for note in found.notes:
         terminal.note(note)
     _print(_rows(rec, found.items, score=found.score.tolist()), as_json, if_none)

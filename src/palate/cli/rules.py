@@ -63,7 +63,7 @@ def boosts(texts: list[str] | None) -> list[Any] | None:
         try:
             rule = json.loads(text) if text.lstrip()[:1] in ("{", "[") else None
             rule = rule or {"by": float(factor), "where": where([condition], "--boost")}
-        except (ValueError, RecursionError):
+        except ValueError, RecursionError:
             raise InputError(
                 f"--boost takes a rule like brand=Acme:1.5, or JSON, not {text!r}"
             ) from None

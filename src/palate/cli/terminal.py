@@ -70,7 +70,7 @@ def inert(cell: Any) -> Any:
     return f"'{cell}" if isinstance(cell, str) and cell.startswith(tuple("=+-@\t\r")) else cell
 
 
-def report(found: "Report", output: Any, as_data: bool = False, as_rows: bool = False) -> None:
+def report(found: Report, output: Any, as_data: bool = False, as_rows: bool = False) -> None:
     """Save a report, and print it as tables, JSON or CSV."""
     from palate.reports.results import Figure, show
 

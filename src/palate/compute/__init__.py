@@ -1,6 +1,5 @@
 """How work is run: compiled kernels, threads, sorting and Ray."""
 
-from palate.compute.forking import cached_property
 from palate.compute.kernels import Array, add_products, boxed, inline, kernel, prefetch, span
 from palate.compute.progress import steps, watch
 from palate.compute.threads import cores, serial_blas, spread, together
@@ -9,7 +8,6 @@ __all__ = [
     "Array",
     "add_products",
     "boxed",
-    "cached_property",
     "cores",
     "inline",
     "kernel",

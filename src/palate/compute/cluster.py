@@ -7,16 +7,15 @@ import socket
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextvars import ContextVar
 from secrets import token_hex
-from typing import Any, TypeVar
+from typing import Any
 
 from palate.compute.progress import steps
 from palate.compute.threads import cores
 from palate.errors import InputError, import_extra
 
-T = TypeVar("T")
 _RETRIES = 8  # of a task whose worker dies, or whose result is lost with its node
 _TOKEN = token_hex()  # of local clusters. Ray reads it once in a process
-_current: ContextVar["Cluster | None"] = ContextVar("cluster", default=None)
+_current: ContextVar[Cluster | None] = ContextVar("cluster", default=None)
 
 
 def _call(work: Callable[..., Any], *arguments: Any) -> Any:
@@ -114,7 +113,7 @@ def _init(ray: Any, address: str) -> None:
             raise InputError(f"cannot use Ray at {address}: {str(error).splitlines()[0]}") from None
 
 
-def each(
+def each[T](
     task: str, work: Callable[[Any], T], jobs: Sequence[Any], processes: bool = False
 ) -> list[T]:
     """`work` on each job, with progress: over the cluster, or else here or in local `processes`."""

@@ -3,27 +3,9 @@
 import os
 import threading
 import weakref
-from collections.abc import Callable
-from typing import Any, Generic, Protocol, TypeVar
+from typing import Protocol
 
 from numba.core.compiler_lock import global_compiler_lock
-
-T = TypeVar("T")
-
-
-class cached_property(Generic[T]):
-    """Python's own, without the lock that all instances share in 3.11."""
-
-    def __init__(self, compute: Callable[[Any], T]) -> None:
-        self._compute, self.__doc__ = compute, compute.__doc__
-
-    def __set_name__(self, owner: type, name: str) -> None:
-        self._name = name
-
-    def __get__(self, instance: Any, owner: Any = None) -> T:
-        if instance is None:
-            return self  # type: ignore[return-value]
-        return vars(instance).setdefault(self._name, self._compute(instance))
 
 
 class Locked(Protocol):
@@ -33,7 +15,7 @@ class Locked(Protocol):
         """In the child: drop the work that other threads had begun."""
 
 
-_registered: "weakref.WeakSet[Locked]" = weakref.WeakSet()
+_registered: weakref.WeakSet[Locked] = weakref.WeakSet()
 _registry_lock = threading.RLock()
 _held: list[Locked] = []
 

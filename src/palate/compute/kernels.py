@@ -6,7 +6,7 @@ import hashlib
 import itertools
 from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import Any, TypeAlias, TypeVar, cast
+from typing import Any, cast
 
 import numba
 import numpy as np
@@ -15,8 +15,7 @@ from numba.extending import intrinsic
 from numba.typed import List
 from numpy.typing import NDArray
 
-Array: TypeAlias = NDArray[Any]
-F = TypeVar("F", bound=Callable[..., Any])
+type Array = NDArray[Any]
 
 # Enough freedom to vectorise sums, while NaN and infinity keep their meaning.
 _OPTIONS: dict[str, Any] = {
@@ -32,7 +31,7 @@ def _source_digest() -> str:
     return hashlib.sha256(b"".join(map(Path.read_bytes, files))).hexdigest()[:12]
 
 
-def kernel(function: F) -> F:
+def kernel[F: Callable[..., Any]](function: F) -> F:
     """Compile on first use, keep the machine code on disk if possible, and run without the GIL."""
     # Numba names its files after the function, and would not notice a change to what that calls.
     function.__qualname__ += f"_{_source_digest()}"
@@ -42,7 +41,7 @@ def kernel(function: F) -> F:
     return cast(F, compiled)
 
 
-def inline(function: F) -> F:
+def inline[F: Callable[..., Any]](function: F) -> F:
     """A small piece of a kernel, compiled into its callers. It counts no references, so it can make no array."""
     options: dict[str, Any] = {"forceinline": True, "_nrt": False}
     return cast(F, numba.njit(**options, **_OPTIONS)(function))

@@ -3,9 +3,8 @@
 import contextlib
 from collections.abc import Callable, Iterator
 from contextvars import ContextVar
-from typing import TypeAlias
 
-Progress: TypeAlias = Callable[[str, int, int], None]
+type Progress = Callable[[str, int, int], None]
 _listener: ContextVar[Progress | None] = ContextVar("progress", default=None)
 
 

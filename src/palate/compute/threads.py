@@ -6,11 +6,9 @@ import functools
 import os
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, TypeVar
+from typing import Any
 
 import numba
-
-T = TypeVar("T")
 
 
 def cores() -> int:
@@ -23,7 +21,7 @@ def _threads(process: int) -> ThreadPoolExecutor:
     return ThreadPoolExecutor(cores(), thread_name_prefix="palate")
 
 
-def spread(work: Callable[[Any], T], tasks: list[Any]) -> list[T]:
+def spread[T](work: Callable[[Any], T], tasks: list[Any]) -> list[T]:
     """Map over the cores, keeping order. `work` must not itself call `spread`."""
     if len(tasks) < 2:
         return [work(task) for task in tasks]

@@ -311,10 +311,10 @@ class Agent:
     @classmethod
     def start(
         cls, recipe: Any, trials: Trials, slots: Slots, forgetting: float, seed: int
-    ) -> "Agent":
+    ) -> Agent:
         return cls(recipe, recipe.start(seed), trials, slots, forgetting)
 
     @classmethod
-    def restore(cls, state: dict[str, Any], recipe: Any, trials: Trials, slots: Slots) -> "Agent":
+    def restore(cls, state: dict[str, Any], recipe: Any, trials: Trials, slots: Slots) -> Agent:
         learner = recipe.restore(state["learner"])
         return from_state(cls, state, recipe=recipe, learner=learner, trials=trials, slots=slots)

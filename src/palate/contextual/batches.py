@@ -40,7 +40,7 @@ class Contexts(NamedTuple):
         """A context that has the form of these."""
         return self.vectors[0] if self.vectors.size else Flat.fromkeys(self.names[:1], 0.0)
 
-    def take(self, rows: Array) -> "Contexts":
+    def take(self, rows: Array) -> Contexts:
         return Contexts(self.vectors[rows], self.names, self.named[rows])
 
     def common_names(self) -> list[str]:
@@ -97,7 +97,7 @@ def _has_na(column: Any) -> bool:
 def _from_vectors(rows: Any) -> Contexts:
     try:
         matrix = np.ascontiguousarray(rows, np.float64)
-    except (TypeError, ValueError, OverflowError):
+    except TypeError, ValueError, OverflowError:
         matrix = np.empty(0)
     if matrix.ndim != 2 or matrix.shape[1] > MAX_FEATURES or not all_finite(matrix):
         for at, row in enumerate(rows):
@@ -168,7 +168,9 @@ def _spelled_out(
     """Each feature's row, code and value. Text that recurs is flattened once."""
     firsts: dict[Any, int] = {}
     keys = cells if set(map(type, cells)) <= {str, type(None)} else range(len(cells))
-    first_of = np.fromiter(map(firsts.setdefault, keys, range(len(cells))), int, len(cells))
+    first_of = np.fromiter(
+        map(firsts.setdefault, keys, range(len(cells)), strict=True), int, len(cells)
+    )
     lengths, names, values = np.zeros(len(cells), int), [], []
     for at in firsts.values():
         flat = _in_row(rows[at], flatten, cells[at], path, "the context")

@@ -3,7 +3,7 @@
 import decimal
 import math
 from collections.abc import Mapping
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
@@ -11,7 +11,7 @@ from palate.compute import Array, kernel
 from palate.data.attributes import is_number
 from palate.errors import InputError
 
-Features: TypeAlias = Array | dict[str, float]  # a blank is NaN
+type Features = Array | dict[str, float]  # a blank is NaN
 MAX_DEPTH, MAX_FEATURES, LARGEST, NAME_LENGTH = 8, 10_000, 1e100, 200
 _MAX_VALUES = 10 * MAX_FEATURES  # blanks and repeats included
 # What starts the name of an arm's feature, and of a slot in a ranking. A context's start with a dot.
@@ -56,7 +56,7 @@ def checked(context: Any) -> Features:
             )
     try:
         vector = np.array(context, np.float64)
-    except (TypeError, ValueError, OverflowError):
+    except TypeError, ValueError, OverflowError:
         raise InputError("a context must be a vector of numbers, or a dict") from None
     if vector.ndim != 1 or len(vector) > MAX_FEATURES:
         raise InputError(

@@ -29,7 +29,7 @@ class Full:
         return 3 * 8 * sum(map(math.prod, shapes)) ** 2
 
     @classmethod
-    def of(cls, blocks: Iterable[Array], shapes: list[tuple[int, ...]], prior: float) -> "Full":
+    def of(cls, blocks: Iterable[Array], shapes: list[tuple[int, ...]], prior: float) -> Full:
         """The inverse of prior·I + Σ g gᵀ, over the rows g of the blocks."""
         precision = prior * np.eye(sum(map(math.prod, shapes)))
         for block in blocks:
@@ -65,7 +65,7 @@ class Diagonal:
         return 8 * 256 * sum(map(math.prod, shapes))  # a block of gradients
 
     @classmethod
-    def of(cls, blocks: Iterable[Array], shapes: list[tuple[int, ...]], prior: float) -> "Diagonal":
+    def of(cls, blocks: Iterable[Array], shapes: list[tuple[int, ...]], prior: float) -> Diagonal:
         start = np.full(sum(map(math.prod, shapes)), float(prior))
         return cls(sum((np.einsum("ij,ij->j", block, block) for block in blocks), start))
 
@@ -102,9 +102,7 @@ class Kronecker:
         ]
 
     @classmethod
-    def of(
-        cls, blocks: Iterable[Array], shapes: list[tuple[int, ...]], prior: float
-    ) -> "Kronecker":
+    def of(cls, blocks: Iterable[Array], shapes: list[tuple[int, ...]], prior: float) -> Kronecker:
         sums = [
             [np.zeros((math.prod(side),) * 2) for side in (shape[:-1], shape[-1:])]
             for shape in shapes

@@ -35,12 +35,12 @@ class Hierarchical:
 
     def start(
         self, trials: Trials, slots: Slots, forgetting: float, default: float, seed: int
-    ) -> "Ensemble":
+    ) -> Ensemble:
         ensemble = Ensemble(self, Hurdle(trials, slots, forgetting, default), Progress(seed))
         ensemble.filter = ensemble.new_filter()
         return ensemble
 
-    def restore(self, state: dict[str, Any], trials: Trials, slots: Slots) -> "Ensemble":
+    def restore(self, state: dict[str, Any], trials: Trials, slots: Slots) -> Ensemble:
         hurdle = from_state(Hurdle, state["hurdle"], trials=trials, slots=slots)
         leader = state["filter"] and Agent.restore(
             state["filter"], Filter(self.hidden), trials, slots

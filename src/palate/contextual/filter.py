@@ -31,10 +31,10 @@ class Filter:
     def size(self, width: int, n_heads: int) -> int:
         return 8 * (n_heads + 1) * (width**2 + bool(self.hidden) * (width + self.hidden) ** 2)
 
-    def start(self, seed: int) -> "FollowTheLeader":
+    def start(self, seed: int) -> FollowTheLeader:
         return FollowTheLeader(whole(self.hidden, "hidden", 0), seed)
 
-    def restore(self, state: dict[str, Any]) -> "FollowTheLeader":
+    def restore(self, state: dict[str, Any]) -> FollowTheLeader:
         return FollowTheLeader.restore(state, hidden=self.hidden)
 
 

@@ -2,11 +2,12 @@
 
 import math
 from collections.abc import Callable
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
-from palate.compute import Array, cached_property, kernel
+from palate.compute import Array, kernel
 from palate.policies.scores import Bonus, Scores
 
 

@@ -194,7 +194,7 @@ class Retrained:
         return to_state({**fields, "form": self.form and vars(self.form)})
 
     @classmethod
-    def restore(cls, recipe: Any, state: dict[str, Any]) -> "Retrained":
+    def restore(cls, recipe: Any, state: dict[str, Any]) -> Retrained:
         learner = cls(recipe, state["seed"])
         vars(learner).update(state, shape=state["shape"] and tuple(state["shape"]))
         if state.get("basis") is not None:

@@ -57,7 +57,7 @@ class LaplaceLastLayer(Neural):
     name = "laplace-last-layer"
 
     @classmethod
-    def paper(cls, **changes: Any) -> "LaplaceLastLayer":
+    def paper(cls, **changes: Any) -> LaplaceLastLayer:
         """Saberi and Spina's settings: with `ucb` their BNN-UCB-LL, and with `thompson` BNN-TS-LL."""
         settings = {
             "learning_rate": 0.1,

@@ -20,7 +20,7 @@ class RewardScale(NamedTuple):
     levels: int = 0  # distinct rewards, up to three
 
     @classmethod
-    def of(cls, rewards: Array, earlier: "RewardScale | None" = None) -> "RewardScale":
+    def of(cls, rewards: Array, earlier: RewardScale | None = None) -> RewardScale:
         """`earlier` speaks for rewards that are no longer at hand."""
         if earlier and earlier.levels:
             rewards = np.append(rewards, [earlier.low, earlier.high] * 3)

@@ -97,7 +97,7 @@ class Trials:
         return vars(self) | own
 
     @classmethod
-    def restore(cls, state: dict[str, Any]) -> "Trials":
+    def restore(cls, state: dict[str, Any]) -> Trials:
         trials = cls()
         vars(trials).update(state)
         return trials

@@ -37,7 +37,7 @@ class Spelled(float):
 
     text: str
 
-    def __new__(cls, number: float, text: str) -> "Spelled":
+    def __new__(cls, number: float, text: str) -> Spelled:
         self = super().__new__(cls, number)
         self.text = text
         return self
@@ -95,7 +95,7 @@ class Attributes:
                 del self.columns[name]
                 self._names.pop(_bare(name), None)
 
-    def copy(self) -> "Attributes":
+    def copy(self) -> Attributes:
         return Attributes({name: column.copy() for name, column in self.columns.items()})
 
     def row(self, row: int) -> dict[str, Any]:

@@ -5,7 +5,7 @@ import logging
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -17,7 +17,6 @@ from palate.errors import InputError
 
 _REMEMBERED = 64
 _IS_ABRIDGED = re.compile(r"\.\.\.|…| at 0x").search  # a repr, which then names no one value
-T = TypeVar("T")
 
 
 @dataclass(eq=False)
@@ -50,7 +49,7 @@ class Catalogue:
     @classmethod
     def of(
         cls, ids: list[Id], table: Records | None = None, complete: bool = False, time: float = 0.0
-    ) -> "Catalogue":
+    ) -> Catalogue:
         """If the table is `complete`, its ids are added, and only they are available."""
         vocabulary, attributes = Vocabulary(ids), Attributes()
         if table is None:
@@ -81,7 +80,7 @@ class Catalogue:
             )
         return rows
 
-    def remembered(self, name: Any, work_out: Callable[[], T]) -> T:
+    def remembered[T](self, name: Any, work_out: Callable[[], T]) -> T:
         """What follows from the attributes, kept until they change."""
         if isinstance(name, str) and _IS_ABRIDGED(name):
             return work_out()
@@ -153,7 +152,7 @@ class Catalogue:
             self.attributes.erase(row)
             self.updated[row] = 0
 
-    def copy(self) -> "Catalogue":
+    def copy(self) -> Catalogue:
         return Catalogue(
             self.ids.copy(), self.attributes.copy(), self.available, self.updated.copy()
         )

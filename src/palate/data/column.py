@@ -135,7 +135,7 @@ class Column:
             found.append(values[chosen])
         return np.concatenate(places), np.concatenate(found)
 
-    def copy(self) -> "Column":
+    def copy(self) -> Column:
         return self.restore(self.state())
 
     def state(self) -> dict[str, Any]:
@@ -143,7 +143,7 @@ class Column:
         return {"values": self.values.copy(), "labels": labels, "outliers": self.outliers()}
 
     @classmethod
-    def restore(cls, state: dict[str, Any]) -> "Column":
+    def restore(cls, state: dict[str, Any]) -> Column:
         labels = None if state["labels"] is None else Vocabulary(state["labels"])
         column, (rows, cells) = cls(state["values"], labels), state["outliers"]
         column.width = cells.shape[1]

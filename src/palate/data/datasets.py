@@ -32,7 +32,7 @@ RELEASES = {
 _FOLDERS = {f"ml-{release}": release for release in RELEASES} | {"ml-10m100k": "10m"}
 _NOT_RATED = 99
 
-Place = str | os.PathLike[str] | None
+type Place = str | os.PathLike[str] | None
 
 
 def movielens(

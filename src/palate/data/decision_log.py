@@ -2,7 +2,7 @@
 
 from collections import OrderedDict
 from collections.abc import Iterable
-from typing import Protocol, TypeVar
+from typing import Protocol
 
 
 class Record(Protocol):
@@ -10,10 +10,7 @@ class Record(Protocol):
     def user(self) -> str | None: ...
 
 
-R = TypeVar("R", bound=Record)
-
-
-class DecisionLog(OrderedDict[str, R]):
+class DecisionLog[R: Record](OrderedDict[str, R]):
     """Oldest first. Change it only through these methods, which keep the index of users."""
 
     def __init__(self, records: Iterable[tuple[str, R]] = ()) -> None:

@@ -20,7 +20,7 @@ class Encoder(NamedTuple):
     parts: list[dict[str, Any]]
 
     @classmethod
-    def fit(cls, attributes: Attributes, rows: Array) -> "Encoder":
+    def fit(cls, attributes: Attributes, rows: Array) -> Encoder:
         parts: list[dict[str, Any]] = []
         sample = rows[:: 1 + len(rows) // 100_000]
         common = [
@@ -102,7 +102,7 @@ class Regression(NamedTuple):
     covariance: Array  # of what the attributes leave unexplained
 
     @classmethod
-    def fit(cls, attributes: Attributes, rows: Array, targets: Array) -> "Regression":
+    def fit(cls, attributes: Attributes, rows: Array, targets: Array) -> Regression:
         encoder = Encoder.fit(attributes, rows)
         most = max(_MAX_CELLS // (1 + sum(map(_width, encoder.parts))), _FEWEST_ROWS)
         rows, targets = (some[:: 1 + (len(rows) - 1) // most] for some in (rows, targets))
@@ -123,7 +123,7 @@ class Regression(NamedTuple):
         residual = targets - features @ slopes
         return cls(encoder.parts, centre, slopes, mean, residual.T @ residual / len(rows))
 
-    def within(self, attributes: Attributes) -> "Regression":
+    def within(self, attributes: Attributes) -> Regression:
         """Without the attributes that no row has any more."""
         kept = [part["name"] in attributes.columns for part in self.parts]
         features = np.repeat(np.array(kept, bool), list(map(_width, self.parts)))

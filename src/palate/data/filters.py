@@ -17,7 +17,7 @@ from palate.errors import InputError, finite, moment
 _DECIMAL, _DAY_ALONE = re.compile(r"-?\d+(\.\d+)?"), re.compile(r"\s*\d{4}-\d\d-\d\d\s*")
 _ENDS = ("min", "max")
 _MOST_SUGGESTED_FROM = 20_000  # labels
-Test = Callable[[Array], Array]  # from some of a column's values to which of them pass
+type Test = Callable[[Array], Array]  # from some of a column's values to which of them pass
 
 
 class Matches(NamedTuple):

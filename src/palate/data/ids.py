@@ -3,14 +3,15 @@
 import numbers
 import uuid
 from collections.abc import Iterable
-from typing import Any, TypeAlias
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 
-from palate.compute import Array, cached_property
+from palate.compute import Array
 from palate.errors import InputError
 
-Id: TypeAlias = str | int | uuid.UUID
+type Id = str | int | uuid.UUID
 MAX_ID_LENGTH = 1000
 _LONGEST_NUMBER = 10**MAX_ID_LENGTH
 
@@ -81,7 +82,7 @@ class Vocabulary:
         try:
             # An id that is known just as it is needs no checking.
             return np.fromiter(map(self._rows_as_given.__getitem__, ids), np.int32, len(ids))
-        except (KeyError, TypeError):
+        except KeyError, TypeError:
             return np.array([self.rows.get(key(id, f"each of {what}"), -1) for id in ids], np.int32)
 
     def add(self, id: Id) -> int:
@@ -113,7 +114,7 @@ class Vocabulary:
         small = all(type(id) is int and abs(id) < 2**63 for id in self.ids)
         return np.array(self.ids, np.int64 if small else object)[rows]
 
-    def copy(self) -> "Vocabulary":
+    def copy(self) -> Vocabulary:
         return Vocabulary(self.ids)
 
     def state(self) -> list[Any]:
@@ -122,7 +123,7 @@ class Vocabulary:
         return [id if isinstance(id, str | int) else {"uuid": str(id)} for id in self.ids]
 
     @classmethod
-    def restore(cls, ids: list[Any]) -> "Vocabulary":
+    def restore(cls, ids: list[Any]) -> Vocabulary:
         if dict not in set(map(type, ids)):
             return cls(ids)
         return cls(uuid.UUID(id["uuid"]) if isinstance(id, dict) else id for id in ids)

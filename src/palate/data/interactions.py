@@ -65,7 +65,7 @@ class Interactions(NamedTuple):
     decisions: Array
 
     @classmethod
-    def from_bytes(cls, records: bytes) -> "Interactions":
+    def from_bytes(cls, records: bytes) -> Interactions:
         table = np.frombuffer(records, _RECORD)
         return cls(*(table[name].copy() for name in Interaction._fields))
 
@@ -74,16 +74,16 @@ class Interactions(NamedTuple):
         return len(self.items)
 
     def rows(self) -> list[Interaction]:
-        return list(map(Interaction, *(column.tolist() for column in self)))
+        return list(map(Interaction, *(column.tolist() for column in self), strict=True))
 
-    def select(self, rows: Array | slice) -> "Interactions":
+    def select(self, rows: Array | slice) -> Interactions:
         if isinstance(rows, slice) or len(rows) < _WORTH_BROADCASTS:
             return Interactions._make([column[rows] for column in self])
         items = self.items[rows]
         others = (_repeated(c, len(items)) if c.strides == (0,) else c[rows] for c in self[1:])
         return Interactions(items, *others)
 
-    def joined(self, other: "Interactions") -> "Interactions":
+    def joined(self, other: Interactions) -> Interactions:
         def join(mine: Array, theirs: Array) -> Array:
             if (
                 mine.strides == (0,)
@@ -93,7 +93,7 @@ class Interactions(NamedTuple):
                 return _repeated(mine, len(mine) + len(theirs))
             return np.concatenate([mine, theirs])
 
-        return Interactions(*map(join, self, other))
+        return Interactions(*map(join, self, other, strict=True))
 
 
 NO_INTERACTIONS = Interactions.from_bytes(b"")

@@ -16,7 +16,7 @@ from palate.data.scale import IGNORED, STRENGTHS, VALUES, Scale, event_name, gue
 from palate.data.tables import Table
 from palate.errors import InputError, choose, finite
 
-Column = str | int | None
+type Column = str | int | None
 
 
 @dataclass(frozen=True)

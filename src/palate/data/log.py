@@ -41,7 +41,7 @@ class Log:
     user_table: Records | None = None
     dropped: dict[str, int] = field(default_factory=dict)  # rows left out, by reason
     # Where rows were merged: the events, and the row that each went into.
-    unmerged: "tuple[Log, Array] | None" = None
+    unmerged: tuple[Log, Array] | None = None
 
     def __len__(self) -> int:
         return len(self.ratings)
@@ -62,7 +62,7 @@ class Log:
         return self.scale.liked(self.ratings, self.outcomes)
 
     @property
-    def events(self) -> "Log":
+    def events(self) -> Log:
         """The log as it was read, with a row for every event."""
         if self.unmerged is None:
             return self
@@ -84,7 +84,7 @@ class Log:
         dropped = "".join(f"; {note}" for note in describe_dropped(self.dropped))
         return f"{size}; {self.scale.describe()}{dropped}"
 
-    def __getitem__(self, rows: Array | slice) -> "Log":
+    def __getitem__(self, rows: Array | slice) -> Log:
         """The log of some rows, which knows only their users and items."""
         part = self.select(rows)
         user_ids, user_rows = _renumber(self.user_ids, part.user_rows)
@@ -107,11 +107,11 @@ class Log:
         }
         return replace(part, dropped={}, unmerged=unmerged, **numbering)
 
-    def undated(self) -> "Log":
+    def undated(self) -> Log:
         unmerged = self.unmerged and (self.unmerged[0].undated(), self.unmerged[1])
         return replace(self, times=None, unmerged=unmerged)
 
-    def select(self, rows: Array | slice) -> "Log":
+    def select(self, rows: Array | slice) -> Log:
         """Some rows alone, with users and items numbered as before."""
         return replace(
             self, unmerged=None, **{name: getattr(self, name)[rows] for name in self.columns}
@@ -123,7 +123,7 @@ class Log:
         return [name for name in names if getattr(self, name) is not None]
 
     @classmethod
-    def joined(cls, user_ids: Vocabulary, item_ids: Vocabulary, parts: Sequence["Log"]) -> "Log":
+    def joined(cls, user_ids: Vocabulary, item_ids: Vocabulary, parts: Sequence[Log]) -> Log:
         """Parts that are numbered alike, end to end."""
         columns: Any = {
             name: np.concatenate([getattr(part, name) for part in parts])
@@ -131,13 +131,13 @@ class Log:
         }
         return cls(user_ids, item_ids, scale=parts[0].scale, **columns)
 
-    def by_user(self) -> tuple[Array, "Log"]:
+    def by_user(self) -> tuple[Array, Log]:
         """Where each user's rows start, and the rows in that order."""
         given = (getattr(self, name) for name in self.columns)
         starts, *columns = sorted_by(self.user_rows, len(self.user_ids), *given)
         return starts, replace(self, unmerged=None, **dict(zip(self.columns, columns, strict=True)))
 
-    def merged(self) -> "Log":
+    def merged(self) -> Log:
         """One row a pair, by the rule of `merge_pairs`. The events are kept."""
         if self.unmerged:
             return self

@@ -25,7 +25,7 @@ class Parquet:
     schema: pl.Schema  # wide enough for every file's
 
     @classmethod
-    def at(cls, source: Any) -> "Parquet | None":
+    def at(cls, source: Any) -> Parquet | None:
         """None if there is no such file or folder at the source."""
         if not isinstance(source, str | os.PathLike):
             return None

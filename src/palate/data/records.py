@@ -109,7 +109,7 @@ def _in_order(ids: list[Id], found: Records, role: str) -> Records:
     return Records(ids, {name: [cells[at] for at in order] for name, cells in found.cells.items()})
 
 
-def from_table(table: "Table", role: str) -> Records:
+def from_table(table: Table, role: str) -> Records:
     from palate.data import cells
 
     if table.frame.is_empty():
@@ -157,7 +157,7 @@ def _id_column(headers: list[str], role: str) -> str:
     return min(headers, key=lambda header: _doubt(header, role))
 
 
-def _cells(table: "Table", header: str) -> Any:
+def _cells(table: Table, header: str) -> Any:
     """A column as Python values. Text may spell numbers, prices, tags (a|b) or lists ([1, 2])."""
     from palate.data import cells
 

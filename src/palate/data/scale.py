@@ -96,13 +96,13 @@ class Scale:
     ignored: tuple[str, ...] = tuple(IGNORED)  # events that say nothing
 
     @classmethod
-    def of(cls, numbers: Array, values: str, impressions: bool) -> "Scale":
+    def of(cls, numbers: Array, values: str, impressions: bool) -> Scale:
         if values == "ratings":
             return cls.of_ratings(numbers)
         return cls(values, impressions=impressions)
 
     @classmethod
-    def of_ratings(cls, ratings: Array) -> "Scale":
+    def of_ratings(cls, ratings: Array) -> Scale:
         levels, counts = np.unique(ratings, return_counts=True)
         # Real ratings thin out towards the bottom, so a spike at 0 means "not rated".
         unrated = bool(
@@ -132,7 +132,7 @@ class Scale:
         stars = tuple(levels.tolist()) if discrete else ()
         return cls("ratings", low, high, like_at, stars, unrated)
 
-    def with_like_at(self, like_at: float | None) -> "Scale":
+    def with_like_at(self, like_at: float | None) -> Scale:
         if like_at is None:
             return self
         if self.values == "ratings" and not self.low <= like_at <= self.high:

@@ -326,7 +326,7 @@ def _series(name: str, cells: Any, originals: dict[str, dict[str, Any]]) -> pl.S
         series = pl.Series(name, cells)
         if series.dtype != pl.Object:
             return series
-    except (TypeError, OverflowError, pl.exceptions.PolarsError):
+    except TypeError, OverflowError, pl.exceptions.PolarsError:
         pass
     if all(cell is None or (isinstance(cell, int | float) and abs(cell) < 2**53) for cell in cells):
         return pl.Series(name, cells, pl.Float64)

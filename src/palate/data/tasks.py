@@ -25,7 +25,7 @@ class Task(NamedTuple):
     expected: Array | None = None  # the rewards' means, where they are noisy
     ordered: bool = False  # whether the steps must keep their order
 
-    def shuffled(self, seed: int, steps: int | None = None) -> "Task":
+    def shuffled(self, seed: int, steps: int | None = None) -> Task:
         rows = (
             np.arange(len(self.rewards))
             if self.ordered
@@ -33,7 +33,7 @@ class Task(NamedTuple):
         )
         return self.part(rows[:steps])._replace(ordered=True)
 
-    def part(self, rows: Array | slice) -> "Task":
+    def part(self, rows: Array | slice) -> Task:
         expected = None if self.expected is None else self.expected[rows]
         return self._replace(
             contexts=self.contexts[rows], rewards=self.rewards[rows], expected=expected

@@ -22,7 +22,7 @@ MOST_WORDS = 20  # of a query
 _MOST_INFIXES = 5000  # words that hold a fragment
 
 
-def _words(texts: list[str]) -> "pl.Series":
+def _words(texts: list[str]) -> pl.Series:
     import polars as pl
 
     plain = pl.Series(texts, dtype=pl.String).str.normalize("NFKD").str.to_lowercase()
@@ -81,7 +81,7 @@ class TitleIndex:
         self._titles, self._segments = titles or Vocabulary(), segments
         self.lengths = np.concatenate([np.empty(0, np.uint8), *(one.lengths for one in segments)])
 
-    def of(self, titles: Vocabulary) -> "TitleIndex":
+    def of(self, titles: Vocabulary) -> TitleIndex:
         """One for these titles, with as much of this one as still holds, as all does after a refit."""
         size, ids = len(self.lengths), titles.ids
         if titles is self._titles and len(ids) == size:

@@ -1,12 +1,13 @@
 """The baselines of top-ten protocols. Each has the targets, times and baskets that Palate has."""
 
 from collections.abc import Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 import scipy.sparse
 
-from palate.compute import Array, cached_property
+from palate.compute import Array
 from palate.data.log import Log
 from palate.evaluate import baselines
 from palate.evaluate.lists import Baseline, Case

@@ -27,7 +27,7 @@ class Case(NamedTuple):
 
 
 # From some cases to a score for each of them and each item. A list of them is tuned on the test.
-Baseline = Callable[[Sequence[Case]], Array]
+type Baseline = Callable[[Sequence[Case]], Array]
 
 
 def known_cases(split: Split, seed: int, repeats: bool = False) -> list[Case]:

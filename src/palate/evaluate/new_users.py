@@ -1,7 +1,7 @@
 """Protocols in which held-out users respond to one recommendation at a time."""
 
 from collections.abc import Callable, Iterator, Mapping
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 
@@ -22,11 +22,10 @@ BASELINES = (
     *("EASE (tuned)", "item-kNN", "item-kNN (tuned)", "ALS", "ALS × recent popularity"),
 )
 NEWCOMER = "held-out user"
-Policies = Mapping[str, str | Policy]
-T = TypeVar("T")
+type Policies = Mapping[str, str | Policy]
 
 
-def under_each(
+def under_each[T](
     task: str, rec: Recommender, policies: Policies, play: Callable[[Recommender], T]
 ) -> dict[str, T]:
     """Each policy plays on a copy of its own, so no result depends on the others or on where it ran."""
@@ -179,7 +178,7 @@ class Replay(NamedTuple):
     length: int
 
     @classmethod
-    def of(cls, split: Split, length: int = 50) -> "Replay":
+    def of(cls, split: Split, length: int = 50) -> Replay:
         """Rated items only, and as many picks as most users can fill."""
         truths = []
         for truth in split.truths:

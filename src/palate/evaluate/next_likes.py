@@ -16,7 +16,7 @@ from palate.recommender.reasons import period_in_words
 from palate.recommender.recommender import Recommender
 from palate.reports.results import Section
 
-Fit = Callable[[Log], Recommender]
+type Fit = Callable[[Log], Recommender]
 PERIOD_SHARE = 0.05  # of the events
 _GIVEN, _CART_SIZES = 3, (5, 60)
 

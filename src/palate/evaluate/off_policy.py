@@ -47,7 +47,7 @@ def _numbers(values: Any, what: str, shape: tuple[int, ...] | None = None) -> Ar
             if shape is None or array.shape == shape
             else np.broadcast_to(array.reshape(()), shape)
         )
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         raise InputError(
             f"{what} must be numbers{f' in the shape of the rewards, {shape}' if shape else ''}"
         ) from None

@@ -16,7 +16,7 @@ from palate.policies.picks import name_of
 from palate.reports.report import Report
 from palate.reports.results import Figure, Plot, Section, Series, verdict
 
-Settings = Mapping[str, Any]  # a Bandit's keyword arguments
+type Settings = Mapping[str, Any]  # a Bandit's keyword arguments
 
 
 class Run(NamedTuple):

@@ -2,12 +2,13 @@
 
 import functools
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from palate import gaussian
-from palate.compute import Array, cached_property, inline, kernel, span
+from palate.compute import Array, inline, kernel, span
 from palate.factor import search
 from palate.factor.model import FactorPosterior, Observations, Pool
 from palate.factor.output import Output
@@ -40,7 +41,7 @@ class Factors(FactorPosterior):
     output: Output
 
     @classmethod
-    def empty(cls, output: Output) -> "Factors":
+    def empty(cls, output: Output) -> Factors:
         vectors = np.zeros((0, 1), np.float32)
         table = item_table(vectors, np.zeros(0), 0, 0)
         return cls(vectors, table, np.zeros(1), np.zeros(0, bool), vectors, output)
@@ -93,7 +94,7 @@ class Factors(FactorPosterior):
         output = self.output
         return functools.lru_cache(256)(lambda x: float(output.scores_of(np.array([x]))[0]))
 
-    def scores(self, belief: Array, pool: Pool) -> "FactorScores":
+    def scores(self, belief: Array, pool: Pool) -> FactorScores:
         return FactorScores(self, belief, pool)
 
     def gaussian(self, belief: Array) -> Array:
@@ -106,7 +107,7 @@ class Factors(FactorPosterior):
         if self.knows(user):
             self.known[user], self.information[user] = False, 0
 
-    def with_loadings(self, items: Array, loadings: Array) -> "Factors":
+    def with_loadings(self, items: Array, loadings: Array) -> Factors:
         """With some items' intercepts and leading slopes replaced."""
         vectors, table = self.vectors.copy(), self.table.copy()
         vectors[items] = np.pad(
@@ -128,16 +129,16 @@ class FactorScores(Scores):
         self.bounded = factors.output.is_chance
 
     @cached_property
-    def items(self) -> Array:
+    def items(self) -> Array:  # type: ignore[override]
         return self.pool.items()
 
     @cached_property
-    def mean(self) -> Array:
+    def mean(self) -> Array:  # type: ignore[override]
         fit = self.factors
         return search.means(fit.vectors, fit.table, self.items, gaussian.mean(self.belief), 0)
 
     @cached_property
-    def user_var(self) -> Array:
+    def user_var(self) -> Array:  # type: ignore[override]
         if len(self.items) < 200:
             return (self.moments(self.items)[1] - self.item_var).clip(0)
         root = gaussian.covariance_root(self.belief)
@@ -145,7 +146,7 @@ class FactorScores(Scores):
         return np.concatenate([((self.factors.vectors[b] @ root) ** 2).sum(axis=1) for b in blocks])
 
     @cached_property
-    def item_var(self) -> Array:
+    def item_var(self) -> Array:  # type: ignore[override]
         return self.factors.table[self.items, VARIANCE].astype(float)
 
     def _draw_user(self, rng: np.random.Generator) -> tuple[Array, int]:

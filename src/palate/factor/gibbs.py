@@ -1,12 +1,13 @@
 """Bayesian PMF by Gibbs sampling, on the closed-form model's solver. See docs/models/pmf.md."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from palate import gaussian
-from palate.compute import Array, cached_property, steps
+from palate.compute import Array, steps
 from palate.errors import InputError, whole
 from palate.factor import search
 from palate.factor.coordinate_ascent import CoordinateAscent, Prior
@@ -33,7 +34,7 @@ class Gibbs:
     max_rank: int | None = None
     likelihood: str = "auto"
 
-    def fit(self, evidence: Evidence, previous: Posterior | None = None) -> "Ensemble":
+    def fit(self, evidence: Evidence, previous: Posterior | None = None) -> Ensemble:
         total = whole(self.samples, "samples") * whole(self.thinning, "thinning")
         fit = PMF(self.max_rank, likelihood=self.likelihood).start(evidence)
         if self.samples * sum(side.mean.nbytes for side in fit.sides) > _MAX_BYTES:
@@ -52,7 +53,7 @@ class Gibbs:
             rows = _sample(fit, rows)
         return Ensemble(members)
 
-    def restore(self, state: dict[str, Any]) -> "Ensemble":
+    def restore(self, state: dict[str, Any]) -> Ensemble:
         return Ensemble.restore(state)
 
 
@@ -155,7 +156,7 @@ class EnsembleScores(Scores):
         )
 
     @cached_property
-    def user_var(self) -> Array:
+    def user_var(self) -> Array:  # type: ignore[override]
         return self._user_var(self.items)
 
     def draw(self, rng: np.random.Generator) -> Array:

@@ -2,11 +2,12 @@
 
 import enum
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from palate.compute import Array, cached_property
+from palate.compute import Array
 from palate.data.interactions import NO_INTERACTIONS, Interactions
 from palate.factor.output import Output
 from palate.factor.rates import Rates, likes_and_misses
@@ -101,7 +102,7 @@ class Evidence:
         rate = self.standard[0] if self.is_chance else None
         return Output.clipped(self.low, self.high, noise, rate)
 
-    def select(self, keep: Array) -> "Evidence":
+    def select(self, keep: Array) -> Evidence:
         """Some of the pairs, with users and items numbered as before."""
         chosen = None if self.self_selected is None else self.self_selected[keep]
         return replace(self, by_user=self.by_user.select(keep), self_selected=chosen)
@@ -120,7 +121,7 @@ class Observations(NamedTuple):
     weights: Array  # float32
     events: Interactions = NO_INTERACTIONS
 
-    def select(self, rows: Array) -> "Observations":
+    def select(self, rows: Array) -> Observations:
         return Observations(self.items[rows], self.targets[rows], self.weights[rows], self.events)
 
 

@@ -24,7 +24,7 @@ class Prediction:
     probabilities: Array | None = None  # (pairs, levels), where ratings are discrete
 
     @classmethod
-    def of_chances(cls, mean: Array, std: Array) -> "Prediction":
+    def of_chances(cls, mean: Array, std: Array) -> Prediction:
         return cls(mean, std, np.sqrt(mean * (1 - mean)), 0.0, 1.0)
 
     def interval(self, level: float = 0.9) -> tuple[Array, Array]:
@@ -49,7 +49,7 @@ class Output:
     level_scores: Array = field(default_factory=lambda: np.empty(0))  # a typical score for each
 
     @classmethod
-    def clipped(cls, low: float, high: float, noise: float, rate: float | None = None) -> "Output":
+    def clipped(cls, low: float, high: float, noise: float, rate: float | None = None) -> Output:
         """The score itself, eased into the ends of the scale. For chances, give the usual `rate`."""
         width = (high - low) or 1.0
         if rate is None:
@@ -65,7 +65,7 @@ class Output:
     @classmethod
     def ordinal(
         cls, levels: Array, cuts: Array, level_scores: Array, noise: float, variance: float
-    ) -> "Output":
+    ) -> Output:
         """The expected level, when the score plus noise falls between cuts."""
         sd = math.sqrt(noise + variance)
         grid = np.linspace(cuts[0] - 5 * sd, cuts[-1] + 5 * sd, _POINTS)

@@ -21,7 +21,7 @@ class Rates(NamedTuple):
     noise: float  # the variance of a typical impression, given its item's rate
 
     @classmethod
-    def of(cls, totals: Array) -> "Rates":
+    def of(cls, totals: Array) -> Rates:
         """By the beta-binomial likelihood, which holds however the items were picked for showing.
 
         Averages do not: a policy drops an item after a miss, and keeps showing it after a like.

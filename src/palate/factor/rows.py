@@ -3,11 +3,12 @@
 import itertools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from palate.compute import Array, cached_property, spread
+from palate.compute import Array, spread
 from palate.compute.sorting import sorted_by
 
 _ENTRIES_A_BLOCK = 125_000
@@ -32,7 +33,7 @@ class Rows:
     first: int = 0
 
     @classmethod
-    def beside(cls, parts: Sequence["Rows"]) -> "Rows":
+    def beside(cls, parts: Sequence[Rows]) -> Rows:
         """Parts that each hold some of the columns of the same rows."""
         fields = ((part.owners, part.columns, part.targets, part.weights) for part in parts)
         owners, *entries = map(np.concatenate, zip(*fields, strict=True))
@@ -53,28 +54,28 @@ class Rows:
         """Each entry's row, counted from `first`."""
         return np.repeat(np.arange(len(self.counts), dtype=np.int32), self.counts)
 
-    def _entries(self, at: Array | slice, starts: Array, first: int) -> "Rows":
+    def _entries(self, at: Array | slice, starts: Array, first: int) -> Rows:
         liked = None if self.liked is None else self.liked[at]
         return Rows(starts, self.columns[at], self.targets[at], self.weights[at], liked, first)
 
-    def part(self, start: int, stop: int) -> "Rows":
+    def part(self, start: int, stop: int) -> Rows:
         starts = self.starts[start : stop + 1]
         return self._entries(slice(starts[0], starts[-1]), starts - starts[0], self.first + start)
 
-    def select(self, keep: Array) -> "Rows":
+    def select(self, keep: Array) -> Rows:
         """Some of the entries, with rows and columns numbered as before."""
         kept = np.flatnonzero(keep)
         return self._entries(kept, kept.searchsorted(self.starts), self.first)
 
-    def transposed(self, n_columns: int) -> "Rows":
+    def transposed(self, n_columns: int) -> Rows:
         owners = self.owners + self.first if self.first else self.owners
         return Rows(*sorted_by(self.columns, n_columns, owners, self.targets, self.weights))
 
-    def with_targets(self, targets: Array) -> "Rows":
+    def with_targets(self, targets: Array) -> Rows:
         return replace(self, targets=targets.astype(np.float32, copy=False))
 
     @cached_property
-    def blocks(self) -> list["Rows"]:
+    def blocks(self) -> list[Rows]:
         """They depend on the data alone, so the number of cores changes no result."""
         cost = len(self.columns) + _ROW_COST * len(self.counts)
         if cost < 20_000:

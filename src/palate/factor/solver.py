@@ -25,7 +25,7 @@ class Side(NamedTuple):
     unit: Array  # (rows,) float32
 
     @classmethod
-    def at(cls, theta: Array) -> "Side":
+    def at(cls, theta: Array) -> Side:
         """Rows that are certain of θ."""
         side = cls.blank(*theta.shape)
         side.mean[:, 1:-1], side.mean[:, -1] = theta[:, 1:], theta[:, 0]
@@ -33,7 +33,7 @@ class Side(NamedTuple):
         return side
 
     @classmethod
-    def blank(cls, n_rows: int, size: int) -> "Side":
+    def blank(cls, n_rows: int, size: int) -> Side:
         """Rows with θ = 0 that are to be solved before anything meets them."""
         mean = np.zeros((n_rows, size + 1), np.float32)
         mean[:, 0] = 1
@@ -60,7 +60,7 @@ class Solved(NamedTuple):
     notes: list[Any]  # from each block's `prepare`
 
 
-Prepare = Callable[..., tuple[Rows, Any]]
+type Prepare = Callable[..., tuple[Rows, Any]]
 
 
 def solve_side(

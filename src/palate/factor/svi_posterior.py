@@ -161,7 +161,7 @@ class Sampled(FactorPosterior):
         noise: float,
         standard: tuple[float, float],
         output: Output,
-    ) -> "Sampled":
+    ) -> Sampled:
         shared, means = _shared(recipe, params), params["users"]["mean"][:-1]
         origin, root = means[known].mean(axis=0, dtype=float), np.linalg.cholesky(population)
         _, slopes = _linearise(recipe, shared, origin, data.items[:: 1 + len(data.items) // 4096])

@@ -13,7 +13,7 @@ from palate.compute import steps
 from palate.errors import InputError
 from palate.factor.svi import SVIPMF
 
-Params = dict[str, Any]
+type Params = dict[str, Any]
 _CHUNK = 50  # iterations between checks for divergence
 
 

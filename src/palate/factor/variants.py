@@ -6,7 +6,7 @@ own centre and unit, and held-out interactions choose among them.
 """
 
 from dataclasses import replace
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -15,7 +15,7 @@ from palate.factor.model import Evidence
 from palate.factor.rates import likes_and_misses
 from palate.factor.rows import Rows
 
-Standard: TypeAlias = tuple[Any, Any]  # centre and unit: of all items, or of each
+type Standard = tuple[Any, Any]  # centre and unit: of all items, or of each
 HELD_SHARE = 0.1
 SMALL_START = 0.03  # the standard deviation of factors that are to grow only if the data insist
 # A click says far less than a rating does: it supports fewer factors, and cannot grow small ones.

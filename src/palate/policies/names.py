@@ -57,7 +57,7 @@ def resolve(policy: str | Policy) -> Policy:
         return make(*parameters)
     except InputError:
         raise
-    except (ValueError, TypeError):
+    except ValueError, TypeError:
         raise InputError(f"policy {name!r} does not take the parameter {parameter!r}") from None
 
 

@@ -1,11 +1,12 @@
 """The chance that each pick had of being shown in its slot."""
 
 import itertools
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from palate.compute import Array, cached_property
+from palate.compute import Array
 from palate.errors import InputError
 from palate.policies.picks import is_builtin, is_deterministic, name_of, pick, snapshot_of
 from palate.policies.scores import Scores

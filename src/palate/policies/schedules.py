@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TypeAlias
 
 from palate.errors import choose, positive
 
@@ -29,4 +28,4 @@ _SHAPES: dict[str, Callable[[float], float]] = {
     "inverse": lambda age: 1 / (1 + age),
     "root": lambda age: (1 + 3 * age) ** -0.5,
 }
-Rate: TypeAlias = float | Decay
+type Rate = float | Decay

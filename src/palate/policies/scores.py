@@ -1,10 +1,11 @@
 """Scores: what a belief says about some candidates, computed only as far as a policy asks."""
 
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
-from palate.compute import Array, cached_property
+from palate.compute import Array
 
 
 class Bonus(NamedTuple):
@@ -39,7 +40,7 @@ class Scores:
     @classmethod
     def of(
         cls, items: Array, mean: Array, user_var: Array | float = 0.0, item_var: Array | float = 0.0
-    ) -> "Scores":
+    ) -> Scores:
         """Scores that are already worked out, and whose draws are independent."""
         scores = cls()
         scores.items, scores.mean = items, mean

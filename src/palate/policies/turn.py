@@ -1,11 +1,12 @@
 """What a policy is, and what it is told."""
 
 import hashlib
+from functools import cached_property
 from typing import Protocol
 
 import numpy as np
 
-from palate.compute import Array, cached_property
+from palate.compute import Array
 from palate.policies.scores import Scores
 
 GOLDEN_STEP = 0x9E3779B97F4A7C15  # 2⁶⁴ over the golden ratio
@@ -38,7 +39,7 @@ class Turn:
         """Uniform on [0, 1), and evenly spread over any run of numbered decisions."""
         return (self.number * GOLDEN_STEP % 2**64) / 2**64
 
-    def at_phase(self, phase: float) -> "Turn":
+    def at_phase(self, phase: float) -> Turn:
         """The same turn, had its phase been another."""
         other = Turn(self.seed, self.key, self.step)
         vars(other)["phase"] = phase

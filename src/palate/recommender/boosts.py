@@ -2,11 +2,12 @@
 
 import copy
 from collections.abc import Callable, Mapping
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from palate.compute import Array, cached_property, kernel
+from palate.compute import Array, kernel
 from palate.data.catalogue import Catalogue
 from palate.errors import InputError, positive
 from palate.factor.model import NO_ROWS, Pool
@@ -29,7 +30,7 @@ class Boosts(NamedTuple):
     notes: tuple[str, ...]
 
     @classmethod
-    def of(cls, catalogue: Catalogue, rules: Any) -> "Boosts | None":
+    def of(cls, catalogue: Catalogue, rules: Any) -> Boosts | None:
         example = "such as {'where': {'brand': 'y'}, 'by': 1.5}"
         if not isinstance(rules, list | tuple) or len(rules) > MAX_BOOSTS:
             raise InputError(f"boost must be a list of up to {MAX_BOOSTS} rules, {example}")
@@ -115,9 +116,7 @@ class BoostedScores(Scores):
         )
         return [self._scorer(Pool(mask, barred, candidates)) for mask in masks if mask.any()]
 
-    def _finalists(
-        self, best_of: Callable[[Scores], Array], k: int | None = None
-    ) -> "BoostedScores":
+    def _finalists(self, best_of: Callable[[Scores], Array], k: int | None = None) -> BoostedScores:
         """Give `k` if the best are simply the k with the highest means."""
         candidates, (_, groups, n_groups, *_) = self._pool.candidates, self._boosts
         if n_groups > _MOST_SEARCHES or (candidates is not None and len(candidates) <= _FEW):

@@ -18,7 +18,7 @@ class Cap(NamedTuple):
     most: int
 
     @classmethod
-    def of(cls, catalogue: Catalogue, attribute: Any, most: Any) -> "Cap":
+    def of(cls, catalogue: Catalogue, attribute: Any, most: Any) -> Cap:
         name, column = catalogue.attributes.named(attribute, "at_most")
         if column.labels is None and column.width > 1:
             raise InputError(f"at_most cannot count by {name!r}, which holds vectors")

@@ -5,12 +5,13 @@ interaction updates.
 """
 
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from palate import gaussian
-from palate.compute import Array, cached_property, kernel
+from palate.compute import Array, kernel
 from palate.data.attributes import Attributes
 from palate.data.features import Regression
 from palate.factor.model import Pool
@@ -27,7 +28,7 @@ class Terms(dict[int, dict[str, Array]]):
         return {"owners": owners, "terms": np.array([self[item][user] for item, user in owners])}
 
     @classmethod
-    def restore(cls, state: dict[str, Any]) -> "Terms":
+    def restore(cls, state: dict[str, Any]) -> Terms:
         terms = cls()
         for (item, user), term in zip(state["owners"], state["terms"], strict=True):
             terms.setdefault(item, {})[user] = term
@@ -57,7 +58,7 @@ class ColdItems:
     @classmethod
     def of(
         cls, fitted: FittedModel, attributes: Attributes, rows: Array, decay: TimeDecay
-    ) -> "ColdItems":
+    ) -> ColdItems:
         """Items with no terms yet. Row -1 has no attributes."""
         prior = COLD_START.prior(fitted, attributes)
         noise = fitted.rates.noise if fitted.rates else fitted.posterior.output.noise

@@ -2,11 +2,12 @@
 
 import copy
 from collections.abc import Callable
+from functools import cached_property
 
 import numpy as np
 
 from palate import gaussian
-from palate.compute import Array, cached_property, kernel, span
+from palate.compute import Array, kernel, span
 from palate.factor.calibration import eased
 from palate.factor.model import Pool
 from palate.policies.scores import Bonus, Scores
@@ -32,7 +33,7 @@ class ColdScores(Scores):
         self.coefficients *= scale[:, None]
         self.mean, self.item_var = (self.mean + shift) * scale, self.item_var * scale**2
 
-    def select(self, kept: Array) -> "ColdScores":
+    def select(self, kept: Array) -> ColdScores:
         some = copy.copy(self)
         vars(some).update(
             {
@@ -45,7 +46,7 @@ class ColdScores(Scores):
         return some
 
     @cached_property
-    def user_var(self) -> Array:
+    def user_var(self) -> Array:  # type: ignore[override]
         root = gaussian.covariance_root(self.belief)[: self.coefficients.shape[1] - 1]
         return (self.coefficients[:, 1:] @ (root @ root.T) * self.coefficients[:, 1:]).sum(axis=1)
 
@@ -92,10 +93,10 @@ class MixedScores(Scores):
     new = cached_property(lambda self: self._both("new"))
 
     @cached_property
-    def patience(self) -> Array:
+    def patience(self) -> Array:  # type: ignore[override]
         return np.append(np.ones(len(self.warm.items)), self.cold.patience)[self._order]
 
-    def _narrowed(self, warm: Array) -> "MixedScores":
+    def _narrowed(self, warm: Array) -> MixedScores:
         return MixedScores(self.scorer, self.pool._replace(candidates=np.sort(warm)), self.cold)
 
     def draw(self, rng: np.random.Generator) -> Array:

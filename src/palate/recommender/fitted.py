@@ -1,12 +1,13 @@
 """What one fit found. It stays as it is until the next."""
 
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, cast
 
 import numpy as np
 
 from palate import gaussian
-from palate.compute import Array, cached_property
+from palate.compute import Array
 from palate.data.interactions import Interactions, merged
 from palate.factor.model import (
     NO_OBSERVATIONS,

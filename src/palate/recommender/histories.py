@@ -31,11 +31,11 @@ class HistoryTable(NamedTuple):
     rows: Interactions
 
     @classmethod
-    def empty(cls) -> "HistoryTable":
+    def empty(cls) -> HistoryTable:
         return cls(Vocabulary(), np.zeros(1, np.int64), NO_INTERACTIONS)
 
     @classmethod
-    def of_log(cls, log: Log) -> "HistoryTable":
+    def of_log(cls, log: Log) -> HistoryTable:
         starts, log = log.by_user()
         return cls(log.user_ids, starts, log.interactions)
 
@@ -50,11 +50,11 @@ class HistoryTable(NamedTuple):
     def of(self, user: int) -> Interactions:
         return self.rows.select(slice(self.starts.item(user), self.starts.item(user + 1)))
 
-    def select(self, keep: Array) -> "HistoryTable":
+    def select(self, keep: Array) -> HistoryTable:
         kept = np.flatnonzero(keep)
         return HistoryTable(self.users, kept.searchsorted(self.starts), self.rows.select(kept))
 
-    def merged(self, scale: Scale, n_items: int) -> "HistoryTable":
+    def merged(self, scale: Scale, n_items: int) -> HistoryTable:
         """With one row for each pair of user and item."""
         pairs = label_pairs(self.owners, len(self.starts) - 1, self.rows.items, n_items)
         kept, rows = merge_pairs(self.rows, pairs, scale)

@@ -30,7 +30,7 @@ _MOST_EVENTS = 30_000_000
 _MOST_EVENTS_AT_ONCE = (
     5_000_000  # past this, building two sets of signals at once takes much memory
 )
-FitTaste = Callable[[TrainingData], Factors]
+type FitTaste = Callable[[TrainingData], Factors]
 
 
 def fit_ranking(data: TrainingData, seen: Array, fit_taste: FitTaste, seed: int) -> Ranking | None:

@@ -21,7 +21,7 @@ class Offer(NamedTuple):
             MixedScores(self.scorer, self.pool, self.cold) if self.cold else self.scorer(self.pool)
         )
 
-    def without(self, items: Array, mask: Array | None = None) -> "Offer":
+    def without(self, items: Array, mask: Array | None = None) -> Offer:
         """Less some items, and those of a mask over the catalogue."""
         (allowed, barred, candidates), cold = self.pool, self.cold
         if mask is not None:

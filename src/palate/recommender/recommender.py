@@ -49,7 +49,7 @@ _log = logging.getLogger("palate")
 _SLOTS_REMEMBERED = 200_000
 _UNKEPT = "given"  # the id of a decision that is not remembered
 _DEFAULT_MODELS = {"like": "hybrid", "rating": "pmf"}
-Duration = float | datetime.timedelta | None
+type Duration = float | datetime.timedelta | None
 
 
 class Recommender(DecisionMaker):
@@ -159,7 +159,7 @@ class Recommender(DecisionMaker):
 
     # Fitting
 
-    def fit(self, log: Any, *, items: Any = None, users: Any = None) -> "Recommender":
+    def fit(self, log: Any, *, items: Any = None, users: Any = None) -> Recommender:
         """Start afresh from a log, or anything that `palate.read` takes, and tables of features."""
         if not isinstance(log, Log):
             from palate.data.read import read
@@ -192,7 +192,7 @@ class Recommender(DecisionMaker):
         _log.log(logging.WARNING if is_odd else logging.INFO, summary)
         return self
 
-    def refit(self, cautious: bool = False) -> "Recommender":
+    def refit(self, cautious: bool = False) -> Recommender:
         """Fit again on the log and all feedback since. Other threads carry on meanwhile.
 
         If `cautious`, a fit that is clearly worse on the latest feedback is thrown away, and

@@ -48,7 +48,7 @@ class Rules(NamedTuple):
         at_most: Any,
         offset: Any,
         skip_unknown: bool,
-    ) -> "Rules":
+    ) -> Rules:
         unknown: dict[Id, None] = {}
 
         def rows(items: Any, what: str) -> Array:

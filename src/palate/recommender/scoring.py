@@ -2,11 +2,12 @@
 
 import functools
 from collections.abc import Callable
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from palate.compute import Array, cached_property
+from palate.compute import Array
 from palate.data.catalogue import Catalogue
 from palate.data.ids import distinct
 from palate.factor.calibration import eased

@@ -9,12 +9,13 @@ import tempfile
 from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
 
-from palate.compute import Array, cached_property, steps
+from palate.compute import Array, steps
 from palate.compute.cluster import Cluster, current
 from palate.compute.sorting import group
 from palate.data.ids import Id, Vocabulary
@@ -44,7 +45,7 @@ class _Summary(NamedTuple):
     dropped: dict[str, int]
 
 
-def read_shards(source: Any, **options: Any) -> "Shards":
+def read_shards(source: Any, **options: Any) -> Shards:
     """`palate.read` on a cluster. Only Parquet can be split, so any other source is read here first."""
     cluster, parquet = current(), Parquet.at(source)
     if cluster is None:
@@ -159,7 +160,7 @@ class Shards:
         starts, whole = np.append(0, np.concatenate(counts).cumsum()), replace(log, **columns)
         return HistoryTable(self.user_ids, starts, whole.interactions)
 
-    def rows(self, encoding: TargetEncoding, decay: TimeDecay) -> "RemoteRows":
+    def rows(self, encoding: TargetEncoding, decay: TimeDecay) -> RemoteRows:
         pairs = zip(self.blocks, self.edges, strict=False)
         blocks = [
             self.cluster.start(_rows, block, encoding, decay, first) for block, first in pairs

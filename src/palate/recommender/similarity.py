@@ -2,11 +2,12 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from palate.compute import Array, cached_property
+from palate.compute import Array
 from palate.data.ids import Id
 from palate.data.interactions import Interaction, Interactions, to_bytes
 from palate.data.scale import TAKEN

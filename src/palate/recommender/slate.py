@@ -1,10 +1,11 @@
 """What `recommend` returns."""
 
 from collections.abc import Iterator
+from functools import cached_property
 
 import numpy as np
 
-from palate.compute import Array, cached_property
+from palate.compute import Array
 from palate.data.ids import Id
 from palate.factor.output import report
 from palate.policies import Policy, Turn
@@ -36,16 +37,14 @@ class Slate(Decision):
         self._rules, self._scores, self._link = rules, scores, link
 
     @classmethod
-    def certain(
-        cls, id: str, items: list[Id], rules: Rules, rows: Array, reported: Array
-    ) -> "Slate":
+    def certain(cls, id: str, items: list[Id], rules: Rules, rows: Array, reported: Array) -> Slate:
         """One that could have been no other, and is worked out already."""
         slate = cls.__new__(cls)
         slate.id, slate.items, slate.rows, slate._rules = id, items, rows, rules
         slate._reported, slate._propensity, slate.is_batched = reported, _CERTAIN, True  # type: ignore[assignment]
         return slate
 
-    def settled(self) -> "Slate":
+    def settled(self) -> Slate:
         """Without the scores, which take far more memory, unless propensities would have to be sampled."""
         if is_deterministic(self.inputs[0]):
             self._reported, self._propensity  # noqa: B018

@@ -2,11 +2,12 @@
 
 import functools
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from palate.compute import Array, cached_property, spread
+from palate.compute import Array, spread
 from palate.data.interactions import Interactions
 from palate.data.scale import Scale
 from palate.factor.model import Feedback
@@ -26,7 +27,7 @@ class TargetEncoding:
     max_weight: float = _USERS_WORTH_OF_IMPRESSIONS
     max_clicks: float = _USERS_WORTH_OF_CLICKS
 
-    def bounded_for(self, pairs: Interactions) -> "TargetEncoding":
+    def bounded_for(self, pairs: Interactions) -> TargetEncoding:
         """With the bounds that suit a log, whose rows may each total many impressions."""
         if not self.scale.impressions:
             return self
@@ -58,7 +59,7 @@ class TargetEncoding:
         return targets.astype(np.float32, copy=False), np.ones(len(values), bool)
 
     @cached_property
-    def target(self) -> "functools._lru_cache_wrapper[float | None]":
+    def target(self) -> functools._lru_cache_wrapper[float | None]:
         """`targets` for one interaction. Few values recur, so remembering them beats NumPy."""
 
         def one(value: float, outcome: int) -> float | None:

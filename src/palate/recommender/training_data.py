@@ -26,7 +26,7 @@ if TYPE_CHECKING:
     from palate.recommender.shards import Shards
 
 _A_DAY = 86_400
-HalfLives = tuple[float | None, float | None]  # of users and of items
+type HalfLives = tuple[float | None, float | None]  # of users and of items
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,7 +53,7 @@ class TrainingData:
     def has_log(self) -> bool:
         return bool(self.events.rows.logged.any())
 
-    def with_events(self, keep: Array) -> "TrainingData":
+    def with_events(self, keep: Array) -> TrainingData:
         events = self.events.select(keep)
         is_merged = self.pairs is self.events
         pairs = events if is_merged else events.merged(self.encoding.scale, len(self.catalogue.ids))
@@ -90,7 +90,7 @@ def from_state(state: ModelState) -> Callable[[], TrainingData]:
 
 
 def from_log(
-    log: "Log | Shards",
+    log: Log | Shards,
     encoding: TargetEncoding,
     items: Records | None,
     users: Records | None,

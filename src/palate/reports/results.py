@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from scipy.special import stdtrit
@@ -28,13 +28,13 @@ class Figure:
     high: float
 
     @classmethod
-    def of(cls, samples: Any) -> "Figure":
+    def of(cls, samples: Any) -> Figure:
         samples = np.asarray(samples, float)
         mean, reach = float(samples.mean()), float(half_width(samples))
         return cls(mean, mean - reach, mean + reach)
 
 
-Cell: TypeAlias = Figure | float | str | None
+type Cell = Figure | float | str | None
 
 
 def show(cell: Cell) -> str:
@@ -61,7 +61,7 @@ class Series:
     dashed: bool = False
 
     @classmethod
-    def of(cls, name: str, samples: Array, dashed: bool = False, x: Any = None) -> "Series":
+    def of(cls, name: str, samples: Array, dashed: bool = False, x: Any = None) -> Series:
         """The mean of (samples, steps), thinned to a hundred points."""
         at = np.unique(np.linspace(0, samples.shape[1] - 1, 100).round().astype(int))
         steps, some = at + 1 if x is None else np.asarray(x)[at], samples[:, at].astype(float)

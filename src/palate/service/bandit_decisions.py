@@ -144,7 +144,7 @@ class Decisions:
             name = None if user is None else stored_key(user, "user")
             if id and bandit.about(id) and not await self._made_before(context, key(id), name, 1):
                 raise InputError(f"decision {id!r} already exists; each needs an id of its own")
-        each = map(self.make, contexts, [body.arms] * size, ids, users)
+        each = map(self.make, contexts, [body.arms] * size, ids, users, strict=True)
         return [choices[0] for choices in await asyncio.gather(*each)]
 
     async def reward(self, rewards: list[schemas.OneReward]) -> Response:

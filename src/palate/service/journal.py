@@ -7,7 +7,7 @@ import os
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 from palate.errors import InputError
 from palate.recommender.cooldown import Cooldown
@@ -21,7 +21,6 @@ _log = logging.getLogger("palate.service")
 _TICK = 0.05  # seconds that a decision may wait to be written
 _MAX_BACKLOG = 100_000
 _DEADLINE = 3.0  # seconds without an answer from the store, after which requests get 503
-T = TypeVar("T")
 
 
 class _Job(NamedTuple):
@@ -76,7 +75,7 @@ class Journal:
             raise Unavailable("the store is not keeping up")
         return self.model
 
-    async def ask(self, question: Callable[..., T], *arguments: Any) -> T:
+    async def ask[T](self, question: Callable[..., T], *arguments: Any) -> T:
         """A quick read of the store, off the event loop."""
         try:
             return await asyncio.wait_for(asyncio.to_thread(question, *arguments), _DEADLINE)
@@ -173,7 +172,7 @@ class Journal:
             if not job.done.done():
                 job.done.set_exception(errors[0]) if errors else job.done.set_result(own)  # type: ignore[arg-type]
 
-    async def _in_writer(self, work: Callable[[], T], jobs: list[_Job]) -> T:
+    async def _in_writer[T](self, work: Callable[[], T], jobs: list[_Job]) -> T:
         """The thread cannot be stopped, but requests need not wait for it."""
         loop = asyncio.get_running_loop()
         timer: asyncio.TimerHandle

@@ -227,7 +227,7 @@ def backend_for(location: str, create: bool) -> Backend:
             if "://" in location
             else sa.URL.create("sqlite", database=location)
         )
-    except (sa.exc.ArgumentError, ValueError):
+    except sa.exc.ArgumentError, ValueError:
         raise InputError(
             "the store is neither a path nor a URL such as postgresql://user@host/db"
         ) from None

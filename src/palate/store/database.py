@@ -239,7 +239,7 @@ class Store:
     def _activity(self) -> list[Any]:
         return [self._backend.read(query) for query in (sa.select(schema.heartbeat), _LAST)]
 
-    def copy_to(self, other: "Store") -> int:
+    def copy_to(self, other: Store) -> int:
         """Copy everything into an empty store, in one transaction. Returns the number of events."""
         count, target = 0, other._backend
         tables = {

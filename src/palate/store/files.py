@@ -114,7 +114,7 @@ def header_of(data: bytes) -> dict[str, str]:
     """safetensors starts with the length of its JSON header, and then that header."""
     try:
         return dict(json.loads(data[8 : 8 + int.from_bytes(data[:8], "little")])["__metadata__"])
-    except (ValueError, KeyError, TypeError, RecursionError):
+    except ValueError, KeyError, TypeError, RecursionError:
         return {}
 
 

@@ -16,9 +16,7 @@ def digest(user: str) -> str:
     return hashlib.sha256(user.encode()).hexdigest()
 
 
-def events_of(
-    row: "EventRow", model: Any, erasing: dict[str, str] | None = None
-) -> Iterator[Event]:
+def events_of(row: EventRow, model: Any, erasing: dict[str, str] | None = None) -> Iterator[Event]:
     """The events that a row stands for. `erasing` saves searching for a digest's user."""
     sequence, time, kind, user, item, value, detail, decision, _ = row
     if kind == "void":

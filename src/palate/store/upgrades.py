@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-State = dict[str, Any]
+type State = dict[str, Any]
 _RENAMED_IN_POSTERIORS = {
     "shift": "information",
     "doubt": "item_variance",

@@ -25,7 +25,7 @@ class Side:
     share: float
 
     @classmethod
-    def of(cls, rows: Array, columns: Array, most: int) -> "Side":
+    def of(cls, rows: Array, columns: Array, most: int) -> Side:
         if not rows.size or not len(columns):
             return cls(most, columns[:0], np.zeros(0), np.zeros(0), np.zeros((0, 0)), 1.0)
         scaling = fit_scaling(rows[:, columns])

@@ -25,7 +25,7 @@ class Form(NamedTuple):
     spread: float = 1.0  # of all rewards, which a policy's scores are divided by
 
     @classmethod
-    def of(cls, rewards: Array, scale: RewardScale, default: float) -> "Form":
+    def of(cls, rewards: Array, scale: RewardScale, default: float) -> Form:
         """`rewards` have been tamed."""
         # A first few clicks may come before any miss.
         has_default = (rewards == default).any() or scale.low == scale.high == default + 1

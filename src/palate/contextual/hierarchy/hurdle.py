@@ -2,12 +2,13 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 from scipy.special import expit
 
-from palate.compute import Array, boxed, cached_property
+from palate.compute import Array, boxed
 from palate.contextual.forecasts import Forecasts
 from palate.contextual.hierarchy.amounts import smears
 from palate.contextual.hierarchy.design import Side

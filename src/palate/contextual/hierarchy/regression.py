@@ -43,7 +43,7 @@ class Rows(NamedTuple):
     is_timed: Array  # whether its place says when it came
     targets: Array  # NaN for a row that does not count
 
-    def uncounted(self) -> "Rows":
+    def uncounted(self) -> Rows:
         return self._replace(targets=np.full(len(self.arms), np.nan))
 
 

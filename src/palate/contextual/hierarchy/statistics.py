@@ -21,7 +21,7 @@ class Statistics(NamedTuple):
     slopes: Array  # (blocks, x − 1, z + 1)
 
     @classmethod
-    def empty(cls, n_context: int, n_features: int) -> "Statistics":
+    def empty(cls, n_context: int, n_features: int) -> Statistics:
         width = n_context * n_features + 2
         return cls(*map(np.zeros, ((width - 1, width), (0, width), (0, n_context - 1, width))))
 
@@ -31,13 +31,13 @@ class Statistics(NamedTuple):
         n_context = self.slopes.shape[1] + 1
         return n_context, (len(self.shared) - 1) // n_context
 
-    def plus(self, other: "Statistics", weight: float) -> "Statistics":
+    def plus(self, other: Statistics, weight: float) -> Statistics:
         return Statistics(*(own + weight * more for own, more in zip(self, other, strict=True)))
 
-    def times(self, weight: float) -> "Statistics":
+    def times(self, weight: float) -> Statistics:
         return Statistics(*(weight * own for own in self))
 
-    def grown(self, n_context: int, n_features: int, n_arms: int, n_blocks: int) -> "Statistics":
+    def grown(self, n_context: int, n_features: int, n_arms: int, n_blocks: int) -> Statistics:
         """With further regressors, which were 0 in every row so far."""
         context, features = self.shape
         size = n_context * n_features
@@ -50,7 +50,7 @@ class Statistics(NamedTuple):
         slopes[: len(self.slopes), : context - 1, old] = self.slopes
         return Statistics(shared, arms, slopes)
 
-    def as_past(self, earlier_shift: float) -> "Statistics":
+    def as_past(self, earlier_shift: float) -> Statistics:
         """With `past` at 1 in every row. Those that had it already are moved by its known weight."""
         moved = self.times(1.0)
         for sums in moved:

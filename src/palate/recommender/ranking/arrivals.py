@@ -41,9 +41,9 @@ class Arrivals:
         content: Content,
         unseen: list[int],
         tried: list[int],
-        old: "Arrivals | None",
+        old: Arrivals | None,
         seed: int,
-    ) -> "Arrivals":
+    ) -> Arrivals:
         """`unseen` items have no interactions, and `tried` ones were cold and have some.
 
         By Good and Turing, a tenth as many likes again would meet a tenth as many new items as have one.

@@ -24,7 +24,7 @@ class Curve(NamedTuple):
     slopes: Array
     user: Array
 
-    def later_by(self, growth: float) -> "Curve":
+    def later_by(self, growth: float) -> Curve:
         """For histories that are all longer by this, in logarithms. That makes nobody keener."""
         user = self.user.copy()
         user[0] -= growth * (user[LIKES - USER] + user[VISITS - USER])

@@ -41,7 +41,7 @@ class Rows(NamedTuple):
     def owners(self) -> Array:
         return np.repeat(np.arange(len(self.starts) - 1), np.diff(self.starts))
 
-    def of_queries(self, queries: Array) -> "Rows":
+    def of_queries(self, queries: Array) -> Rows:
         starts, places = runs(self.starts, queries)
         return Rows(starts, *(column.take(places, axis=0) for column in self[1:]))
 

@@ -20,7 +20,7 @@ class Holdout(NamedTuple):
     users: Array  # who may have any
 
     @classmethod
-    def of(cls, events: HistoryTable, knots: Array, rng: np.random.Generator) -> "Holdout":
+    def of(cls, events: HistoryTable, knots: Array, rng: np.random.Generator) -> Holdout:
         owners, items = events.owners, events.rows.items
         if len(knots):
             cut = max(knots[int((1 - _LATEST_SHARE) * len(knots))], knots[knots > knots[0]][0])

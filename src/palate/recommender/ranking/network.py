@@ -27,19 +27,19 @@ class Network(NamedTuple):
     output: Array
 
     @classmethod
-    def of_taste(cls) -> "Network":
+    def of_taste(cls) -> Network:
         weights = np.zeros((WIDTH, 1), np.float32)
         weights[TASTE] = 1
         return cls(weights, np.ones(1, np.float32))
 
     @classmethod
-    def mean(cls, networks: list["Network"]) -> "Network":
+    def mean(cls, networks: list[Network]) -> Network:
         linear = np.mean([one.weights[:, :1] for one in networks], axis=0)
         weights = np.hstack([linear, *(one.weights[:, 1:] for one in networks)])
         output = np.concatenate([one.output[1:] for one in networks]) / len(networks)
         return cls(weights, np.append(np.float32(1), output))
 
-    def without(self, columns: slice, means: Array) -> "Network":
+    def without(self, columns: slice, means: Array) -> Network:
         """As if some features were always at their means."""
         weights = self.weights.copy()
         weights[ONE] += means[columns] @ weights[columns]
@@ -124,7 +124,7 @@ class Standardised(NamedTuple):
     scale: Array
 
     @classmethod
-    def of(cls, rows: Rows, queries: Array) -> "Standardised":
+    def of(cls, rows: Rows, queries: Array) -> Standardised:
         sample = rows.features[:: 1 + len(rows.features) // 10_000]
         centre, spread = sample.mean(axis=0, dtype=float), sample.std(axis=0, dtype=float)
         # How long a user has been away bears on their chances, but idle time must change no order.

@@ -2,10 +2,11 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
-from palate.compute import Array, cached_property
+from palate.compute import Array
 from palate.data.ids import Id
 from palate.data.log import is_guest
 from palate.factor.factors import Factors

@@ -67,7 +67,7 @@ def learn(
         return spread(lambda at: train(seen[at], units, seed + at), [0, 1])
 
     def judged(measure: Callable[[Network, Rows], Array], networks: list[Network]) -> Array:
-        return np.concatenate(list(map(measure, networks, unseen)))
+        return np.concatenate(list(map(measure, networks, unseen, strict=True)))
 
     options = map(trained, (_UNITS, 0) if len(usable) < _PLENTY else (_UNITS,))
     networks = min(options, key=lambda networks: judged(_surprise, networks).sum())

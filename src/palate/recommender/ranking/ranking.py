@@ -2,11 +2,12 @@
 
 import functools
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from palate.compute import Array, boxed, cached_property
+from palate.compute import Array, boxed
 from palate.data.attributes import Attributes
 from palate.data.interactions import Interaction, Interactions
 from palate.factor.factors import Factors
@@ -46,7 +47,7 @@ class Ranking:
         """Whether what is new and what is in season change which items are worth offering."""
         return any(ranker.worth.get("trend", 0) > 0.05 for ranker in self.rankers.values())
 
-    def copy(self) -> "Ranking":
+    def copy(self) -> Ranking:
         """One that live events leave alone, but for its trend."""
         arrivals = replace(self.arrivals, added=dict(self.arrivals.added))
         return replace(self, arrivals=arrivals)

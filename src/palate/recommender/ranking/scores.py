@@ -1,11 +1,12 @@
 """A ranker's scores for one user, worked out only as far as a policy asks."""
 
 import functools
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
-from palate.compute import Array, cached_property, kernel
+from palate.compute import Array, kernel
 from palate.data.ids import distinct
 from palate.factor.factors import Factors
 from palate.factor.model import NO_ROWS, Pool
@@ -30,7 +31,7 @@ class Scored(NamedTuple):
     scores: Array
     best: Array
 
-    def joined(self, other: "Scored") -> "Scored":
+    def joined(self, other: Scored) -> Scored:
         """Both have the whole reference, which must count once."""
         other = other._replace(kinds=np.zeros_like(other.kinds))
         pairs = enumerate(zip(self, other, strict=True))
@@ -56,7 +57,7 @@ class Request:
         self._inputs = ranker.network, tables, knots, timeline, belief
         self._scored: list[Scored] = []
 
-    def scores(self, pool: Pool) -> "RankedScores":
+    def scores(self, pool: Pool) -> RankedScores:
         return RankedScores(self, pool)
 
     def shortlist(
@@ -115,11 +116,11 @@ class ListedScores(Scores):
         self._taste.items = items
 
     @cached_property
-    def user_var(self) -> Array:
+    def user_var(self) -> Array:  # type: ignore[override]
         return self._slopes**2 * self._taste.user_var
 
     @cached_property
-    def item_var(self) -> Array:
+    def item_var(self) -> Array:  # type: ignore[override]
         return variances(self._slopes, self._doubts, self._taste.item_var)
 
     def draw(self, rng: np.random.Generator) -> Array:

@@ -2,11 +2,12 @@
 
 import re
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from palate.compute import Array, cached_property, kernel, span
+from palate.compute import Array, kernel, span
 from palate.data.attributes import Attributes, is_title
 from palate.data.column import Column
 from palate.data.ids import distinct
@@ -57,7 +58,7 @@ class Content:
     centres: dict[str, Array] = field(default_factory=dict)  # of the attributes that are vectors
 
     @classmethod
-    def fit(cls, attributes: Attributes, n_items: int) -> "Content":
+    def fit(cls, attributes: Attributes, n_items: int) -> Content:
         content = cls([], np.empty(0), 0)
         content.describe(attributes, n_items, learn=True)
         return content

@@ -24,7 +24,7 @@ class Neighbours(NamedTuple):
     columns: Array
 
     @classmethod
-    def fit(cls, timelines: Timelines) -> "Neighbours":
+    def fit(cls, timelines: Timelines) -> Neighbours:
         likes, n_items = timelines.distinct_likes, timelines.n_items
         groups = Groups(likes, np.diff(likes.users, prepend=-1) > 0, n_items)
         pairs = max(_PAIRS_A_LIKE * len(likes.items), _FEWEST_PAIRS)

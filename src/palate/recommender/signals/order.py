@@ -27,7 +27,7 @@ class Order(NamedTuple):
     visit_gap: float  # the seconds that can part two likes of one visit
 
     @classmethod
-    def fit(cls, timelines: Timelines, is_dated: bool) -> "Order":
+    def fit(cls, timelines: Timelines, is_dated: bool) -> Order:
         likes, n_items = timelines.likes, timelines.n_items
         new_user, most = np.diff(likes.users, prepend=-1) > 0, links.width(n_items) // 2
         pairs = max(_PAIRS_A_LIKE * len(likes.items), _FEWEST_PAIRS)

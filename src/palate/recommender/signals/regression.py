@@ -31,7 +31,7 @@ class Regression(NamedTuple):
         return list(self)
 
     @classmethod
-    def fit(cls, timelines: Timelines) -> "Regression":
+    def fit(cls, timelines: Timelines) -> Regression:
         from scipy.linalg import lapack
 
         likes = timelines.distinct_likes

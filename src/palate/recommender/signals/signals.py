@@ -2,10 +2,11 @@
 
 from collections.abc import Collection
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
-from palate.compute import Array, cached_property
+from palate.compute import Array
 from palate.factor.factors import Factors
 from palate.factor.model import NO_ROWS
 from palate.recommender.signals import links, repeats
@@ -33,7 +34,7 @@ class Signals:
     prominence: Array
 
     @classmethod
-    def fit(cls, timelines: Timelines, knots: Array, content: Content) -> "Signals":
+    def fit(cls, timelines: Timelines, knots: Array, content: Content) -> Signals:
         likes, trend = timelines.distinct_likes, Trend.fit(timelines, knots) if len(knots) else None
         counts = np.bincount(likes.items, likes.strengths, timelines.n_items)[:, None]
         counts = np.hstack([counts, trend.counts]) if trend else counts
@@ -48,7 +49,7 @@ class Signals:
             (counts / (counts.max(axis=0) + 1e-30)).sum(axis=1, dtype=np.float32),
         )
 
-    def without_order(self) -> "Signals":
+    def without_order(self) -> Signals:
         """The other tables say what is similar, and so are kept even if no ranker reads them."""
         return replace(self, order=self.order._replace(after=NO_LINKS, before=NO_LINKS))
 

@@ -2,11 +2,12 @@
 
 import itertools
 import struct
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
-from palate.compute import Array, cached_property, inline, kernel, spread
+from palate.compute import Array, inline, kernel, spread
 from palate.data.interactions import Interactions
 from palate.factor.rows import balanced_edges
 from palate.recommender.decay import TimeDecay
@@ -45,7 +46,7 @@ class Timelines:
         decay: TimeDecay,
         horizon: float,
         n_items: int,
-    ) -> "Timelines":
+    ) -> Timelines:
         events = pairs if _replaces(encoding) else events
         entries = _entries(events.rows, encoding, decay, horizon)
         limits = entries if pairs is events else _entries(pairs.rows, encoding, decay, horizon)
@@ -62,7 +63,7 @@ class Timelines:
         return len(self.starts) - 1
 
     @cached_property
-    def likes(self) -> "Likes":
+    def likes(self) -> Likes:
         strengths = self.entries["strength"]
         owners = np.repeat(np.arange(self.n_users, dtype=np.int32), np.diff(self.starts))
         columns = (self.entries[name] for name in ("item", "strength", "time", "basket"))
@@ -70,7 +71,7 @@ class Timelines:
         return Likes(owners[is_like], *(column[is_like] for column in columns))
 
     @cached_property
-    def distinct_likes(self) -> "Likes":
+    def distinct_likes(self) -> Likes:
         """Each user's latest like of each item, at the strength of their strongest."""
         likes = self.likes
         strongest = strongest_at_latest(likes.users, likes.items, likes.strengths)

@@ -67,7 +67,7 @@ class Trend:
         _find_rising(self.counts[: self.n_fitted], self.rising)
 
     @classmethod
-    def fit(cls, timelines: Timelines, knots: Array) -> "Trend":
+    def fit(cls, timelines: Timelines, knots: Array) -> Trend:
         likes, counts = timelines.distinct_likes, np.zeros((timelines.n_items, COLUMNS))
         _count(counts, knots, likes.items, likes.times, 1.0)
         pace = max(len(timelines.likes.items) / TICKS, _FEWEST_LIKES_A_TICK)
