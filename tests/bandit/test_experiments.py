@@ -347,3 +347,57 @@ def test_long_runs_keep_a_bounded_table_and_know_old_retries(rng, monkeypatch):
     stream(bandit, lambda step, arm: step % 20 == 0, 6000)
     assert bandit._state.trials.size < 3500 and bandit.observe(slow, 1) is False
     assert (bandit.report().decisions, bandit.report().reward) == (9001, 451 / 9001)
+
+
+def test_clicks_that_trickle_in_after_a_batch(rng):
+    bandit = palate.Bandit(RATES.keys(), wait=86_400)
+    choices = bandit.choose([{}] * 10_000, time=START)
+    clicked = rng.permutation(np.flatnonzero(clicks_for(choices, rng)))
+    for at, delay in zip(clicked, np.sort(rng.exponential(3600, len(clicked))), strict=True):
+        bandit.observe(choices[at], 1, time=START + delay)
+        found = rates_of(bandit)
+    assert_allclose(found, [0.03, 0.05], atol=0.01)
+
+
+def test_a_straggler_says_nothing_about_a_younger_batch(rng):
+    bandit = palate.Bandit(RATES.keys(), wait=3 * 86_400)
+    choices = bandit.choose([{}] * 20_000, time=START)
+    straggler, *clicked = (choices[at] for at in np.flatnonzero(clicks_for(choices, rng)))
+    bandit.observe(clicked, 1, time=START)
+    bandit.choose([{}] * 20_000, time=START + 86_400)
+    bandit.observe(straggler, 1, time=START + 86_401)
+    assert_allclose(rates_of(bandit), [0.03, 0.05], atol=0.007)
+
+
+def test_the_order_of_a_batch_is_no_change_in_time(rng):
+    bandit = palate.Bandit(["a"])
+    clicks = rng.random(20_000) < np.repeat([0.05, 0.005], [17_000, 3000])
+    bandit.observe(bandit.choose([{}] * 20_000), clicks)
+    assert rates_of(bandit) == pytest.approx([clicks.mean()], rel=0.02)
+
+
+def test_misses_and_clicks_may_be_fitted_apart(monkeypatch):
+    monkeypatch.setattr(trials, "MOST_KEPT", 4000)
+    bandit = palate.Bandit(["a"]).fit([{}] * 19_000, ["a"] * 19_000, [0] * 19_000)
+    assert rates_of(bandit.fit([{}] * 1000, ["a"] * 1000, [1] * 1000)) == pytest.approx(
+        [0.05], rel=0.05
+    )
+
+
+def test_ids_in_the_context_do_not_crowd_out_arms_features(rng):
+    bandit = palate.Bandit(["a", "b"])
+    for size in (210, 220):
+        choices = bandit.choose([{"visitor": f"{size}-{at}"} for at in range(size)])
+        bandit.observe(choices, rng.random(size) < 0.05)
+    arms = []
+    for step in range(400):
+        offer = {f"{step}{kind}": {"kind": kind} for kind in "wxyz"}
+        arms.append((choice := bandit.choose({"visitor": str(step)}, arms=offer)).arm[-1])
+        bandit.observe(choice, rng.random() < (0.45 if arms[-1] == "y" else 0.05))
+    assert arms[-100:].count("y") > 75
+
+
+def test_an_arm_that_pays_more_is_not_taken_for_a_mistake(rng):
+    bandit = palate.Bandit(["cheap", "dear"])
+    bandit.fit([{}] * 400, ["cheap", "dear"] * 200, [5, 0] * 20 + [0, 99] * 2 + [0, 0] * 178)
+    assert rates_of(bandit)[1] > rates_of(bandit)[0]

@@ -82,3 +82,22 @@ def test_from_a_table_of_customers_to_a_report_at_the_terminal(run, rng, tmp_pat
     assert "Erased 7" in run("forget", "b.palate", "7")
     assert json.loads(run("report", "b.palate", "--json"))["decisions"] == 3001
     assert "holds a bandit" in run("recommend", "b.palate", "ana", fails=True)
+
+
+def test_an_even_split_has_no_lift_and_a_ranking_has_its_first_slots(rng):
+    log = [{}] * 20_000, ["a", "b"] * 10_000, rng.random(20_000) < np.tile([0.03, 0.06], 10_000)
+    lift = palate.Bandit().fit(*log).report().lift
+    assert lift.low < 0 < lift.high
+    bandit, rates = palate.Bandit(range(4)), [0.2, 0.1, 0.05, 0.02]
+    for _ in range(1500):
+        rank = bandit.rank(k=4)
+        bandit.observe(rank, [rng.random() < rates[one.arm] * 0.6**one.slot for one in rank])
+    assert bandit.report().lift.mean > 0.5
+
+
+def test_the_best_of_very_many_arms_is_reported_whoever_offers_it(rng):
+    arms = np.append(rng.integers(1, 800, 8000), np.zeros(200, int))
+    bandit = palate.Bandit(["house"]).fit(
+        [{}] * 8200, arms, rng.random(8200) < np.where(arms, 0.02, 0.5)
+    )
+    assert bandit.report().winner == 0

@@ -33,6 +33,7 @@ class Arms:
     tries: list[int] = field(default_factory=list)
     # On offer unless a request brings its own.
     standing: dict[int, dict[str, float]] = field(default_factory=dict)
+    withdrawn: list[int] = field(default_factory=list)  # the latest to be taken off it
     totals: Array = field(default_factory=lambda: np.zeros((2, 0)))  # see `outcomes`
 
     def __post_init__(self) -> None:
@@ -135,6 +136,8 @@ class Arms:
         """Put one arm on standing offer, or take it off."""
         if self.standing.pop(offer.rows.item(), None) is None:
             self.standing[offer.rows.item()] = offer.features[0] if offer.features else {}
+        else:
+            self.withdrawn = [*self.withdrawn[-1000:], offer.rows.item()]
         vars(self).pop("usual", None)
 
 

@@ -1,45 +1,43 @@
 """How much a decision's silence says, given how late rewards come. See docs/models/hierarchical.md."""
 
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, field
 
 import numpy as np
 
 from palate.compute import Array
+from palate.contextual.trials import DELAY, TIME
 
-_GAP = 1.0  # seconds without a reward that end a round
-_TICK = (
-    1e-9  # seconds that each later decision adds to an age, so that equal times keep their order
-)
+_GAP, _LONGEST = 1.0, 60.0  # seconds without a reward that end a round; and that it may last
 
 
 @dataclass
 class Rounds:
     """Rewards come in rounds, with no decision between them: one each, or an hour's upload.
 
-    Silence is known only up to the latest round, and a reward may date from any time since the one before.
+    A reward is taken to be as late as the youngest of its round, since older ones only waited for
+    the upload; but later than the round before. Less than a second is no delay.
     """
 
-    time: float = 0.0
+    time: float = 0.0  # of the latest reward
+    started: float = 0.0
+    before: float = 0.0  # when the round before ended
     made: int = 0  # decisions so far
-    time_before: float = 0.0
-    made_before: int = 0
+    rows: list[int] = field(default_factory=list)  # whose delays may still change
 
-    def hear(self, time: float, made: int) -> None:
-        if made != self.made or time - self.time > _GAP:
-            self.time_before, self.made_before = self.time, self.made
-        self.time, self.made = time, made
+    def hear(self, facts: Array, time: float, made: int) -> None:
+        if made != self.made or time - self.time > _GAP or time - self.started > _LONGEST:
+            self.settle(facts)
+            self.before, self.started, self.made, self.rows = self.time, time, made, []
+        self.time = time
 
-    def delays(self, times: Any, numbers: Any) -> Any:
-        """Of this round's rewards, at the least, from their decisions' times and numbers."""
-        return _since(times, numbers, self.time_before, self.made_before)
+    def delay(self, made: float, youngest: float) -> float:
+        age = self.time - youngest
+        return max(self.before - made, age if age >= _GAP else 0.0)
 
-    def ages(self, times: Array, numbers: Array) -> Array:
-        return _since(times, numbers, self.time, self.made)
-
-
-def _since(times: Any, numbers: Any, time: float, made: int) -> Any:
-    return (numbers < made) * ((time > times) * (time - times) + _TICK * (made - numbers))
+    def settle(self, facts: Array) -> None:
+        if len(self.rows) > 1:
+            made = facts[self.rows, TIME]
+            facts[self.rows, DELAY] = (self.before - made).clip(self.delay(made.max(), made.max()))
 
 
 def silence_weights(ages: Array, delays: Array, earned: Array) -> Array:
@@ -54,11 +52,9 @@ def silence_weights(ages: Array, delays: Array, earned: Array) -> Array:
     # Aalen and Johansen's estimate of the share of decisions that have had each kind of reward by then.
     order = np.argsort(delays)
     delays, earned = delays[order], earned[order]
-    at_risk = (
-        np.arange(len(delays), 0, -1) + len(ages) - np.sort(ages).searchsorted(delays, "right") + 1
-    )
+    at_risk = np.arange(len(delays), 0, -1) + len(ages) - np.sort(ages).searchsorted(delays) + 1
     silent = np.append(1, np.cumprod(1 - 1 / at_risk))
     hits = np.append(0, np.cumsum(silent[:-1] / at_risk * earned))
     misses_due = (1 - hits[-1]) * hits / hits[-1]
     weights = (misses_due - (1 - silent - hits)) / silent
-    return weights.clip(0, 1)[delays.searchsorted(ages)]
+    return weights.clip(0, 1)[delays.searchsorted(ages, "right")]

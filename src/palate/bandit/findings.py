@@ -112,10 +112,15 @@ def find(state: BanditState, hurdle: Hurdle, rng: np.random.Generator) -> Findin
     played, first, last = trials[ARM].astype(int), *np.full((2, len(ids)), -1)
     last[played], first[played[::-1]] = np.arange(trials.size), np.arange(trials.size)[::-1]
     is_standing = np.isin(np.arange(len(ids)), list(state.arms.standing))
-    is_current = is_standing if is_standing.any() else last >= max(trials.size * 0.9 - 100, 0)
-    arms = np.lexsort((-last, ~is_current))[:_MOST_ARMS]
+    is_current = last >= max(trials.size * 0.9 - 100, 0)
+    is_current[state.arms.withdrawn] = False
+    is_current |= is_standing
+    promise = (sums + sums.sum() / known.sum()) / (known + 1)
+    arms = np.lexsort((-promise, ~is_current))[:_MOST_ARMS]
     arms = arms[is_current[arms] | (tries[arms] > 0)]
-    rows = rows[np.isin(played[rows], arms)]
+    is_first = ~trials.features[rows[:, None], np.array(state.slots.of_slots(), int)].any(axis=1)
+    wanted = is_first & np.isin(played[rows], arms)
+    rows = rows[wanted] if wanted.any() else rows
     rows = rng.choice(
         rows, min(len(rows), int(np.clip(_WORK / _DRAWS / len(arms), 50, 2000))), False
     )
@@ -127,11 +132,13 @@ def find(state: BanditState, hurdle: Hurdle, rng: np.random.Generator) -> Findin
     groups = np.array([np.ones(len(rows)), *segments.values()])
     sampler, rates = hurdle.sampler(_DRAWS, rng), np.empty((len(arms), _DRAWS, len(groups)))
     chosen, at_random = np.zeros((2, _DRAWS))
+    # The Bayesian bootstrap, since these rows are only a sample of the decisions.
+    shares = rng.dirichlet(np.ones(len(rows)), _DRAWS)
     for at, arm in enumerate(arms.tolist()):
         draws = sampler(visitors, _latest_features(state, arm, last[arm]), arm)
         rates[at] = draws @ groups.T / groups.sum(axis=1)
-        chosen += draws @ (played[rows] == arm) / len(rows)
-        at_random += draws @ (was_offered[at] / was_offered.sum(axis=0)) / len(rows)
+        chosen += shares * draws @ (played[rows] == arm)
+        at_random += shares * draws @ (was_offered[at] / was_offered.sum(axis=0).clip(1))
 
     # Some arm always looks best, so the chance that none differs at all must be allowed for.
     is_null = rng.random(_DRAWS) < np.prod(
@@ -139,7 +146,7 @@ def find(state: BanditState, hurdle: Hurdle, rng: np.random.Generator) -> Findin
     )
     chosen[is_null] = at_random[is_null]
 
-    rivals = int(is_current[arms].sum())
+    rivals = int(is_current[arms].sum()) or len(arms)
     chances = (rates[:rivals].argmax(axis=0) == np.arange(rivals)[:, None, None]).mean(axis=1)
     results = [
         ArmResult(

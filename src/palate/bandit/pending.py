@@ -146,16 +146,15 @@ class PendingDecisions:
     def reward(self, id: str, reward: float, time: float) -> bool:
         """On top of any that it has."""
         row, facts = self.rows[id], self.trials.facts
-        self.rounds.hear(time - self.downtime, self.trials.made)
+        self.rounds.hear(facts, time - self.downtime, self.trials.made)
         self.is_weighed = False
-        number, made, _, _, known, value, _ = facts[row].tolist()
+        _, made, _, _, known, value, _ = facts[row].tolist()
         if known == known:
             reward += known
         else:
             self.waiting -= 1
-            facts[row, DELAY] = number < self.rounds.made_before and self.rounds.delays(
-                made, number
-            )
+            facts[row, DELAY] = self.rounds.delay(made, made)
+            self.rounds.rows.append(row)
         facts[row, REWARD] = facts[row, VALUE] = reward
         self.events_left -= 1 if reward == self.default else self.hit_worth
         if reward != value:
@@ -184,10 +183,11 @@ class PendingDecisions:
                 )
             is_due[np.delete(due, firsts)] = False
         waited = rows[np.isnan(facts[rows, DELAY])]
-        if len(rows):
-            self.rounds.hear(active, self.trials.made)
+        if len(waited):
+            self.rounds.hear(facts, active, self.trials.made)
+            self.rounds.rows += waited.tolist()
+            facts[waited, DELAY] = self.rounds.delay(last := facts[waited, TIME].max(), last)
             self.is_weighed = False
-        facts[waited, DELAY] = self.rounds.delays(facts[waited, TIME], facts[waited, NUMBER])
         facts[rows, REWARD] = totals = totals + np.nan_to_num(facts[rows, REWARD])
         self.changed += rows[totals != facts[rows, VALUE]].tolist()
         facts[rows, VALUE], self.waiting = totals, self.waiting - len(waited)
@@ -213,13 +213,16 @@ class PendingDecisions:
             return
         self.oldest += int(np.isnan(self.trials[DELAY][self.oldest :]).argmax())
         start = max(self.oldest - _EARLIER, 0)
+        self.rounds.settle(self.trials.facts)
         facts = self.trials.facts[start : self.trials.size]
-        delays, ages = facts[:, DELAY].copy(), self.rounds.ages(facts[:, TIME], facts[:, NUMBER])
+        delays, ages = facts[:, DELAY].copy(), self.rounds.time - facts[:, TIME]
         waits, has_reward = np.isnan(delays), (delays >= 0) & (delays < LAPSED)
         silent = np.flatnonzero(waits | (delays == LAPSED))
         earned = facts[has_reward, REWARD] != self.default
         weights = silence_weights(ages[silent], delays[has_reward], earned)[waits[silent]]
         rows = np.flatnonzero(waits)
+        # A reward for an older decision is no sign that those for younger ones are being sent.
+        weights *= ages[rows] >= ages[has_reward].min(initial=np.inf)
         # The golden ratio spreads the decisions' thresholds evenly.
         counts = facts[rows, NUMBER] * 0.6180339887498949 % 1 < weights
         differs = counts == np.isnan(facts[rows, VALUE])
@@ -247,6 +250,8 @@ class PendingDecisions:
 
     def keep(self, kept: Array, remembering: bool) -> None:
         """Just before the trials drop rows."""
+        self.rounds.settle(self.trials.facts)
+        self.rounds.rows = []
         ids, rows = list(self.rows), np.fromiter(self.rows.values(), int, len(self.rows))
         stays, places = kept[rows], np.cumsum(kept) - 1
         self.rows = dict(

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from palate.bandit.arms import Arms, Offer
-from palate.bandit.pending import PendingDecisions
+from palate.bandit.pending import MAX_WAITING, PendingDecisions
 from palate.compute import Array, steps
 from palate.contextual.agent import Agent
 from palate.contextual.batches import Contexts
@@ -15,7 +15,7 @@ from palate.contextual.ensemble import Ensemble, Hierarchical
 from palate.contextual.forecasts import Forecasts
 from palate.contextual.model import MAX_BYTES
 from palate.contextual.slots import Slots
-from palate.contextual.trials import Trials
+from palate.contextual.trials import VALUE, Trials
 from palate.errors import InputError
 from palate.serialising import from_state, to_state
 
@@ -113,7 +113,14 @@ class BanditState:
             rows, pending.changed = pending.changed, []
             self.agent.learn(rows)
         if self.trials.size > self.tidy_at:
-            if not (kept := pending.worth_keeping()).all():
+            # Until rewards differ, no score is known well enough to fix their rows' evidence for good.
+            rewards = self.trials[VALUE][self.trials.counted()]
+            are_alike = (
+                self.trials.is_whole
+                and (rewards == rewards[:1]).all()
+                and self.trials.size < MAX_WAITING
+            )
+            if not are_alike and not (kept := pending.worth_keeping()).all():
                 self._keep(kept, remembering=True)
             self.tidy_at = min(
                 max(self.trials.size, self.trials.capacity) * 5 // 4, 2 * self.trials.size + 2000
@@ -145,7 +152,7 @@ class BanditState:
     def rows_of(self, offer: Offer) -> Array | None:
         if offer.features is None:
             return None
-        layout = self.slots.width, self.slots.used, self.slots.is_full
+        layout = self.slots.layout
         if offer is not self._usual_rows[0] or layout != self._usual_rows[1]:
             self._usual_rows = offer, layout, self.slots.of_each_arm(offer.features)
         return self._usual_rows[2]

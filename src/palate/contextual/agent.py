@@ -250,7 +250,8 @@ class Agent:
 
     def _rescaled(self) -> RewardScale:
         earlier = self.scale if self.rewards > self._memory else None
-        return RewardScale.of(self.trials[VALUE][self._remembered()], earlier)
+        rows = self._remembered()
+        return RewardScale.of(self.trials[VALUE][rows], self.trials.arms(rows), earlier)
 
     def _share_out_heads(self, arms: Array) -> None:
         """When there are too many arms, those played last get half of the heads."""

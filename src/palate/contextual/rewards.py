@@ -8,6 +8,7 @@ import numpy as np
 from palate.compute import Array
 
 _STRAY = 10.0  # times as far from the median as the third farthest reward
+_DEARER = 50.0  # times that again, for an arm whose rewards are all so far out
 
 
 class RewardScale(NamedTuple):
@@ -20,7 +21,7 @@ class RewardScale(NamedTuple):
     levels: int = 0  # distinct rewards, up to three
 
     @classmethod
-    def of(cls, rewards: Array, earlier: RewardScale | None = None) -> RewardScale:
+    def of(cls, rewards: Array, arms: Array, earlier: RewardScale | None = None) -> RewardScale:
         """`earlier` speaks for rewards that are no longer at hand."""
         if earlier and earlier.levels:
             rewards = np.append(rewards, [earlier.low, earlier.high] * 3)
@@ -30,6 +31,10 @@ class RewardScale(NamedTuple):
         distances = np.abs(rewards - median)
         third = np.partition(distances, -3)[-3] if len(rewards) >= 3 else 0
         reach = _STRAY * float(third) or math.inf
+        # An arm that has no ordinary rewards yet may simply pay more.
+        own = distances[: len(arms)]
+        ordinary = np.bincount(arms, (own > 0) & (own <= reach))[arms]
+        reach = max(reach, float(own[(ordinary < 2) & (own <= _DEARER * reach)].max(initial=0)))
         usual = rewards[distances <= reach]
         low, high = float(usual.min()), float(usual.max())
         levels = 1 + (low < high) + bool(((low < usual) & (usual < high)).any())

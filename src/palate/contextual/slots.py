@@ -1,6 +1,7 @@
 """Which column of a row holds each feature."""
 
 import zlib
+from collections import defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 
@@ -11,7 +12,7 @@ from palate.contextual.batches import Contexts
 from palate.contextual.contexts import OF_ARM, OF_SLOT, Features, Flat
 from palate.errors import InputError
 
-MAX_SLOTS = 256
+MAX_SLOTS = 256  # for the context, and again for arms' features
 
 
 @dataclass(eq=False)
@@ -23,7 +24,13 @@ class Slots:
     is_dict: bool = False
     width: int = 0
     columns: dict[str, int] = field(default_factory=dict)
-    is_full: bool = False
+    full: str = ""  # the first characters of names that get no more columns
+
+    def __post_init__(self) -> None:
+        # The columns of the context, of the arm and of slots, by that first character.
+        self._kinds: dict[str, list[int]] = defaultdict(list)
+        for name, column in self.columns.items():
+            self._kinds[name[0]].append(column)
 
     def check(self, context: Features) -> None:
         """An empty context suits either form."""
@@ -49,21 +56,27 @@ class Slots:
 
     def lacks(self, features: Features | None) -> bool:
         """Whether `admit` has anything to do."""
-        return isinstance(features, dict) and not (
-            self.is_full or features.keys() <= self.columns.keys()
-        )
+        if not isinstance(features, dict) or features.keys() <= self.columns.keys():
+            return False
+        return next(iter(features))[0] not in self.full
 
     def admit(self, names: Iterable[str], fits: Callable[[int], bool]) -> None:
         """Width grows in steps, since each growth costs a fit. When full, new names share columns."""
-        for name in () if self.is_full else names:
-            if name not in self.columns:
-                column = self.used
-                wider = (self.length or 0) + min(MAX_SLOTS, len(self.columns) * 5 // 4 + 4)
-                if column >= self.width and not (column < wider and fits(wider)):
-                    self.is_full = True
-                    return
+        for name in names:
+            if name not in self.columns and name[0] not in self.full:
+                column, room = self.used, MAX_SLOTS - len(self._kinds[name[0]])
+                wider = column + min(room, len(self.columns) // 4 + 4)
+                if not room or (column >= self.width and not fits(wider)):
+                    self.full += name[0]
+                    continue
                 self.columns[name] = column
+                self._kinds[name[0]].append(column)
                 self.width = self.width if column < self.width else wider
+
+    @property
+    def layout(self) -> object:
+        """It changes whenever the same features could give another row."""
+        return self.width, self.used, self.full
 
     @property
     def used(self) -> int:
@@ -72,25 +85,23 @@ class Slots:
     def blank(self, columns: Array) -> None:
         """Forget which text these columns stood for."""
         self.columns = {
-            f"erased {at}" if at in columns and name[0] == "." and "=" in name else name: at
+            f".{OF_SLOT}={at}" if at in columns and name[0] == "." and "=" in name else name: at
             for name, at in self.columns.items()
         }
 
     def of_slots(self) -> list[int]:
         """The columns that mark the lower slots of a ranking."""
-        return [column for name, column in self.columns.items() if name.startswith(OF_SLOT)]
+        return self._kinds[OF_SLOT][:]
 
     def of_arms(self) -> list[int]:
         """The columns that describe the arm, and not the context."""
-        return [column for name, column in self.columns.items() if name.startswith(OF_ARM)]
+        return self._kinds[OF_ARM][:]
 
     def _shared(self, name: str, value: float) -> int:
         """For a name with no column: one of the last to come, which are the rare ones. Or else -1."""
-        if not self.is_full or not self.columns or value != value:
+        if name[0] not in self.full or not (own := self._kinds[name[0]]) or value != value:
             return -1
-        back = zlib.crc32(name.encode(errors="replace")) % (1 + len(self.columns) // 2)
-        column = self.used - 1 - back
-        return column - self.length if self.length and column < self.start + self.length else column
+        return own[-1 - zlib.crc32(name.encode(errors="replace")) % (1 + len(own) // 2)]
 
     def row(self, context: Features, *more: dict[str, float] | None) -> Array:
         if isinstance(context, dict):
@@ -113,7 +124,7 @@ class Slots:
     def of_each_arm(self, features: list[Flat]) -> Array:
         """Rows to add to a context's. Each is kept with its features, until the columns change."""
         blank: Features = np.zeros(self.length) if self.length else {}
-        layout = self.width, self.used, self.is_full
+        layout = self.layout
         for own in features:
             if own.layout != layout:
                 own.layout, own.row = layout, self.row(blank, own)
@@ -126,7 +137,7 @@ class Slots:
             rows[:, self.start : self.start + self.length] = vectors
         own = np.array([self.columns.get(name, -1) for name in contexts.names], int)[named.col]
         rows[named.row[own >= 0], own[own >= 0]] = named.data[own >= 0]
-        if self.is_full and self.columns:
+        if "." in self.full and self._kinds["."]:
             rest = (own < 0) & ~np.isnan(named.data)
             shared = np.array([self._shared(name, 0.0) for name in contexts.names], int)
             np.add.at(rows, (named.row[rest], shared[named.col[rest]]), named.data[rest])

@@ -148,11 +148,14 @@ class Decisions:
         return [choices[0] for choices in await asyncio.gather(*each)]
 
     async def reward(self, rewards: list[schemas.OneReward]) -> Response:
-        service, events, firsts = self.service, list[EventRow](), dict[str, float]()
+        service, events, firsts = self.service, list[EventRow](), dict[str, tuple[bool, float]]()
         bandit = await service.journal.current()
         for one in rewards:
             id, value = key(one.decision, "decision"), float(one.reward)
             since, user = bandit.about(id) or (None, None)
+            said = one.add, 0.0 if one.add else value
+            if firsts.setdefault(bandit.first_name(id) if user else id, said) != said:
+                raise InputError(f"decision {id!r} has two rewards; to add them, give each add")
             if one.add:
                 event = row("add_reward", user, value=value, decision=id, event_id=one.event_id)
                 if one.event_id is not None and await service.journal.ask(
@@ -164,8 +167,6 @@ class Decisions:
                 event = row(
                     "reward", user, value=value, decision=id, event_id=f"reward {id} {since}"
                 )
-                if firsts.setdefault(id, value) != value:
-                    raise InputError(f"decision {id!r} has two rewards; to add them, pass add")
             if bandit.is_news(id, value, one.add):
                 events.append(event)
         stored = await service.journal.commit(events) if events else []

@@ -121,8 +121,14 @@ def _bandit_from_1(state: State) -> None:
     state["numbered"] = progress["_decisions"]
     state["state"] = {
         "progress": [progress["_now"], False, 0],
-        "arms": {**arms, "totals": np.zeros((2, 0))},
-        "slots": {**slots, "columns": columns, "start": 0, "is_dict": is_dict},
+        "arms": {**arms, "totals": np.zeros((2, 0)), "withdrawn": []},
+        "slots": {
+            **slots,
+            "columns": columns,
+            "start": 0,
+            "is_dict": is_dict,
+            "full": ".\0" * slots["is_full"],
+        },
         "trials": {
             "facts": facts,
             "features": features,
@@ -148,7 +154,7 @@ def _bandit_from_1(state: State) -> None:
             "lapsed": ledger["counts"][1],
             "hit_worth": 1.0,
             "is_weighed": True,
-            "rounds": dict.fromkeys(("time", "made", "time_before", "made_before"), 0),
+            "rounds": {"time": 0.0, "started": 0.0, "before": 0.0, "made": 0, "rows": []},
             **dict.fromkeys(("waiting", "oldest", "downtime", "quiet_until", "events_left"), 0),
         },
     }

@@ -18,23 +18,23 @@ def _log_odds(slope: float, curvature: float, squares: float) -> float:
 
 
 @kernel
-def latest_change(residuals: Array, arms: Array, n_arms: int) -> int:
+def latest_change(residuals: Array, arms: Array, times: Array, n_arms: int) -> int:
     """The likeliest first row of a shift in all arms or in one, or -1 if none is sure.
 
     `residuals` has each row's slope and curvature of the log-likelihood, at its fitted score.
+    The order of rows that have one time means nothing, so no change falls among them.
     """
     sums = np.zeros((n_arms + 1, 3))  # the last is for all arms together
     best, highest, counted, check_at = -1, _SURE, 0, _FEWEST
-    for row in range(len(arms) - 1, -1, -1):
+    for row in range(len(arms) - 1, 0, -1):
         slope, curvature = residuals[row, 0], residuals[row, 1]
-        if curvature == 0:
-            continue
         for arm in (int(arms[row]), n_arms):
-            sums[arm, 0] += slope
-            sums[arm, 1] += curvature
-            sums[arm, 2] += slope * slope
-        counted += 1
-        if counted >= check_at:
+            if curvature:
+                sums[arm, 0] += slope
+                sums[arm, 1] += curvature
+                sums[arm, 2] += slope * slope
+        counted += curvature > 0
+        if counted >= check_at and times[row] != times[row - 1]:
             check_at = counted + 1 + counted // 20
             for arm in range(n_arms + 1):
                 if sums[arm, 1]:

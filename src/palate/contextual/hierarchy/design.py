@@ -33,12 +33,12 @@ class Side:
         own = columns[varies], scaling[CENTRE, varies], scaling[GAIN, varies]
         side = cls(most, *own, np.zeros((0, 0)), min(float(scaling[SHARE, 0]), 2.0))
         if varies.sum() > most:
-            from scipy.sparse.linalg import svds
-
             sample = side.encoded(rows, np.arange(0, len(rows), 1 + len(rows) // _SAMPLE))[:, 1:]
             # Some room is left for columns that come later.
-            count = min(most * 7 // 8, len(sample) - 1)
-            side.projection = np.ascontiguousarray(svds(sample, count, random_state=0)[2])
+            basis = np.random.default_rng(0).standard_normal((sample.shape[1], most * 7 // 8))
+            for _ in range(6):  # subspace iteration
+                basis = np.linalg.qr(sample.T @ (sample @ basis))[0]
+            side.projection = np.ascontiguousarray(basis.T)
         return side
 
     @property

@@ -23,6 +23,7 @@ class Form(NamedTuple):
     level: float = 1.0
     unit: float = 1.0
     spread: float = 1.0  # of all rewards, which a policy's scores are divided by
+    most: float = 0.0  # the logarithm of the largest amount, which no mean exceeds
 
     @classmethod
     def of(cls, rewards: Array, scale: RewardScale, default: float) -> Form:
@@ -39,7 +40,16 @@ class Form(NamedTuple):
         level = float(amounts.mean() if varies else amounts[0])
         unit = max(float(amounts.std()) if varies else abs(level), 1 / LARGEST)
         spread = max(float(rewards.std()) or abs(level), 1 / LARGEST)
-        return cls(has_chance, varies or not has_chance, is_skewed, base, level, unit, spread)
+        return cls(
+            has_chance,
+            varies or not has_chance,
+            is_skewed,
+            base,
+            level,
+            unit,
+            spread,
+            float(amounts.max()),
+        )
 
     def holds(self, rewards: Array, default: float) -> bool:
         """False for the first default reward, and for a loss among logarithms."""
@@ -60,4 +70,6 @@ class Form(NamedTuple):
     def amounts(self, scores: Any, smears: Any) -> Any:
         """Their means."""
         amounts = self.level + self.unit * scores
-        return np.exp(amounts) * smears if self.is_skewed else amounts
+        return (
+            np.exp(np.minimum(amounts + np.log(smears), self.most)) if self.is_skewed else amounts
+        )

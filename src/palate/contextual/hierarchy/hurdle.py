@@ -19,11 +19,12 @@ from palate.contextual.hierarchy.scoring import Scorer, score
 from palate.contextual.hierarchy.statistics import Statistics
 from palate.contextual.rewards import RewardScale
 from palate.contextual.slots import Slots
-from palate.contextual.trials import ARM, DELAY, LOGGED, VALUE, Trials
+from palate.contextual.trials import ARM, DELAY, LOGGED, TIME, VALUE, Trials
 from palate.serialising import APART
 
 _MOST_CONTEXT, _MOST_CROSSED = 64, 20  # regressors; the second on each side, if arms have features
 _SAMPLE = 20_000  # rows that scalings are found from
+_MOST_DRIFT = 0.25  # of logits, on average
 _YOUNG = 2000  # rows, below which a change is no reason to keep the first scaling
 
 
@@ -130,8 +131,19 @@ class Hurdle:
         if len(self.context.columns) + len(self.features.columns) < self.slots.used:
             self._extend(self.trials.features[places])
         errors = self._errors(places, [part.learn(rows) for part, rows in self._rows(places)])
+        if self.chance and self.pace <= 1:
+            self._redraw(self.chance)
         self._follow_changes(64 * len(places))
         return errors
+
+    def _redraw(self, chance: Regression) -> None:
+        """A few clicks can move the scores of very many misses."""
+        places = np.arange(chance.start, self.trials.size)
+        if (
+            len(places)
+            and chance.drift(self._rows(places[:: 1 + len(places) // 64])[0][1]) > _MOST_DRIFT
+        ):
+            chance.learn(self._rows(places)[0][1])
 
     def _fade(self) -> None:
         for part in self.parts if self.forgetting else ():
@@ -162,11 +174,12 @@ class Hurdle:
             self.form, self.amount = form, self._started(None, binary=False)
             self.amount.learn(self._rows(places)[-1][1])
             self._smear()
+        self.form = self.form._replace(most=max(self.form.most, form.most * form.is_skewed))
         return True
 
     def _measure_rewards(self, places: Array) -> Form:
         rewards, earlier = self.trials[VALUE][places], None if self.trials.is_whole else self.scale
-        scale = self.scale = RewardScale.of(rewards, earlier)
+        scale = self.scale = RewardScale.of(rewards, self.trials.arms(places), earlier)
         dropped = [scale.low, scale.high] if earlier else []
         return Form.of(np.append(scale.tamed(rewards), dropped), scale, self.default)
 
@@ -221,7 +234,7 @@ class Hurdle:
 
     def _follow_changes(self, reach: int) -> None:
         for at, part in enumerate(self.parts):
-            if (first := part.find_change(self.trials[ARM], reach)) >= 0:
+            if (first := part.find_change(self.trials[ARM], self.trials[TIME], reach)) >= 0:
                 part.begin_anew(self._rows(np.arange(first, self.trials.size))[at][1])
                 self.at_change = max(self.learned - (self.trials.size - first), 1)
                 self.at_tuning = self.learned

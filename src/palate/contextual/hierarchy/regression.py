@@ -23,6 +23,7 @@ from palate.contextual.hierarchy.statistics import Statistics, add_rows
 # log-likelihood's slope and curvature once it had been fitted.
 _PRECISION, _INFORMATION, _SCORE, _TARGET, _SLOPE, _CURVATURE = range(6)
 _MOST_STEPS, _CAUTION = 12, 32
+_FARTHEST = 12.0  # that a logit is taken to be from 0
 _LONGEST_STEP, _CLOSE = 1.5, 0.05  # of a score, in one Newton step; and to need no other
 # Arms with slopes, and the products that they may add to a solve.
 _MOST_BLOCKS, _BLOCK_WORK = 256, 2e7
@@ -61,7 +62,7 @@ def _redraw(
             if site[_PRECISION] and target == site[_TARGET] and abs(move) < _CLOSE:
                 continue
             score += min(max(move, -_LONGEST_STEP), _LONGEST_STEP) - move
-            chance = 1 / (1 + math.exp(-min(max(score, -12.0), 12.0)))
+            chance = 1 / (1 + math.exp(-min(max(score, -_FARTHEST), _FARTHEST)))
             precision = chance * (1 - chance)
             information = precision * score + target - chance
         changes[at, 0] = weights[at] * (precision - site[_PRECISION])
@@ -205,6 +206,15 @@ class Regression:
                 break
         return before
 
+    def drift(self, rows: Rows) -> float:
+        """How far the rows' scores are, on average, from where their parabolas were drawn."""
+        sites = self.sites[rows.places]
+        moves = np.abs(
+            self.scores(rows).clip(-_FARTHEST, _FARTHEST)
+            - sites[:, _SCORE].clip(-_FARTHEST, _FARTHEST)
+        )
+        return float(moves @ (counts := sites[:, _PRECISION] > 0) / max(counts.sum(), 1))
+
     def held_out(self, rows: Rows) -> Array:
         """The scores that rows would have without their own evidence."""
         rest, sites = self.recent.times(1.0), self.sites[rows.places]
@@ -261,11 +271,11 @@ class Regression:
 
     # Following a change
 
-    def find_change(self, arms: Array, reach: int) -> int:
-        """Among the last `reach` of all rows, which have these arms."""
+    def find_change(self, arms: Array, times: Array, reach: int) -> int:
+        """Among the last `reach` of all rows, which have these arms and times."""
         first = max(self.start, len(arms) - reach)
         residuals = self.sites[first : len(arms), _SLOPE:]
-        found = latest_change(residuals, arms[first:], len(self.blocks))
+        found = latest_change(residuals, arms[first:], times[first:], len(self.blocks))
         return first + found if found >= 0 else -1
 
     def begin_anew(self, rows: Rows) -> None:

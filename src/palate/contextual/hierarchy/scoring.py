@@ -10,6 +10,8 @@ from palate.contextual.hierarchy.design import encode
 from palate.contextual.hierarchy.form import Form
 from palate.contextual.hierarchy.posterior import Posterior, contrasts, widen
 
+_WIDEST = 2.0  # the sd of an amount's logarithm
+
 
 class Scorer(NamedTuple):
     """Nothing in it changes, so a choice can be asked about later."""
@@ -68,6 +70,7 @@ def score(box: Any, contexts: Array, features: Array, arms: Array, reporting: bo
                 size_sd = form.unit * math.sqrt(amount[at, 1, place])
             if form.is_skewed:
                 size += math.log(scorer.smears[min(arms[place], len(scorer.smears) - 1)])
+                size, size_sd = min(size, form.most), min(size_sd, _WIDEST)
             if reporting or not form.is_skewed:
                 mean, sd = _product(form, logit, logit_sd, size, size_sd)
                 mean, sd = (
