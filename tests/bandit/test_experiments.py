@@ -296,7 +296,8 @@ def test_a_slot_is_no_merit_of_the_arm_in_it(rng):
             rank, [rng.random() < rates[one.arm] / (1 + slot) for slot, one in enumerate(rank)]
         )
     assert bandit.rank(k=9)[0].arm == 2
-    assert_allclose(rates_of(bandit)[:3], rates[:3], atol=0.05)
+    for (mean, std), rate in zip(bandit.predict().values(), rates, strict=True):
+        assert abs(mean - rate) < 3 * std < 0.15
 
 
 def test_a_user_keeps_their_arm_while_it_waits(tmp_path):

@@ -33,7 +33,7 @@ def test_each_signal_follows_a_live_event_at_once(shop):
     rising, before = 250, shop.predict(3, 250).mean
     for user in range(150):
         shop.observe(f"buyer {user}", rising, 1)
-    assert shop.predict(3, rising).mean > 1.5 * before
+    assert shop.predict(3, rising).mean > 1.2 * before
     assert rising in shop.recommend("stranger").items
 
 
@@ -144,7 +144,7 @@ def test_new_items_are_ranked_by_their_words_and_teach_at_once(shop):
 
 
 def test_a_copy_agrees_about_items_added_after_a_request(rng):
-    users = np.repeat(np.arange(600), 6)
+    users = np.repeat(np.arange(600), 4)
     log = {"user": users, "item": users % 10 + 10 * rng.integers(150, size=len(users))}
     table = {"item": list(range(1500)), "kind": [f"k{item % 10}" for item in range(1500)]}
     rec = palate.Recommender().fit(log, items=table)

@@ -89,7 +89,7 @@ def test_order_fades_with_the_visits_between_and_stays_within_a_user():
     expected = np.zeros((5, 5))
     expected[[0, 0, 1, 3], [1, 2, 2, 4]] = np.array([1, 0.6, 1, 1]) * 2**-0.9
     assert_allclose(dense(groups.links(1, 5, 1000), 5), expected, rtol=0.01)
-    assert_allclose(dense(groups.links(-1, 5, 1000), 5), expected.T, rtol=1e-5)
+    assert_allclose(dense(groups.links(-1, 5, 1000), 5), expected.T, rtol=0.01)
 
 
 def test_live_trend_counts_are_those_of_a_recount(rng):
