@@ -7,8 +7,9 @@ BIN := .venv/bin
 demo: .venv/with-core
 	$(BIN)/palate demo
 
+# A third worker fills the time for which the tests of the service only wait.
 test: .venv/with-dev
-	$(BIN)/pytest -n 2 --dist loadfile
+	$(BIN)/pytest -n 3 --dist loadfile
 
 lint: .venv/with-dev
 	$(BIN)/ruff check .
@@ -19,9 +20,9 @@ lint: .venv/with-dev
 # The smoke test, on the lowest version of each dependency that pyproject.toml allows.
 oldest: .venv/with-dev
 	$(BIN)/uv venv --quiet --clear --python $(BIN)/python .venv/oldest
-	$(BIN)/uv pip install --quiet --python .venv/oldest --resolution lowest-direct ".[all]"
-	$(BIN)/uv pip install --quiet --python .venv/oldest httpx hypothesis pytest xlsxwriter
-	.venv/oldest/bin/pytest tests/test_smoke.py
+	$(BIN)/uv pip install --quiet --python .venv/oldest --resolution lowest-direct --editable ".[all]"
+	$(BIN)/uv pip install --quiet --python .venv/oldest httpx hypothesis pytest pytest-xdist xlsxwriter
+	.venv/oldest/bin/pytest tests/test_smoke.py -n 2 --dist worksteal
 
 bench: .venv/with-bench
 	$(BIN)/python -m benchmarks $(ONLY)

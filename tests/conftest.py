@@ -1,3 +1,4 @@
+import gc
 import os
 from pathlib import Path
 
@@ -5,12 +6,20 @@ import hypothesis
 import numpy as np
 import polars as pl
 import pytest
+import threadpoolctl
 from postgres import INITDB, running
 from serving import in_process
 
 import palate
 from palate.cli import main
 from palate.data import text
+
+# The tests' models are tiny, so compiling them well, or spinning threads for them, only costs time.
+os.environ.setdefault("JAX_DISABLE_MOST_OPTIMIZATIONS", "1")
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+os.environ.setdefault("RAY_worker_niceness", "0")  # or other tests starve its workers
+threadpoolctl.threadpool_limits(1, "blas")
+gc.set_threshold(100_000)
 
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40)
 hypothesis.settings.load_profile("seeded")

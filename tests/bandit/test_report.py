@@ -5,6 +5,7 @@ import polars as pl
 import pytest
 
 import palate
+from palate.bandit import findings
 
 
 def experiment(rates, seed=0, batches=10, size=1000, **settings):
@@ -38,7 +39,8 @@ def test_the_winner_its_rate_the_segment_and_the_lift(settings):
     assert "b is the winner" in str(report) and "Where device = desk, a wins" in str(report)
 
 
-def test_equal_arms_rarely_have_a_winner():
+def test_equal_arms_rarely_have_a_winner(monkeypatch):
+    monkeypatch.setattr(findings, "_WORK", 1e6)
     reports = [
         experiment(dict.fromkeys("ab", (0.05, 0.05)), seed, 8, 400).report() for seed in range(60)
     ]

@@ -23,14 +23,18 @@ def test_the_dense_subset_of_movielens(data):
 
 
 def test_the_contextual_study_has_every_part(monkeypatch, tmp_path):
-    from palate.contextual import recipes
+    from palate.contextual import learners, recipes
     from palate.data import tasks
     from palate.evaluate import simulation
     from palate.evaluate.studies import deep_bandits
 
+    class Hasty(learners.Sampler):
+        def due(self, rewards, *_):
+            return rewards == 300
+
     # Every part, but with the quickest model in place of those that must be compiled.
     real = simulation.simulate
-    monkeypatch.setattr(simulation, "cores", lambda: 1)
+    monkeypatch.setattr("palate.compute.cluster.cores", lambda: 1)
     monkeypatch.setattr(
         simulation,
         "simulate",
@@ -39,6 +43,7 @@ def test_the_contextual_study_has_every_part(monkeypatch, tmp_path):
     monkeypatch.setattr(
         deep_bandits, "_POSTERIORS", (recipes.MCMC, recipes.LaplaceFull, recipes.LaplaceDiagonal)
     )
+    monkeypatch.setattr(recipes.MCMC, "_learner", lambda _: Hasty)
     log = palate.synthetic.world(users=80, items=60).log
     report = deep_bandits.study(
         {"small": log}, {"table": tasks.nonlinear(100), "absent": None}, seeds=2

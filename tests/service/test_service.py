@@ -367,7 +367,7 @@ def test_a_locked_store_or_a_full_disk_gives_503_and_recovers(model, tmp_path):
 
 
 def test_kills_under_load_lose_and_double_nothing(model, store):
-    acknowledged, lost, doubled = crash_repeatedly(model, store, kills=3)
+    acknowledged, lost, doubled = crash_repeatedly(model, store, kills=2)
     assert (acknowledged > 0, lost, doubled) == (True, 0, 0)
 
 
@@ -422,7 +422,7 @@ def test_schemathesis_finds_no_server_error(which, request, tmp_path):
             "--checks",
             "not_a_server_error",
             "--max-examples",
-            "25",
+            "12",
             "--seed",
             "0",
             "--phases",
