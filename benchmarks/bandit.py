@@ -139,7 +139,7 @@ def run():
         )
     found = {
         m: regret(lambda seed: tasks.nonlinear(seed=seed), model=m)
-        for m in ("filter", "laplace-last-layer", "linear")
+        for m in ("hierarchical", "filter", "laplace-last-layer", "linear")
     }
     yield Row(
         "Regret in the nonlinear world", "", ", ".join(f"`{m}` {r:.0f}" for m, r in found.items())

@@ -61,7 +61,9 @@ def test_every_model_learns_works_with_every_policy_and_reloads(name, rng, tmp_p
     assert guess["b"][0] == pytest.approx(157, abs=90) and guess["b"][1] > 0
     for policy in palate.policies.POLICIES:
         bandit.policy = policy
-        assert 0 < bandit.choose(rng.normal(size=3)).propensity <= 1
+        choice = bandit.choose(x := rng.normal(size=3))
+        assert 0 < choice.propensity <= 1
+        bandit.observe(choice, 100 * signed(x, choice.arm) + 7)
     bandit.policy = "thompson"
     bandit.save(tmp_path / "bandit")
     runs = [
