@@ -16,7 +16,6 @@ SUITES = (
     "experiments",
     "bandit",
     "deep_bandits",
-    "accelerator",
     "catalogue",
     "service",
     "scaling_out",
