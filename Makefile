@@ -9,7 +9,7 @@ demo: .venv/with-core
 
 # A third worker fills the time for which the tests of the service only wait.
 test: .venv/with-dev
-	$(BIN)/pytest -n 3 --dist loadfile --no-loadscope-reorder
+	$(BIN)/pytest -n 3 --dist loadfile
 
 lint: .venv/with-dev
 	$(BIN)/ruff check .

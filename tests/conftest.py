@@ -25,26 +25,6 @@ hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, 
 hypothesis.settings.load_profile("seeded")
 
 
-SLOWEST = (
-    "test_cluster",
-    "test_service",
-    "test_state_machine",
-    "test_studies",
-    "test_docs",
-    "test_cli",
-    "test_smoke",
-)
-
-
-def pytest_collection_modifyitems(items):
-    """The slowest files first, so that no worker is left alone at the end."""
-    items.sort(
-        key=lambda item: (
-            SLOWEST.index(item.path.stem) if item.path.stem in SLOWEST else len(SLOWEST)
-        )
-    )
-
-
 @pytest.fixture(scope="session")
 def data():
     folder = Path(os.environ.get("PALATE_DATA", Path(__file__).parents[2] / "shared" / "data"))
