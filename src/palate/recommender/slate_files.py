@@ -101,7 +101,9 @@ def _described(catalogue: Catalogue) -> pl.DataFrame:
 def _mapping(work: Callable[[slice], Part], slices: list[slice]) -> Iterator[Iterator[Part]]:
     """Slates that are made in Python need processes. Forked ones share the model, and only Linux forks safely."""
     first, rest = work(slices[0]), slices[1:]
-    if first.is_batched or len(rest) < 2 or cores() == 1 or sys.platform != "linux":
+    # Children forked after Ray has run die, and JAX warns that its own would deadlock.
+    can_fork = sys.platform == "linux" and not sys.modules.keys() & {"ray", "jax"}
+    if first.is_batched or len(rest) < 2 or cores() == 1 or not can_fork:
         yield itertools.chain([first], map(work, rest))
         return
     pool = ProcessPoolExecutor(
