@@ -5,7 +5,7 @@ old and new items both on offer, half of the old items' rows are kept from the f
 something old left to like. Hindsight shows everyone the 20 most liked items. An impression log shows
 up to 6,000 users a random few of up to 500 items, and a like is a click. The million items have rank
 64 and log-normal norms; implicit scores the same vectors. Generated logs have long-tailed users and
-items, and ratings of rank 8. Memory is the whole process's peak, the log included.
+items, and ratings of rank 8; a dated one gives each row a random day in three years. Memory is the whole process's peak, the log included.
 """
 
 import dataclasses
@@ -233,6 +233,9 @@ def timed_fit(rows, what):
 
     logging.disable()
     data = generated(rows)
+    if what == "dated":  # over three years, a visit a day
+        days = np.random.default_rng(1).integers(3 * 365, size=len(data))
+        data, what = dataclasses.replace(data, times=1.6e9 + 86_400.0 * days), "like"
     likes = target_matrix(data) if what == "implicit" else palate.Recommender(what).fit(data[:5000])
     start = time.perf_counter()
     als(likes) if what == "implicit" else palate.Recommender(what).fit(dataclasses.replace(data))
@@ -244,16 +247,16 @@ def scale():
         return alone(f"from benchmarks.catalogue import timed_fit; timed_fit({rows}, {what!r})")
 
     _, theirs, _ = run(25_000_000, "implicit")
-    for what in ("like", "rating"):
+    for what in ("like", "dated", "rating"):
         (_, small_time, small_peak), (rows, taken, peak) = (
             run(2_500_000, what),
             run(25_000_000, what),
         )
         figures, measure = (
             f"{taken:.1f} s, {peak:.1f} GB",
-            f"{what.capitalize()} fit, {rows / 1e6:.1f} million rows",
+            f"{what.replace('dated', 'dated like').capitalize()} fit, {rows / 1e6:.1f} million rows",
         )
-        if what == "like":
+        if what != "rating":
             yield Row(
                 measure,
                 "no slower than implicit, < 6 GB",
