@@ -5,7 +5,8 @@ old and new items both on offer, half of the old items' rows are kept from the f
 something old left to like. Hindsight shows everyone the 20 most liked items. An impression log shows
 up to 6,000 users a random few of up to 500 items, and a like is a click. The million items have rank
 64 and log-normal norms; implicit scores the same vectors. Generated logs have long-tailed users and
-items, and ratings of rank 8; a dated one gives each row a random day in three years. Memory is the whole process's peak, the log included.
+items, and ratings of rank 8; a dated one gives each row a random day in three years.
+Memory is the whole process's peak, the log included.
 """
 
 import dataclasses

@@ -40,11 +40,7 @@ def load_served(location: str, kind: type | None = None) -> Any:
 
 
 def _of_kind(source: object, state: dict[str, Any], kind: type | None) -> dict[str, Any]:
-    if (
-        kind in (Bandit, Recommender)
-        and kind
-        and (needed := kind.__name__.lower()) != state["kind"]
-    ):
+    if kind and (needed := kind.__name__.lower()) != state["kind"]:
         raise InputError(f"{source}: holds a {state['kind']}, and this command needs a {needed}")
     return state
 

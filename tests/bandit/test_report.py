@@ -47,6 +47,14 @@ def test_equal_arms_rarely_have_a_winner(monkeypatch):
     assert sum(report.winner is not None or bool(report.segments) for report in reports) <= 3
 
 
+def test_amounts_of_any_spread_give_rates_within_their_range(rng):
+    rewards = rng.choice([0, 1, 1e6], 300, p=[0.8, 0.15, 0.05])
+    bandit = palate.Bandit(range(40)).fit(
+        rng.normal(size=(300, 2)), rng.integers(40, size=300), rewards
+    )
+    assert all(0 < arm.low <= arm.high <= 1e6 for arm in bandit.report().arms)
+
+
 def test_a_report_changes_nothing_and_needs_no_outcome(tmp_path):
     fresh = palate.Bandit(["a", "b"])
     assert "No outcome is known yet" in str(fresh.report())

@@ -59,6 +59,20 @@ def test_a_bad_batch_makes_no_decision(body, message, tmp_path):
         assert client.get("/v1/status").json()["waiting"] == 1
 
 
+def test_rewards_that_contradict_each_other_are_all_refused(serve):
+    with serve() as client:
+        for id in ("first", "second"):
+            post(client, "choose", user="ana", id=id)
+        for other in (
+            {"decision": "second", "reward": 2},
+            {"decision": "first", "reward": 1, "add": True},
+        ):
+            reply = client.post(
+                "/v1/reward", json={"rewards": [other, {"decision": "first", "reward": 1}]}
+            )
+            assert (reply.status_code, client.get("/v1/status").json()["waiting"]) == (422, 1)
+
+
 def test_every_arm_is_played(serve):
     with serve(range(30)) as client:
         choices = post(client, "choose", contexts=[{}] * 600)["choices"]

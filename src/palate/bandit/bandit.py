@@ -12,6 +12,7 @@ from palate.bandit.arms import Given, Offer, pairs
 from palate.bandit.changes import checked_reward, prepare
 from palate.bandit.choice import Choice
 from palate.bandit.deciding import Decider
+from palate.bandit.lookups import Lookups
 from palate.bandit.state import BanditState, Settings
 from palate.base import DecisionMaker
 from palate.compute import Array, forking
@@ -27,8 +28,6 @@ from palate.policies import Policy
 if TYPE_CHECKING:
     from palate.bandit.report import BanditReport
 
-type Guesses = dict[Id, tuple[float, float]]
-_MOST_SLOTS = 1000
 _PROGRESS = ("sequence", "version", "_fitted_until")
 
 
@@ -105,26 +104,9 @@ class Bandit(DecisionMaker):
         with self._lock:
             return list(self._state.pending.users) if user is None else [key(user, "user")]
 
-    def latest(self, user: Id) -> list[str]:
-        """The ids of the decisions that a user last got."""
-        with self._lock:
-            return self._state.pending.latest(key(user, "user"))
-
-    def about(self, decision: str) -> tuple[float, str | None] | None:
-        """When a decision was made and for which user, if it is remembered."""
-        with self._lock:
-            return self._state.pending.about(key(decision))
-
-    def first_name(self, decision: str) -> str:
-        """The id that a decision was made under, which a user's later requests may have added to."""
-        with self._lock:
-            return self._state.pending.first_name(decision)
-
-    def is_news(self, decision: str, reward: float, add: bool) -> bool:
-        """Return or raise as `observe` would now, and change nothing."""
-        with self._lock:
-            value, now = checked_reward(reward), stamp(None, self._state.now)
-            return self._state.pending.is_due(decision, value, now, self._decider.numbered, add)
+    @property
+    def decisions(self) -> Lookups:
+        return Lookups(self._decider, self._lock)
 
     # Deciding
 
@@ -149,7 +131,7 @@ class Bandit(DecisionMaker):
             return self.rank(context, 1, arms=arms, id=ids, user=user, time=time)[0]
         features, state = checked(context), self._state
         with self._lock:
-            now, name = stamp(time, state.now), None if id is None else self._unused(id)
+            now, name = stamp(time, state.now), None if id is None else self._decider.unused(id)
             offer = self._begin(features, arms, now)
             choice, place = self._decider.choose(
                 state.slots.row(features), offer, name, self._policy
@@ -174,9 +156,9 @@ class Bandit(DecisionMaker):
         features, state = checked(context), self._state
         name = None if user is None else key(user, "user")
         with self._lock:
-            now, ids = stamp(time, state.now), self._slot_ids(id, k)
+            now, ids = stamp(time, state.now), self._decider.unused_for_slots(id, k)
             offer = self._begin(features, arms, now)
-            choices = self._propose(features, offer, ids, name, now, self._policy, k)
+            choices = self._decider.propose(features, offer, ids, name, now, self._policy, k)
             if choices[0].is_repeat:
                 self._decider.rename(choices, ids)
                 return choices
@@ -198,7 +180,7 @@ class Bandit(DecisionMaker):
                     f"a batch of {size} contexts needs as many users, not {len(users)}"
                 )
         with self._lock:
-            now, names = stamp(time, state.now), self._unused_ids(ids, size)
+            now, names = stamp(time, state.now), self._decider.unused_each(ids, size)
             if not size:
                 return []
             offer = self._begin(contexts.form, arms, now, size)
@@ -218,29 +200,9 @@ class Bandit(DecisionMaker):
         if arms is not None:
             state.meet(offer)
         state.advance(now)
-        state.learn()
+        state.learn(lazily=True)
         self.sequence += size
         return offer
-
-    def _propose(
-        self,
-        context: Features,
-        offer: Offer,
-        ids: list[str] | None,
-        user: str | None,
-        now: float,
-        policy: Policy,
-        k: int,
-        warming: bool = True,
-    ) -> list[Choice]:
-        decider, slots, k = self._decider, self._state.slots, min(k, len(offer.ids))
-        if user and (earlier := decider.waiting_for(user, offer, now, k)):
-            return decider.repeat(decider.in_slots(context, k), offer, earlier)
-        if k > 1:
-            return decider.rank(decider.in_slots(context, k), offer, ids, policy)
-        return [
-            decider.choose(slots.row(context), offer, ids[0] if ids else None, policy, warming)[0]
-        ]
 
     def propose(
         self,
@@ -259,23 +221,22 @@ class Bandit(DecisionMaker):
         """
         features, name = checked(context), None if user is None else key(user, "user")
         with self._lock:
-            ids, offer = self._slot_ids(id, k), self._look(features, arms)
+            ids, offer = self._decider.unused_for_slots(id, k), self._state.arms.offer(arms)
+            self._state.check(features, offer)
+            self._state.learn(lazily=True)
             now = stamp(None, self._state.now) if name else 0.0
-            return self._propose(
+            return self._decider.propose(
                 features, offer, ids, name, now, policy or self._policy, k, warming
             )
-
-    def _look(self, context: Features, arms: Given | None, size: int = 1) -> Offer:
-        self._state.check(context, offer := self._state.arms.offer(arms), size)
-        self._state.learn()
-        return offer
 
     def predict(self, context: Any = None, *, arms: Given | None = None) -> Any:
         """Each arm's expected reward and its standard deviation, in a dict; or a list of them for a batch."""
         slots, batch = self._state.slots, checked_batch(context) if is_batch(context) else None
         features = batch.form if batch else checked(context)
         with self._lock:
-            offer = self._look(features, arms, batch.size if batch else 1)
+            offer = self._state.arms.offer(arms)
+            self._state.check(features, offer, batch.size if batch else 1)
+            self._state.learn()
             if batch and not batch.size:
                 return []
             rows = slots.rows(batch) if batch else slots.row(features)[None]
@@ -293,27 +254,6 @@ class Bandit(DecisionMaker):
         with self._lock:
             saved = self._state.state()
         return report_on(BanditState(self.model, self._settings, saved), self._settings)
-
-    def _unused(self, id: Any) -> str:
-        name = key(id, "the decision's id")
-        if name in self._state.pending:
-            raise InputError(f"decision {name!r} already exists; each needs an id of its own")
-        return name
-
-    def _unused_ids(self, ids: Any, size: int) -> list[str] | None:
-        names = None if ids is None else list(map(self._unused, as_list(ids, "id")))
-        if names is not None and not len(set(names)) == len(names) == size:
-            raise InputError(f"{size} decisions need as many distinct ids")
-        return names
-
-    @staticmethod
-    def slot_ids(id: str | int, k: int) -> list[str]:
-        return [f"{key(id)}-{slot + 1}" for slot in range(k)] if k > 1 else [key(id)]
-
-    def _slot_ids(self, id: Any, k: int) -> list[str] | None:
-        if whole(k, "k") > _MOST_SLOTS:
-            raise InputError(f"k must be at most {_MOST_SLOTS}")
-        return self._unused_ids(self.slot_ids(id, k) if isinstance(id, str | int) else id, k)
 
     # Changing
 
@@ -409,7 +349,7 @@ class Bandit(DecisionMaker):
         with self._lock:
             change = prepare(self, event)
             if event.kind == "choose":
-                self._state.learn()  # as it had when the decision was proposed
+                self._state.learn(lazily=True)  # as it had when the decision was proposed
             outcome = change()
             self._state.advance(event.time)
             self.sequence = event.sequence or self.sequence + 1

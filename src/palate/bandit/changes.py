@@ -62,19 +62,21 @@ def _choose(bandit: Bandit, event: Event) -> Change:
             f"decision {event.decision!r} was in the store that this bandit was fitted on"
         )
     made = [(event.decision, event.item, said.get("features")), *said.get("lower", ())]
-    offers = [state.arms.offer({plain(arm): features}) for _, arm, features in made]
-    state.check(context, offers[0])
-    ids = [bandit._unused(id) for id, _, _ in made]
+    offer = state.arms.offer({plain(arm): features for _, arm, features in made})
+    state.check(context, offer)
+    ids = [bandit._decider.unused(id) for id, _, _ in made]
     if event.user is not None:
         latest = state.pending.latest(event.user)[:1]
         if latest != said["after"] and any(state.pending.waits(id, event.time) for id in latest):
             raise InputError(f"user {event.user!r} got decision {latest[0]!r} meanwhile")
 
     def reopen() -> None:
-        for slot, (id, (_, arm, features)) in enumerate(zip(ids, made, strict=True)):
-            state.meet(offer := state.arms.offer({plain(arm): features}) if slot else offers[0])
+        state.meet(offer)
+        places = {str(arm): place for place, arm in enumerate(offer.ids)}
+        for slot, (id, (_, arm, _)) in enumerate(zip(ids, made, strict=True)):
             # A decision keeps the wait that it was made with, whatever model replays it.
-            state.open(id, event.time, said.get("wait", bandit.wait), context, offer, 0, slot)
+            wait = said.get("wait", bandit.wait)
+            state.open(id, event.time, wait, context, offer, places[key(arm)], slot)
         state.agent.offered(said.get("among", 1))
         if event.user is not None:
             state.pending.assign(event.user, ids)
@@ -87,7 +89,7 @@ def _alias(bandit: Bandit, event: Event) -> Change:
     pending = bandit._state.pending
     if not all(old in pending.rows for old in event.value.values()):
         raise InputError(f"decision {event.decision!r} is unknown, or too old to be remembered")
-    rows = {bandit._unused(new): pending.rows[old] for new, old in event.value.items()}
+    rows = {bandit._decider.unused(new): pending.rows[old] for new, old in event.value.items()}
     return lambda: pending.rows.update(rows)
 
 

@@ -13,8 +13,16 @@ from palate.compute import Array
 from palate.contextual.batches import Contexts
 from palate.contextual.contexts import Features
 from palate.contextual.forecasts import ArmScores
+from palate.data.ids import as_list, key
+from palate.errors import InputError, whole
 from palate.policies import Hopeful, Policy, Turn
 from palate.policies.picks import pick, snapshot_of
+
+_MOST_SLOTS = 1000
+
+
+def slot_ids(id: str | int, k: int) -> list[str]:
+    return [f"{key(id)}-{slot + 1}" for slot in range(k)] if k > 1 else [key(id)]
 
 
 @dataclass(eq=False)
@@ -25,6 +33,23 @@ class Decider:
     seed: int
     warmup: int
     numbered: int = 0  # decisions that were given no id
+
+    def unused(self, id: Any) -> str:
+        name = key(id, "the decision's id")
+        if name in self.state.pending:
+            raise InputError(f"decision {name!r} already exists; each needs an id of its own")
+        return name
+
+    def unused_each(self, ids: Any, size: int) -> list[str] | None:
+        names = None if ids is None else list(map(self.unused, as_list(ids, "id")))
+        if names is not None and not len(set(names)) == len(names) == size:
+            raise InputError(f"{size} decisions need as many distinct ids")
+        return names
+
+    def unused_for_slots(self, id: Any, k: int) -> list[str] | None:
+        if whole(k, "k") > _MOST_SLOTS:
+            raise InputError(f"k must be at most {_MOST_SLOTS}")
+        return self.unused_each(slot_ids(id, k) if isinstance(id, str | int) else id, k)
 
     def names(self, count: int) -> list[str]:
         pending = self.state.pending
@@ -42,28 +67,43 @@ class Decider:
             self.numbered += 1
         return Turn(self.seed, self.numbered, step)
 
+    def propose(
+        self,
+        context: Features,
+        offer: Offer,
+        ids: list[str] | None,
+        user: str | None,
+        now: float,
+        policy: Policy,
+        k: int,
+        warming: bool = True,
+    ) -> list[Choice]:
+        """A choice for each slot: the user's waiting ones, or else new ones."""
+        k = min(k, len(offer.ids))
+        rows = np.array([self.state.slots.row(context, in_slot(slot)) for slot in range(k)])
+        if user and (earlier := self._waiting_for(user, offer, now, k)):
+            return self._repeat(rows, offer, earlier)
+        if k > 1:
+            return self._rank(rows, offer, ids, policy)
+        return [self.choose(rows[0], offer, ids[0] if ids else None, policy, warming)[0]]
+
     def choose(
         self, row: Array, offer: Offer, id: str | None, policy: Policy, warming: bool = True
     ) -> tuple[Choice, int]:
         """Returns the arm's place in the offer too."""
-        state, among, is_default = self.state, offer, type(policy) is Hopeful
+        state, among = self.state, offer
         # The default policy gives every untried arm its chance by itself.
-        if not is_default and warming and not offer.features:
+        if type(policy) is not Hopeful and warming and not offer.features:
             among = offer._replace(rows=state.arms.warming(offer.rows, self.warmup))
         scores, turn = ArmScores(among.rows, state.forecasts(row[None], among)), self._turn(id)
-        before = policy if is_default else snapshot_of(policy)
-        picks = policy(scores, 1, turn) if is_default else pick(policy, scores, 1, turn)
+        before, picks = snapshot_of(policy), pick(policy, scores, 1, turn)
         self.numbered += id is None
         place = picks.item(0)
         if offer.fresh or len(offer.ids) != len(state.arms.tries):
             place = int(offer.rows.searchsorted(place))
         return Choice(str(turn.key), offer.ids[place], (before, scores, picks, turn)), place
 
-    def in_slots(self, context: Features, k: int) -> Array:
-        """The context's row for each slot."""
-        return np.array([self.state.slots.row(context, in_slot(slot)) for slot in range(k)])
-
-    def rank(
+    def _rank(
         self, rows: Array, offer: Offer, ids: list[str] | None, policy: Policy
     ) -> list[Choice]:
         scores = ArmScores(offer.rows, self.state.forecasts(rows, offer))
@@ -71,14 +111,14 @@ class Decider:
         inputs = snapshot_of(policy), scores, pick(policy, scores, len(rows), turn), turn
         return _choices(ids or self.names(len(inputs[2])), offer, inputs)
 
-    def waiting_for(self, user: str, offer: Offer, time: float, k: int) -> list[str] | None:
+    def _waiting_for(self, user: str, offer: Offer, time: float, k: int) -> list[str] | None:
         """The user's last decisions, if there are k, and they all still wait and are on offer."""
         pending = self.state.pending
         if len(ids := pending.latest(user)) != k or not all(pending.waits(id, time) for id in ids):
             return None
         return ids if all(pending.arm_of(id) in offer.rows for id in ids) else None
 
-    def repeat(self, rows: Array, offer: Offer, ids: list[str]) -> list[Choice]:
+    def _repeat(self, rows: Array, offer: Offer, ids: list[str]) -> list[Choice]:
         picks = np.array([self.state.pending.arm_of(id) for id in ids], np.int32)
         scores = ArmScores(offer.rows, self.state.forecasts(rows, offer))
         choices = _choices(ids, offer, (Hopeful(), scores, picks, Turn(self.seed, ids[0], 0)))
@@ -99,7 +139,7 @@ class Decider:
         """A user whose decision waits gets it again, even if it was made earlier in this batch."""
         pending, firsts = self.state.pending, dict[Any, int]()
         for at, user in enumerate(users):
-            if not (user and user in pending.users and self.waiting_for(user, offer, time, 1)):
+            if not (user and user in pending.users and self._waiting_for(user, offer, time, 1)):
                 firsts.setdefault(user or at, at)
         new, found = list(firsts.values()), dict[int, Choice]()
         if new:
@@ -112,7 +152,7 @@ class Decider:
         for at, row in zip(
             again, self.state.slots.rows(contexts.take(np.array(again, int))), strict=True
         ):
-            (found[at],) = self.repeat(row[None], offer, pending.latest(str(users[at])))
+            (found[at],) = self._repeat(row[None], offer, pending.latest(str(users[at])))
             self.rename([found[at]], ids and [ids[at]])
         return [found[at] for at in range(len(users))]
 

@@ -1,6 +1,7 @@
 """What a bandit's posterior says about its arms: their rates, the best, and for whom."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -9,7 +10,7 @@ from palate.compute import Array
 from palate.contextual.contexts import label
 from palate.contextual.hierarchy.hurdle import Hurdle
 from palate.contextual.slots import Slots
-from palate.contextual.trials import ARM, VALUE
+from palate.contextual.trials import ARM
 from palate.data.ids import Id
 from palate.reports.results import Figure
 
@@ -75,91 +76,102 @@ def _segments(slots: Slots, visitors: Array) -> dict[str, Array]:
     return dict(sorted(common, key=lambda pair: -pair[1].mean())[:_MOST_SEGMENTS])
 
 
-def _latest_features(state: BanditState, arm: int, last_row: int) -> Array:
-    if arm in state.arms.standing or last_row < 0:
-        return state.slots.row({}, state.arms.standing.get(arm))
-    return state.trials.features[last_row]
+class Sample(NamedTuple):
+    """The arms to report on, and some recent decisions to average them over."""
 
+    arms: Array
+    on_offer: int  # how many of them, from the first
+    features: list[Array]  # each one's latest
+    visitors: Array  # contexts, in the first slot
+    played: Array  # the arm that each got
+    was_offered: Array  # (arms, visitors)
 
-def find(state: BanditState, hurdle: Hurdle, rng: np.random.Generator) -> Findings:
-    trials, ids, tries = state.trials, state.arms.ids.ids, np.array(state.arms.tries, int)
-    known, sums = state.arms.outcomes(trials, np.ones(trials.size, bool))
-    totals = (
-        int(tries.sum()),
-        state.pending.waiting,
-        sums.sum() / known.sum() if known.any() else None,
-    )
-    rows = np.arange(max(part.start for part in hurdle.parts), trials.size)
-    if not len(rows) or np.isnan(trials[VALUE]).all():
-        untold = (
-            ArmResult(
-                ids[arm],
-                int(tries[arm]),
-                tries[arm] / max(totals[0], 1),
-                None,
-                np.nan,
-                np.nan,
-                np.nan,
-                None,
-            )
-            for arm in np.flatnonzero(
-                tries + np.isin(np.arange(len(ids)), list(state.arms.standing))
-            )
+    @classmethod
+    def of(cls, state: BanditState, start: int, promise: Array, rng: np.random.Generator) -> Sample:
+        """From the rows since `start`. Of too many arms, those with most `promise` are kept."""
+        trials, standing, rows = state.trials, state.arms.standing, np.arange(state.trials.size)
+        # An arm that came with requests was on offer from its first decision to its last, as far as is known.
+        played, first, last = trials[ARM].astype(int), *np.full((2, len(promise)), -1)
+        last[played], first[played[::-1]] = rows, rows[::-1]
+        is_standing = np.isin(np.arange(len(promise)), list(standing))
+        is_current = last >= max(trials.size * 0.9 - 100, 0)
+        is_current[state.arms.withdrawn] = False
+        is_current |= is_standing
+        arms = np.lexsort((-promise, ~is_current))[:_MOST_ARMS]
+        arms = arms[is_current[arms] | (np.array(state.arms.tries)[arms] > 0)]
+
+        slots = np.array(state.slots.of_slots(), int)
+        wanted = ~trials.features[rows[:, None], slots].any(axis=1) & np.isin(played, arms)
+        rows = rows[start:][wanted[start:]] if wanted[start:].any() else rows[start:]
+        rows = rng.choice(
+            rows, min(len(rows), int(np.clip(_WORK / _DRAWS / len(arms), 50, 2000))), False
         )
-        return Findings(*totals, list(untold)[:_MOST_ARMS], None, [], None, None)
+        visitors = trials.features[rows]
+        visitors[:, slots] = 0
+        features = [
+            state.slots.row({}, standing.get(arm))
+            if arm in standing or last[arm] < 0
+            else trials.features[last[arm]]
+            for arm in arms.tolist()
+        ]
+        was_offered = is_standing[arms, None] | (first[arms, None] <= rows) & (
+            rows <= last[arms, None]
+        )
+        on_offer = int(is_current[arms].sum()) or len(arms)
+        return cls(arms, on_offer, features, visitors, played[rows], was_offered)
 
-    # An arm that came with requests was on offer from its first decision to its last, as far as is known.
-    played, first, last = trials[ARM].astype(int), *np.full((2, len(ids)), -1)
-    last[played], first[played[::-1]] = np.arange(trials.size), np.arange(trials.size)[::-1]
-    is_standing = np.isin(np.arange(len(ids)), list(state.arms.standing))
-    is_current = last >= max(trials.size * 0.9 - 100, 0)
-    is_current[state.arms.withdrawn] = False
-    is_current |= is_standing
-    promise = (sums + sums.sum() / known.sum()) / (known + 1)
-    arms = np.lexsort((-promise, ~is_current))[:_MOST_ARMS]
-    arms = arms[is_current[arms] | (tries[arms] > 0)]
-    is_first = ~trials.features[rows[:, None], np.array(state.slots.of_slots(), int)].any(axis=1)
-    wanted = is_first & np.isin(played[rows], arms)
-    rows = rows[wanted] if wanted.any() else rows
-    rows = rng.choice(
-        rows, min(len(rows), int(np.clip(_WORK / _DRAWS / len(arms), 50, 2000))), False
-    )
-    was_offered = is_standing[arms, None] | (first[arms, None] <= rows) & (rows <= last[arms, None])
-    visitors = trials.features[rows]
-    visitors[:, state.slots.of_slots()] = 0
 
-    segments = _segments(state.slots, visitors)
-    groups = np.array([np.ones(len(rows)), *segments.values()])
-    sampler, rates = hurdle.sampler(_DRAWS, rng), np.empty((len(arms), _DRAWS, len(groups)))
+def _draw(
+    sample: Sample, segments: list[Array], hurdle: Hurdle, rng: np.random.Generator
+) -> tuple[Array, Array, Array]:
+    """Draws of each arm's rate for all and in each segment; of what was chosen; and of a random choice."""
+    groups, offered = np.array([np.ones(len(sample.played)), *segments]), sample.was_offered
+    sampler, rates = hurdle.sampler(_DRAWS, rng), np.empty((len(sample.arms), _DRAWS, len(groups)))
     chosen, at_random = np.zeros((2, _DRAWS))
     # The Bayesian bootstrap, since these rows are only a sample of the decisions.
-    shares = rng.dirichlet(np.ones(len(rows)), _DRAWS)
-    for at, arm in enumerate(arms.tolist()):
-        draws = sampler(visitors, _latest_features(state, arm, last[arm]), arm)
+    shares = rng.dirichlet(np.ones(len(sample.played)), _DRAWS)
+    for at, arm in enumerate(sample.arms.tolist()):
+        draws = sampler(sample.visitors, sample.features[at], arm)
         rates[at] = draws @ groups.T / groups.sum(axis=1)
-        chosen += shares * draws @ (played[rows] == arm)
-        at_random += shares * draws @ (was_offered[at] / was_offered.sum(axis=0).clip(1))
-
+        chosen += shares * draws @ (sample.played == arm)
+        at_random += shares * draws @ (offered[at] / offered.sum(axis=0).clip(1))
     # Some arm always looks best, so the chance that none differs at all must be allowed for.
     is_null = rng.random(_DRAWS) < np.prod(
         [part.chance_of_no_difference() for part in hurdle.parts]
     )
-    chosen[is_null] = at_random[is_null]
+    return rates, np.where(is_null, at_random, chosen), at_random
 
-    rivals = int(is_current[arms].sum()) or len(arms)
+
+def find(state: BanditState, hurdle: Hurdle, rng: np.random.Generator) -> Findings:
+    known, sums = state.arms.outcomes(state.trials, np.ones(state.trials.size, bool))
+    tries, reward = (
+        np.array(state.arms.tries, int),
+        sums.sum() / known.sum() if known.any() else None,
+    )
+    totals = int(tries.sum()), state.pending.waiting, reward
+
+    def result(arm: int, rate: Figure, chance_best: float | None) -> ArmResult:
+        traffic = int(tries[arm]), float(tries[arm] / max(tries.sum(), 1))
+        mean = float(sums[arm] / known[arm]) if known[arm] else None
+        id = state.arms.ids.ids[arm]
+        return ArmResult(
+            id, traffic[0], traffic[1], mean, rate.mean, rate.low, rate.high, chance_best
+        )
+
+    start = max(part.start for part in hurdle.parts)
+    if reward is None or start == state.trials.size:
+        arms = sorted({*np.flatnonzero(tries).tolist(), *state.arms.standing})[:_MOST_ARMS]
+        unknown = Figure(np.nan, np.nan, np.nan)
+        return Findings(*totals, [result(arm, unknown, None) for arm in arms], None, [], None, None)
+
+    sample = Sample.of(state, start, (sums + reward) / (known + 1), rng)
+    segments = _segments(state.slots, sample.visitors)
+    rates, chosen, at_random = _draw(sample, list(segments.values()), hurdle, rng)
+    rivals = sample.on_offer
     chances = (rates[:rivals].argmax(axis=0) == np.arange(rivals)[:, None, None]).mean(axis=1)
     results = [
-        ArmResult(
-            ids[arm],
-            int(tries[arm]),
-            float(tries[arm] / tries.sum()),
-            float(sums[arm] / known[arm]) if known[arm] else None,
-            (rate := _figure(rates[at, :, 0])).mean,
-            rate.low,
-            rate.high,
-            float(chances[at, 0]) if at < rivals else None,
-        )
-        for at, arm in enumerate(arms.tolist())
+        result(arm, _figure(rates[at, :, 0]), float(chances[at, 0]) if at < rivals else None)
+        for at, arm in enumerate(sample.arms.tolist())
     ]
     leader, means = chances[:, 0].argmax(), rates.mean(axis=1)
     differing = [

@@ -109,7 +109,7 @@ def _from_table(
             table.fail(
                 f"no {role} column among {columns.listing(table.frame.columns)}; name it with {role}="
             )
-    table.refuse(~cells.present(table.frame[found["arm"]]), table.frame[found["arm"]], "is no arm")
+    arms = _ids(table, found["arm"], "is no arm")
     chances = np.ones(table.frame.height)
     if "propensity" in found:
         column = table.frame[found["propensity"]]
@@ -120,12 +120,11 @@ def _from_table(
             "is not a propensity, which is above 0 and at most 1",
         )
         chances = numbers.to_numpy()
-    ids, rows = cells.ids(table, found["arm"])
     features = _contexts(table.frame.drop(found.values()))
-    contexts = features.to_dicts() if features.width else [{}] * len(rows)
+    contexts = features.to_dicts() if features.width else [{}] * len(arms)
     return Logged(
         contexts,
-        [ids.ids[row] for row in rows],
+        arms,
         cells.numbers(table, found["reward"]),
         chances,
         None,
@@ -152,9 +151,8 @@ def read_contexts(source: Any, user: str | None = None) -> tuple[Any, list[Id] |
         table.fail("there are no rows")
     name = user and columns.named(table, user, "user")
     features = _contexts(table.frame.drop(name or []))
-    return features if features.width else [{}] * table.frame.height, _ids(
-        table, name
-    ) if name else None
+    users = _ids(table, name) if name else None
+    return features if features.width else [{}] * table.frame.height, users
 
 
 def read_rewards(source: Any) -> tuple[list[Id], Array]:
@@ -164,8 +162,8 @@ def read_rewards(source: Any) -> tuple[list[Id], Array]:
     return _ids(table, decision), cells.numbers(table, reward)
 
 
-def _ids(table: tables.Table, name: str) -> list[Id]:
-    table.refuse(~cells.present(table.frame[name]), table.frame[name], "is no id")
+def _ids(table: tables.Table, name: str, fault: str = "is no id") -> list[Id]:
+    table.refuse(~cells.present(table.frame[name]), table.frame[name], fault)
     ids, rows = cells.ids(table, name)
     return [ids.ids[row] for row in rows]
 

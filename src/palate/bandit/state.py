@@ -103,16 +103,20 @@ class BanditState:
         if self.pending.waiting:
             self.pending.lapse(time)
 
-    def learn(self) -> None:
+    def learn(self, lazily: bool = False) -> None:
+        """`lazily`, a few rows may be left for later, as learning them together is quicker."""
         if not self.has_news:
             return
-        pending, self.has_news = self.pending, False
+        pending, is_crowded = self.pending, self.trials.size > self.tidy_at
         if pending.waiting:
             pending.weigh_silences()
+        if lazily and not is_crowded and len(pending.changed) <= self.agent.patience:
+            return
+        self.has_news = False
         if pending.changed:
             rows, pending.changed = pending.changed, []
             self.agent.learn(rows)
-        if self.trials.size > self.tidy_at:
+        if is_crowded:
             # Until rewards differ, no score is known well enough to fix their rows' evidence for good.
             rewards = self.trials[VALUE][self.trials.counted()]
             are_alike = (

@@ -21,7 +21,6 @@ Arms = Annotated[list[str] | None, typer.Option(help="Those on offer, with comma
 Output = Annotated[
     Path | None, typer.Option("--output", "-o", help="A CSV or Parquet file to write.")
 ]
-Time = Annotated[str | None, typer.Option(help="Such as 2024-11-01T09:30, or seconds since 1970.")]
 
 
 def _context(
@@ -82,7 +81,7 @@ def choose(
     ] = None,
     k: Annotated[int, typer.Option("-k", "--k", help="Rank arms for this many slots.")] = 1,
     output: Output = None,
-    time: Time = None,
+    time: options.Time = None,
     as_json: options.Json = False,
 ) -> None:
     """Choose an arm, and record the decision in the model file."""
@@ -117,7 +116,7 @@ def reward(
         Path | None, typer.Option("--from", help="A table with the columns decision and reward.")
     ] = None,
     add: Annotated[bool, typer.Option("--add", help="Add to any reward that it has.")] = False,
-    time: Time = None,
+    time: options.Time = None,
 ) -> None:
     """Give a decision its reward, in the model file."""
     from palate.bandit.logs import read_rewards

@@ -46,6 +46,7 @@ Text = Annotated[
         help="A sentence model for titles and descriptions: its name on Hugging Face, or its folder."
     ),
 ]
+Time = Annotated[str | None, typer.Option(help="Such as 2024-11-01T09:30, or seconds since 1970.")]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 Csv = Annotated[bool, typer.Option("--csv", help="Print CSV.")]
 

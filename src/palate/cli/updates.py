@@ -16,7 +16,7 @@ Table = Annotated[Path, typer.Argument(help="Items, a row each, with any attribu
 
 
 @contextlib.contextmanager
-def changing(path: Path, kind: type | None = None) -> Iterator[Any]:
+def changing(path: Path, kind: type | None) -> Iterator[Any]:
     """Load, change and save under a lock, so that commands run at once lose nothing."""
     import filelock
 
@@ -24,7 +24,7 @@ def changing(path: Path, kind: type | None = None) -> Iterator[Any]:
     from palate.store.files import existing
 
     with filelock.FileLock(f"{existing(path).resolve()}.lock"):
-        model = load_for_command(path, kind=kind or palate.Recommender)
+        model = load_for_command(path, kind=kind)
         yield model
         model.save(path)
 
@@ -37,9 +37,7 @@ def observe(
     value: Annotated[float | None, typer.Argument(help="On the log's own scale.")] = None,
     event: Annotated[str | None, typer.Option(help="Such as view or purchase.")] = None,
     skip: Annotated[bool, typer.Option("--skip", help="Shown and not taken up.")] = False,
-    time: Annotated[
-        str | None, typer.Option(help="Such as 2024-11-01T09:30, or seconds since 1970.")
-    ] = None,
+    time: options.Time = None,
     basket: Annotated[str | None, typer.Option(help="The order or the session.")] = None,
     skip_unknown: options.SkipUnknown = False,
     as_json: options.Json = False,
@@ -49,7 +47,7 @@ def observe(
         raise InputError(f"No such option: {unknown[0]}")
     if (value is not None) + (event is not None) + skip != 1:
         raise InputError("give one of a VALUE, --event and --skip")
-    with changing(model) as rec:
+    with changing(model, palate.Recommender) as rec:
         when, is_unknown = options.time(time), skip_unknown and not rec.has_item(item)
         outcome = f"Skipped the unknown item {item!r}" if is_unknown else "Recorded"
         if skip and not is_unknown:
@@ -71,7 +69,7 @@ def observe(
 @app.command()
 def refit(model: options.ModelPath) -> None:
     """Fit a model file again, on its log and all feedback since."""
-    with terminal.progress(), changing(model) as rec:
+    with terminal.progress(), changing(model, palate.Recommender) as rec:
         rec.refit()
     terminal.say(f"{rec.summary}\nWrote {model}.")
 
@@ -79,7 +77,7 @@ def refit(model: options.ModelPath) -> None:
 @app.command()
 def retract(model: options.ModelPath, user: str, item: str) -> None:
     """Take back all that a user did with an item."""
-    with changing(model) as rec:
+    with changing(model, palate.Recommender) as rec:
         rec.retract(user, item)
     terminal.say(f"Interactions from {user}: {len(rec.history(user))}.")
 
@@ -87,7 +85,7 @@ def retract(model: options.ModelPath, user: str, item: str) -> None:
 @app.command()
 def merge(model: options.ModelPath, visitor: str, user: str) -> None:
     """Give a visitor's interactions to a user."""
-    with changing(model) as rec:
+    with changing(model, palate.Recommender) as rec:
         rec.merge_users(visitor, user)
     terminal.say(f"Interactions from {user}: {len(rec.history(user))}.")
 
@@ -95,7 +93,7 @@ def merge(model: options.ModelPath, visitor: str, user: str) -> None:
 @app.command()
 def forget(model: options.ModelPath, user: str) -> None:
     """Erase a user."""
-    with changing(model, object) as one:
+    with changing(model, None) as one:
         names, is_bandit = one.names(user), isinstance(one, palate.Bandit)
         erased = "" if is_bandit else f" Interactions erased: {len(one.history(user))}."
         is_known = names[0] in one.names()
@@ -113,7 +111,7 @@ def add_items(
     update: Annotated[bool, typer.Option("--update", help="Update those already there.")] = False,
 ) -> None:
     """Put new items on offer."""
-    with terminal.progress(), changing(model) as rec:
+    with terminal.progress(), changing(model, palate.Recommender) as rec:
         rec.add_items(table, update=update)
     terminal.say(f"Items on offer: {len(rec.items):,}.")
 
@@ -121,7 +119,7 @@ def add_items(
 @app.command()
 def update_items(model: options.ModelPath, table: Table) -> None:
     """Change items' attributes. A blank keeps the old value."""
-    with terminal.progress(), changing(model) as rec:
+    with terminal.progress(), changing(model, palate.Recommender) as rec:
         rec.update_items(table)
     terminal.say(f"Updated {model}.")
 
@@ -129,6 +127,6 @@ def update_items(model: options.ModelPath, table: Table) -> None:
 @app.command()
 def remove_items(model: options.ModelPath, items: list[str]) -> None:
     """Stop offering items."""
-    with changing(model) as rec:
+    with changing(model, palate.Recommender) as rec:
         rec.remove_items(items)
     terminal.say(f"Items on offer: {len(rec.items):,}.")

@@ -23,6 +23,7 @@ _IDLE_BYTES = 16 << 20  # that the heads of arms no longer on offer may take
 _TEMPER = (
     0.15  # these models keep each arm apart, so their variances overstate the doubt in a choice
 )
+_FEW = 32  # rows, too few to be worth shuffling
 _OUTLIER = 20.0  # standard deviations, past which a reward's scale is fitted anew
 
 
@@ -54,6 +55,8 @@ def _reported(tables: Array, places: Array, binary: bool, centre: float, unit: f
 @dataclass(eq=False)
 class Agent:
     """Each arm has a head of its own, until arms come with features: then they share one."""
+
+    patience = 0  # how many changed rows may wait to be learned
 
     recipe: Recipe = field(metadata=APART)
     learner: Learner = field(metadata=APART)
@@ -175,11 +178,11 @@ class Agent:
         """From rows whose value is new or has changed. Returns the squared errors of its forecasts."""
         if len(self.seen) < self.trials.size:
             self.seen = np.pad(self.seen, (0, len(self.trials.facts) - len(self.seen)))
-        if len(rows) == 1:
-            return {rows[0]: self._learn(rows[0])}
         # So that it does not matter in what order they came.
-        order = np.random.default_rng(self.rewards).permutation(sorted(set(rows)))
-        return {row: self._learn(row) for row in order.tolist()}
+        order = sorted(set(rows))
+        if len(order) > _FEW:
+            np.random.default_rng(self.rewards).shuffle(order)
+        return {row: self._learn(row) for row in order}
 
     def fit(self, rows: Array, passes: int) -> None:
         """Start from these rows all at once."""

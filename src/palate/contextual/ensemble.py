@@ -58,6 +58,7 @@ class Progress:
     period: int = 1  # how long the backlog may grow
     widest_offer: int = 0
     at_trial: int = 0
+    patience: int = 0  # how many changed rows may wait to be learned
 
 
 @dataclass(eq=False)
@@ -68,6 +69,10 @@ class Ensemble:
     hurdle: Hurdle
     progress: Progress
     filter: Agent | None = None
+
+    @property
+    def patience(self) -> int:
+        return self.progress.patience
 
     def size(self, width: int, offered: int, with_features: bool) -> int:
         return 0
@@ -141,6 +146,7 @@ class Ensemble:
     def _set_pace(self, rows: int) -> None:
         """A solve waits for enough rows to pay for it, though fewer while each still teaches much."""
         hurdle = self.hurdle
+        self.progress.patience = min(rows // 128, 24)
         paying = sum(part.work for part in hurdle.parts) // _STEP_WORK
         if self.filter and self.filter.scaling is not None:
             self.progress.period, hurdle.pace = min(max(rows // 2, 16), max(500, paying)), 2.0

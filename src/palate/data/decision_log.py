@@ -1,4 +1,4 @@
-"""Decisions that may still get feedback, by id and by user. Both recommenders and bandits keep one."""
+"""Decisions that may still get feedback, by id and by user."""
 
 from collections import OrderedDict
 from collections.abc import Iterable

@@ -12,7 +12,7 @@ from palate.policies.turn import Policy, Turn
 
 
 def is_builtin(thing: object) -> bool:
-    return type(thing).__module__[:7] == "palate."
+    return type(thing).__module__.startswith("palate.")
 
 
 def name_of(thing: Any) -> str:

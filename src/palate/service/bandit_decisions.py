@@ -9,8 +9,8 @@ from typing import Any
 from starlette.responses import Response
 
 from palate.bandit.arms import Offer
-from palate.bandit.bandit import Bandit
 from palate.bandit.choice import Choice
+from palate.bandit.deciding import slot_ids
 from palate.data.ids import key
 from palate.errors import InputError
 from palate.policies import Hopeful, Mixed, Policy
@@ -55,13 +55,13 @@ class Decisions:
         journal = self.service.journal
         user = None if user is None else stored_key(user, "user")
         bandit = await journal.current()
-        before = user and bandit.latest(user)[:1]
+        before = user and bandit.decisions.latest(user)[:1]
         try:
             return await self._decide(context, arms, id, user, k)
         except InputError:
             if id and (again := await self._made_before(context, key(id), user, k)):
                 return again
-            if not user or journal.model.latest(user)[:1] == before:
+            if not user or journal.model.decisions.latest(user)[:1] == before:
                 raise
         # Another request for the same user got there first.
         return await self._decide(context, arms, id, user, k)
@@ -71,12 +71,12 @@ class Decisions:
     ) -> list[Reply]:
         journal, now = self.service.journal, time.time()
         bandit = journal.model
-        offer, after = bandit.on_offer(arms), bandit.latest(user) if user else []
+        offer, after = bandit.on_offer(arms), bandit.decisions.latest(user) if user else []
         name, policy = id or journal.decision_id(now), self._policy(len(offer.ids))
         choices = bandit.propose(context, arms, name, policy, k=k, user=user)
         if choices[0].is_repeat:
             if id:
-                ids = dict(zip(bandit.slot_ids(id, k), after, strict=False))
+                ids = dict(zip(slot_ids(id, k), after, strict=False))
                 await self.service.record(row("alias", user, decision=after[0], said=ids))
                 for choice, alias in zip(choices, ids, strict=True):
                     choice.id = alias
@@ -108,7 +108,7 @@ class Decisions:
         try:
             is_new = await journal.commit([event], decisions=logged) == [True]
         except InputError:
-            if not journal.model.about(logged[0].id):
+            if not journal.model.decisions.about(logged[0].id):
                 await journal.ask(journal.store.drop_decisions, [one.id for one in logged])
             raise
         if not is_new:
@@ -119,8 +119,10 @@ class Decisions:
     async def _made_before(self, context: Any, id: str, user: str | None, k: int) -> list[Reply]:
         """A client that lost the reply must learn which arm it is to be charged for."""
         journal, found = self.service.journal, []
-        for name in Bandit.slot_ids(id, k):
-            made = await journal.ask(journal.store.decision, journal.model.first_name(name))
+        for name in slot_ids(id, k):
+            made = await journal.ask(
+                journal.store.decision, journal.model.decisions.first_name(name)
+            )
             asked = json.loads(made.context) if made else {}
             if not made or made.user != user or (made.id == name and asked["context"] != context):
                 break
@@ -142,7 +144,11 @@ class Decisions:
         bandit.predict([{} if own is None else own for own in contexts], arms=body.arms)
         for context, id, user in zip(contexts, ids, users, strict=True):
             name = None if user is None else stored_key(user, "user")
-            if id and bandit.about(id) and not await self._made_before(context, key(id), name, 1):
+            if (
+                id
+                and bandit.decisions.about(key(id))
+                and not await self._made_before(context, key(id), name, 1)
+            ):
                 raise InputError(f"decision {id!r} already exists; each needs an id of its own")
         each = map(self.make, contexts, [body.arms] * size, ids, users, strict=True)
         return [choices[0] for choices in await asyncio.gather(*each)]
@@ -152,9 +158,9 @@ class Decisions:
         bandit = await service.journal.current()
         for one in rewards:
             id, value = key(one.decision, "decision"), float(one.reward)
-            since, user = bandit.about(id) or (None, None)
+            since, user = bandit.decisions.about(id) or (None, None)
             said = one.add, 0.0 if one.add else value
-            if firsts.setdefault(bandit.first_name(id) if user else id, said) != said:
+            if firsts.setdefault(bandit.decisions.first_name(id) if user else id, said) != said:
                 raise InputError(f"decision {id!r} has two rewards; to add them, give each add")
             if one.add:
                 event = row("add_reward", user, value=value, decision=id, event_id=one.event_id)
@@ -167,7 +173,7 @@ class Decisions:
                 event = row(
                     "reward", user, value=value, decision=id, event_id=f"reward {id} {since}"
                 )
-            if bandit.is_news(id, value, one.add):
+            if bandit.decisions.is_news(id, value, one.add):
                 events.append(event)
         stored = await service.journal.commit(events) if events else []
         for event, is_new in zip(events, stored, strict=True):
