@@ -17,9 +17,6 @@ from palate.contextual.hierarchy.statistics import Statistics
 ARM, CONTEXT, CONTEXT_BY_ARM, FEATURES, CONTEXT_BY_FEATURES, RELEVANCE = range(6)
 _BASE_SD, _SHIFT_SD, _SLOT_SD = 3.0, 1.0, 2.0
 _POOLING = 0.5  # arms' worth of belief that every feature is as relevant as the next
-_WORTH = (
-    1.0  # the precision, about one click's, below which an arm's slopes are not worth solving for
-)
 _ZERO = 1e-12  # the variance of a weight that is switched off
 
 
@@ -78,7 +75,7 @@ def solve(sums: Statistics, blocks: Array, is_slot: Array, sds: Array, noise: fl
     size, n_context = len(sums.shared), sums.slopes.shape[1] + 1
     starts = np.zeros(len(blocks) + 1, np.int64)
     for arm, block in enumerate(blocks):
-        has_slopes = block >= 0 and sds[CONTEXT_BY_ARM] > 0 and sums.arms[arm, 0] > _WORTH * noise
+        has_slopes = block >= 0 and sds[CONTEXT_BY_ARM] > 0
         starts[arm + 1] = starts[arm] + (sums.arms[arm, 0] > 0) * (n_context if has_slopes else 1)
     # An arm's weights end where the shared ones begin, and the information comes last.
     side = n_context + size + 1

@@ -27,6 +27,7 @@ _FARTHEST = 12.0  # that a logit is taken to be from 0
 _LONGEST_STEP, _CLOSE = 1.5, 0.05  # of a score, in one Newton step; and to need no other
 # Arms with slopes, and the products that they may add to a solve.
 _MOST_BLOCKS, _BLOCK_WORK = 256, 2e7
+_WORTH = 1.0  # the precision, about one click's, at which an arm's slopes are worth solving for
 # For each group of weights, the prior standard deviations that it may have, and their chances.
 _SLOPES = [0, 0.1, 0.25, 0.6, 1.5, 4], [0.5, 0.15, 0.15, 0.1, 0.06, 0.04]
 _EFFECTS = [0.03, 0.15, 0.5, 1.5, 4], [0.3, 0.3, 0.25, 0.1, 0.05]
@@ -100,6 +101,7 @@ class Regression:
     recent: Statistics
     past: Statistics | None = None
     blocks: Array = field(default_factory=lambda: np.zeros(0, np.int64))
+    is_informed: Array = field(default_factory=lambda: np.zeros(0, bool))  # each arm
     is_slot: Array = field(default_factory=lambda: np.zeros(0, bool))
     sites: Array = field(default_factory=lambda: np.zeros((0, _CURVATURE + 1)))
     sds: Array = field(default_factory=lambda: np.array([np.dot(*group) for group in _GROUPS]))
@@ -129,11 +131,15 @@ class Regression:
     def _sums(self) -> Statistics:
         return self.recent.plus(self.past, self.trust) if self.past else self.recent
 
-    def _solved(self, sums: Statistics) -> Posterior:
-        return solve(sums, self.blocks, self.is_slot, self.sds, self._noise)
+    def _solved(self, sums: Statistics, sds: Array | None = None) -> Posterior:
+        blocks = np.where(self.is_informed, self.blocks, -1)
+        return solve(sums, blocks, self.is_slot, self.sds if sds is None else sds, self._noise)
 
     def _solve(self) -> None:
-        self.posterior = self._solved(self._sums())
+        sums = self._sums()
+        # For good: slopes that explain an arm's rewards well lower its precision again.
+        self.is_informed |= sums.arms[:, 0] > _WORTH * self._noise
+        self.posterior = self._solved(sums)
 
     @property
     def work(self) -> int:
@@ -156,6 +162,9 @@ class Regression:
             self.sites = np.pad(self.sites, ((0, n_rows + n_rows // 4 - len(self.sites)), (0, 0)))
         if (more := int(rows.arms.max()) + 1 - len(self.blocks)) > 0:
             self.blocks = np.pad(self.blocks, (0, more + len(self.blocks) // 8), constant_values=-1)
+            self.is_informed = np.pad(
+                self.is_informed, (0, len(self.blocks) - len(self.is_informed))
+            )
         shape, n_blocks = (rows.contexts.shape[1], rows.features.shape[1]), len(self.recent.slopes)
         if n_blocks < (most := self._most_blocks(*shape)) and self.blocks[rows.arms].min() < 0:
             met = np.flatnonzero(np.bincount(rows.arms))
@@ -246,10 +255,7 @@ class Regression:
     def chance_of_no_difference(self) -> float:
         """That every arm does alike for every visitor."""
         sds = self.sds * (np.arange(len(self.sds)) == CONTEXT)
-        odds = (
-            solve(self._sums(), self.blocks, self.is_slot, sds, self._noise).evidence
-            - self.posterior.evidence
-        )
+        odds = self._solved(self._sums(), sds).evidence - self.posterior.evidence
         return float(expit(odds + math.log(_NULL_ODDS)))
 
     def exchanges(self, played: Array) -> Array:
