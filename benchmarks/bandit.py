@@ -154,12 +154,13 @@ def run():
     )
 
     shuttle = whole["shuttle"].shuffled(0, 5000)
-    mine = step(shuttle)
-    peers = [("MABWiser", mabwiser(shuttle), 20)]
+    peers = [("MABWiser", step(shuttle), mabwiser(shuttle), 20)]
     for options in ("--cb_explore_adf --squarecb -q sa", "--cb_explore 7"):
-        taken, mistakes = vowpal_wabbit(shuttle, options)
-        peers.append((f"Vowpal Wabbit `{options}` ({mistakes} mistakes)", taken, 2))
-    for peer, theirs, goal in peers:
+        # In turns, since the machine's speed wanders.
+        rounds = [(step(shuttle), *vowpal_wabbit(shuttle, options)) for _ in range(5)]
+        mine, theirs, mistakes = np.median(rounds, axis=0)
+        peers.append((f"Vowpal Wabbit `{options}` ({mistakes:.0f} mistakes)", mine, theirs, 2))
+    for peer, mine, theirs, goal in peers:
         figures = f"{theirs / mine:.1f}×: {mine * 1e6:.1f} µs against {theirs * 1e6:.0f}"
         yield Row(
             "`choose` + `observe`, shuttle",

@@ -317,7 +317,9 @@ def run():
     ):
         pair = (mean_over_worlds(play, kind=kind) for play in (headlines, headlines_baseline))
         yield compared(name, *pair, goal)
-    yield compared("Revenue", mean_over_worlds(revenue), mean_over_worlds(revenue_baseline), 1.1)
+    # One unlucky world can hold a tenth of the regret of thirty.
+    pair = (mean_over_worlds(play, range(150)) for play in (revenue, revenue_baseline))
+    yield compared("Revenue, 150 worlds", *pair, 1.1)
     yield compared("News", mean_over_worlds(news), mean_over_worlds(news_baseline), 1)
     pair = (mean_over_worlds(email, only_clicks=only) for only in (True, False))
     yield compared("Email with clicks only, over the same with all reported", *pair, 1.2)
