@@ -1,6 +1,6 @@
 """Experiments
 
-Regret in expected reward, with default settings, as the mean over 30 worlds.
+Regret in expected reward, with default settings, as the mean over 30 worlds unless a row says more.
 
 - **Headlines:** up to six click rates from a test in the Upworthy Research Archive (Matias et al. 2021), and
   30,000 visits, one every 1.2 s. The context is noise: 3 devices, 5 browsers and two numbers. Only
@@ -317,7 +317,7 @@ def run():
     ):
         pair = (mean_over_worlds(play, kind=kind) for play in (headlines, headlines_baseline))
         yield compared(name, *pair, goal)
-    # One unlucky world can hold a tenth of the regret of thirty.
+    # Amounts have a long tail, so thirty worlds are too few.
     pair = (mean_over_worlds(play, range(150)) for play in (revenue, revenue_baseline))
     yield compared("Revenue, 150 worlds", *pair, 1.1)
     yield compared("News", mean_over_worlds(news), mean_over_worlds(news_baseline), 1)
