@@ -115,10 +115,11 @@ class Regression:
     upsets: float = 0.0  # among the earlier ones
 
     def __post_init__(self) -> None:
-        self._widen_priors()
+        self._widen()
         self._solve()
 
-    def _widen_priors(self) -> None:
+    def _widen(self) -> None:
+        self.is_informed = np.pad(self.is_informed, (0, len(self.blocks) - len(self.is_informed)))
         self.is_slot = np.pad(self.is_slot, (0, self.recent.shape[0] - 1 - len(self.is_slot)))
         self.sds = np.append(
             self.sds, np.ones(RELEVANCE + self.recent.shape[0] - 1 - len(self.sds))
@@ -162,9 +163,6 @@ class Regression:
             self.sites = np.pad(self.sites, ((0, n_rows + n_rows // 4 - len(self.sites)), (0, 0)))
         if (more := int(rows.arms.max()) + 1 - len(self.blocks)) > 0:
             self.blocks = np.pad(self.blocks, (0, more + len(self.blocks) // 8), constant_values=-1)
-            self.is_informed = np.pad(
-                self.is_informed, (0, len(self.blocks) - len(self.is_informed))
-            )
         shape, n_blocks = (rows.contexts.shape[1], rows.features.shape[1]), len(self.recent.slopes)
         if n_blocks < (most := self._most_blocks(*shape)) and self.blocks[rows.arms].min() < 0:
             met = np.flatnonzero(np.bincount(rows.arms))
@@ -177,7 +175,7 @@ class Regression:
                 self.recent.grown(*sizes),
                 self.past and self.past.grown(*sizes),
             )
-            self._widen_priors()
+            self._widen()
             self._solve()
 
     @staticmethod
