@@ -4,6 +4,8 @@ import re
 import unicodedata
 
 import numpy as np
+import subprocess
+import sys
 import polars as pl
 import pytest
 from hypothesis import given
@@ -144,9 +146,13 @@ def test_a_batch_is_each_users_own_slate(grocer, options, tmp_path):
 
 def test_a_file_made_by_several_processes_keeps_its_order(grocer, tmp_path):
     users = grocer.users * 2
-    grocer.write_slates(
-        tmp_path / "all.csv", 2, users=users, repeats="only", exclude=iter(["P380"])
+    grocer.save(tmp_path / "shop.palate")
+    # In a new interpreter, as this one may have loaded JAX or Ray, and then never forks.
+    program = (
+        "import palate; rec = palate.load('shop.palate');"
+        "rec.write_slates('all.csv', 2, users=rec.users * 2, repeats='only', exclude=iter(['P380']))"
     )
+    subprocess.run([sys.executable, "-c", program], cwd=tmp_path, check=True)
     expected = [
         (user, item)
         for user in users
