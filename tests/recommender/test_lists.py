@@ -1,11 +1,11 @@
 """Trending, search, audiences and batches."""
 
 import re
+import subprocess
+import sys
 import unicodedata
 
 import numpy as np
-import subprocess
-import sys
 import polars as pl
 import pytest
 from hypothesis import given
