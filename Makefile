@@ -1,6 +1,7 @@
 # Ray and ONNX Runtime have no build for a later Python than this file names.
 PYTHON ?= $(shell command -v python$$(cat .python-version) || echo python3)
 BIN := .venv/bin
+INSTALL ?= $(BIN)/pip install
 
 .PHONY: demo test lint oldest bench
 
@@ -31,5 +32,5 @@ $(BIN)/python:
 	$(PYTHON) -m venv .venv
 
 .venv/with-%: pyproject.toml | $(BIN)/python
-	$(BIN)/pip install --quiet --editable ".$(if $(filter core,$*),,[$*])"
+	$(INSTALL) --quiet --editable ".$(if $(filter core,$*),,[$*])"
 	touch $@

@@ -2,6 +2,7 @@ import io
 import json
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -98,7 +99,8 @@ def test_evaluate_prints_and_writes(run, ratings_csv):
     assert "ucb:1" in Path("report.html").read_text()
 
 
-def test_demo(run):
+def test_demo(run, monkeypatch):
+    monkeypatch.setattr(palate.synthetic, "world", partial(palate.synthetic.world, 100, 80))
     printed = run("demo")
     assert all(words in printed for words in ("Synthetic", "Passata", "Buy again", "you buy this"))
     assert "synthetic" in Path("report.html").read_text()
