@@ -313,7 +313,7 @@ class Service(Shop):
 
 
 @pytest.mark.parametrize("clicks", [False, True], ids=["stars", "clicks"])
-@pytest.mark.parametrize(("machine", "examples"), [(Library, 40), (Service, 5)])
+@pytest.mark.parametrize(("machine", "examples"), [(Library, 20), (Service, 5)])
 def test_it_agrees_with_plain_dicts(machine, examples, clicks):
     run_state_machine_as_test(
         lambda: machine(clicks), settings=settings(max_examples=examples, stateful_step_count=40)

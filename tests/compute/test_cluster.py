@@ -108,8 +108,8 @@ def test_commands_on_a_cluster(nodes, run, ratings_csv, tmp_path):
         ratings_csv,
         "--policy",
         "greedy,thompson",
-        "--objective",
-        "like",
+        "--protocol",
+        "open-catalogue",
         "--json",
     )
     assert json.loads(run(*study, *on_ray)) == json.loads(run(*study))
