@@ -19,7 +19,7 @@ from threadpoolctl import threadpool_limits
 import palate
 from benchmarks.common import SEEDS, Row, alone, log, rating_split, rmse
 from palate.data.ids import Vocabulary
-from palate.data.read import interpret
+from palate.data.reading.logs import interpret
 from palate.evaluate.baselines import target_matrix
 from palate.evaluate.launch import Launch
 from palate.factor import Likes

@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from palate.compute.cluster import connect
     from palate.data import datasets, synthetic
     from palate.data.log import Log
-    from palate.data.read import read
+    from palate.data.reading.logs import read
     from palate.errors import InputError, LateReward
     from palate.evaluate.off_policy import estimate, replay
     from palate.events import Event
@@ -37,7 +37,7 @@ _HOMES = {
     "replay": "evaluate.off_policy:replay",
     "load": "loading:load",
     "policies": "policies",
-    "read": "data.read:read",
+    "read": "data.reading.logs:read",
     "synthetic": "data.synthetic",
     "watch": "compute:watch",
 }

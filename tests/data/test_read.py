@@ -16,7 +16,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import palate
-from palate.data import tables
+from palate.data.reading import files
 
 INPUTS = Path(__file__).parent / "inputs"
 GOOD = sorted(path.name for path in INPUTS.iterdir() if not path.name.startswith("refuse"))
@@ -167,7 +167,7 @@ def test_damaged_and_oversized_files_are_refused(tmp_path, monkeypatch):
     with pytest.raises(palate.InputError, match="cut short"):
         palate.read(tmp_path / "cut.gz")
     (tmp_path / "big.gz").write_bytes(packed)
-    monkeypatch.setattr(tables, "MAX_BYTES", 1000)
+    monkeypatch.setattr(files, "MAX_BYTES", 1000)
     with pytest.raises(palate.InputError, match="limit"):
         palate.read(tmp_path / "big.gz")
 
@@ -288,11 +288,11 @@ def test_an_analytics_export(tmp_path):
     (tmp_path / "log.csv").write_text(
         "event_name,user_id,user_pseudo_id,item_id\n"
         "page_view,,v1,(not set)\nview_item,,v1,A\nbegin_checkout,ana,v2,B\n"
-        "refund,ana,v2,B\nshare,ana,v2,A\nlike,ana,v2,A\nview_item_list,bo,v3,C\nTotal,7,,\n"
+        "refund,ana,v2,B\nzoom,ana,v2,A\nlike,ana,v2,A\nview_item_list,bo,v3,C\nTotal,7,,\n"
     )
-    with pytest.raises(palate.InputError, match="'like', 'share'"):
+    with pytest.raises(palate.InputError, match="'zoom'.*strengths="):
         palate.read(tmp_path / "log.csv")
-    log = palate.read(tmp_path / "log.csv", strengths={"share": None, "like": None})
+    log = palate.read(tmp_path / "log.csv", strengths={"zoom": None, "like": None})
     assert list(zip(log.users, log.items, log.ratings, strict=True)) == [
         ("v1", "A", 1),
         ("ana", "B", 2),

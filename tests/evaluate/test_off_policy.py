@@ -10,8 +10,8 @@ from starlette.testclient import TestClient
 
 import palate
 from palate import policies
+from palate.bandit import vowpal
 from palate.bandit.logs import Logged
-from palate.data import vowpal
 from palate.loading import load_served
 from palate.policies import propensities
 from palate.policies.scores import Scores

@@ -304,7 +304,7 @@ class Bandit(DecisionMaker):
         if arms is None and rewards is None:
             from palate.bandit.logs import read_decisions
 
-            log = read_decisions(contexts, need_propensities=False)
+            log = read_decisions(contexts, need_propensities=False).unweighted()
             contexts, arms, rewards = log.contexts, log.arms, log.rewards
             offered, until = log.offered, log.until
         if arms is None or not isinstance(rewards, Iterable):

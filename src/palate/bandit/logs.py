@@ -2,26 +2,25 @@
 
 import json
 import os
-import re
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
 
+from palate.bandit import vowpal
 from palate.compute import Array
-from palate.data import cells, columns, tables, vowpal
+from palate.data import names
 from palate.data.ids import Id
+from palate.data.reading import cells
+from palate.data.reading.files import decode, parse, read_bytes, read_table
+from palate.data.reading.sheets import headed
+from palate.data.reading.table import Table
 from palate.errors import InputError
 from palate.events import stamp
 from palate.store import files, open_store
 
-_HEADERS = {
-    "arm": ("arm", "armid", "action", "actionid", "choice", "item", "itemid", "variant"),
-    "reward": ("reward", "click", "clicked", "conversion", "converted", "outcome"),
-    "propensity": ("propensity", "propensityscore", "pscore", "probability", "prob", "actionprob"),
-}
-_NOT_CONTEXT = re.compile(r"^(unnamed.*|id|decision(id)?|eventid)$")
+_MOST_COPIES = 20  # of a row, on average, when rows are repeated by their weights
 
 
 class Logged(NamedTuple):
@@ -32,6 +31,26 @@ class Logged(NamedTuple):
     offered: list[Any] | None = None  # each row's arms, or arms with features; None for all arms
     source: str = "the log"
     until: float = 0.0  # the time of a store's last decision
+    weights: Array | None = None  # the decisions that each row stands for, if some were dropped
+
+    def take(self, rows: list[int]) -> Logged:
+        contexts, arms, offered = (
+            column and [column[row] for row in rows]
+            for column in (self.contexts, self.arms, self.offered)
+        )
+        numbers = self.rewards[rows], self.propensities[rows]
+        weights = None if self.weights is None else self.weights[rows]
+        return Logged(
+            contexts or [], arms or [], *numbers, offered, self.source, self.until, weights
+        )
+
+    def unweighted(self) -> Logged:
+        """With each row as many times as its weight, so that rewards have their true rates."""
+        if self.weights is None:
+            return self
+        unit = max(self.weights.min(), self.weights.mean() / _MOST_COPIES)
+        copies = np.diff(np.round(self.weights.cumsum() / unit), prepend=0).astype(int)
+        return self.take(np.repeat(np.arange(len(copies)), copies).tolist())._replace(weights=None)
 
 
 def is_store(source: Any) -> bool:
@@ -59,125 +78,101 @@ def read_decisions(
     given = {"arm": arm, "reward": reward, "propensity": propensity}
 
     def is_name(cell: str) -> bool:
-        return cell in given.values() or any(
-            columns.squeeze(cell) in names for names in _HEADERS.values()
-        )
+        return cell in given.values() or names.names(cell, *given, "cost")
 
     if not isinstance(source, str | os.PathLike):
-        return _from_table(tables.read_table(source), given, need_propensities)
-    data, name = tables.read_bytes(source), Path(source).name
-    if not vowpal.recognises(tables.decode(data[:1_000_000])):
-        return _from_table(tables.parse(data, name, is_name), given, need_propensities)
-    contexts, arms, costs, chances, offered = zip(
-        *vowpal.examples(tables.decode(data), name), strict=True
+        return _from_table(read_table(source), given, need_propensities)
+    data, name = read_bytes(source), Path(source).name
+    if not vowpal.recognises(decode(data[:1_000_000].rpartition(b"\n")[0] or data, name)):
+        return _from_table(headed(parse(data, name), is_name), given, need_propensities)
+    contexts, arms, costs, chances, offered, weights = zip(
+        *vowpal.examples(decode(data, name), name), strict=True
     )
-    # Its labels are costs. Adding 0 turns -0 into 0.
     return Logged(
         list(contexts),
         list(arms),
-        0.0 - np.array(costs),
+        _as_rewards(np.array(costs)),
         np.array(chances),
         _simplified(list(offered)),
         name,
+        weights=np.array(weights) if len(set(weights)) > 1 else None,
     )
+
+
+def _as_rewards(costs: Array) -> Array:
+    return 0.0 - costs  # which, unlike negating, gives no -0
 
 
 def _simplified(offered: list[Any]) -> list[Any] | None:
     """A few arms that never change are better learned each by itself than through features."""
-    if offered[0] is None:
+    if not any(offered):
         return None
     distinct = {arm for arms in offered for arm in arms or ()}
-    return [arms and list(arms) for arms in offered] if len(distinct) <= 30 else offered
+    is_plain = len(distinct) <= 30 or not any(any(arms.values()) for arms in offered if arms)
+    return [arms and list(arms) for arms in offered] if is_plain else offered
 
 
-def _from_table(
-    table: tables.Table, given: dict[str, str | None], need_propensities: bool
-) -> Logged:
+def _from_table(table: Table, given: dict[str, str | None], need_propensities: bool) -> Logged:
     if table.frame.is_empty():
         table.fail("there are no rows")
-    found = {}
+    found, headers = {}, table.frame.columns
     for role, name in given.items():
-        matches = [
-            header
-            for known in _HEADERS[role]
-            for header in table.frame.columns
-            if columns.squeeze(header) == known
-        ]
+        matches = names.surest(headers, role) or names.surest(headers, "cost") * (role == "reward")
         if name is not None or matches:
-            found[role] = matches[0] if name is None else columns.named(table, name, role)
+            found[role] = matches[0] if name is None else table.named(name, role)
         elif role != "propensity" or need_propensities:
-            table.fail(
-                f"no {role} column among {columns.listing(table.frame.columns)}; name it with {role}="
-            )
+            table.fail(f"no {role} column among {names.listing(headers)}; name it with {role}=")
     arms = _ids(table, found["arm"], "is no arm")
     chances = np.ones(table.frame.height)
     if "propensity" in found:
         column = table.frame[found["propensity"]]
-        numbers = cells.try_numbers(column).fill_nan(None)
+        numbers = cells.try_numbers(column, table.point).fill_nan(None)
         table.refuse(
             ~numbers.is_between(0, 1, "right").fill_null(False),
             column,
             "is not a propensity, which is above 0 and at most 1",
         )
         chances = numbers.to_numpy()
-    features = _contexts(table.frame.drop(found.values()))
+    features = _contexts(table, list(found.values()))
     contexts = features.to_dicts() if features.width else [{}] * len(arms)
+    rewards = cells.numbers(table, found["reward"])
+    is_cost = given["reward"] is None and names.names(found["reward"], "cost")
     return Logged(
-        contexts,
-        arms,
-        cells.numbers(table, found["reward"]),
-        chances,
-        None,
-        table.source,
+        contexts, arms, _as_rewards(rewards) if is_cost else rewards, chances, None, table.source
     )
 
 
-def _contexts(frame: pl.DataFrame) -> pl.DataFrame:
-    """Without ids and times."""
-    return pl.DataFrame(
-        [
-            _typed(column)
-            for column in frame
-            if not _NOT_CONTEXT.match(columns.squeeze(column.name))
-            and columns.tier(column.name, "time") is None
-        ]
-    )
+def _contexts(table: Table, taken: list[str]) -> pl.DataFrame:
+    """The other columns, without ids and times."""
+    others = [
+        h for h in table.frame.columns if h not in taken and not names.names(h, "row", "time")
+    ]
+    columns = (cells.feature(table, header) for header in others)
+    return pl.DataFrame([x.cast(pl.String) if x.dtype.is_temporal() else x for x in columns])
 
 
 def read_contexts(source: Any, user: str | None = None) -> tuple[Any, list[Id] | None]:
     """A table's rows as contexts, and the ids in its `user` column."""
-    table = tables.read_table(source, lambda cell: True)
+    table = read_table(source, lambda cell: True)
     if table.frame.is_empty():
         table.fail("there are no rows")
-    name = user and columns.named(table, user, "user")
-    features = _contexts(table.frame.drop(name or []))
+    name = user and table.named(user, "user")
+    features = _contexts(table, [name] if name else [])
     users = _ids(table, name) if name else None
     return features if features.width else [{}] * table.frame.height, users
 
 
 def read_rewards(source: Any) -> tuple[list[Id], Array]:
     """From the columns decision and reward."""
-    table = tables.read_table(source, lambda cell: cell in ("decision", "reward"))
-    decision, reward = (columns.named(table, role, role) for role in ("decision", "reward"))
+    table = read_table(source, lambda cell: cell in ("decision", "reward"))
+    decision, reward = (table.named(role, role) for role in ("decision", "reward"))
     return _ids(table, decision), cells.numbers(table, reward)
 
 
-def _ids(table: tables.Table, name: str, fault: str = "is no id") -> list[Id]:
+def _ids(table: Table, name: str, fault: str = "is no id") -> list[Id]:
     table.refuse(~cells.present(table.frame[name]), table.frame[name], fault)
     ids, rows = cells.ids(table, name)
     return [ids.ids[row] for row in rows]
-
-
-def _typed(column: pl.Series) -> pl.Series:
-    if column.dtype.is_nested():
-        return column
-    blanked = column.set(column.is_in(cells.NULLS), None) if column.dtype == pl.String else column
-    numbers = cells.try_numbers(blanked)
-    return (
-        numbers.fill_nan(None)
-        if numbers.null_count() == blanked.null_count()
-        else column.cast(pl.String)
-    )
 
 
 def _from_store(store: Any) -> Logged:

@@ -15,8 +15,8 @@ from palate.errors import InputError
 
 # The library's messages name its arguments, such as "name it with user=".
 _ARGUMENT = re.compile(
-    r"(?<= )(user|item|rating|time|event|basket|values|strengths|time_format|like_at|objective|arm|reward"
-    r"|propensity)=(?=$|['\s,;])"
+    r"(?<= )(user|item|rating|time|event|basket|layout|impressions|values|strengths|time_format|like_at"
+    r"|objective|arm|reward|propensity)=(?=$|['\s,;\d])"
 )
 app = typer.Typer(
     help="Learn each person's taste from their first swipe.",

@@ -53,14 +53,33 @@ def fit(
     )
     with terminal.progress(), palate.connect(ray):
         read = (palate.read_shards if ray else palate.read)(log, **reading)
+        if not as_json and read.reading:
+            terminal.say(f"{read.reading.describe()}\n")
         rec.fit(read, items=items, users=users).save(output)
     if as_json:
-        sizes = {"rows": len(read), "users": len(read.user_ids), "items": len(read.item_ids)}
-        terminal.as_json(
-            {"model": output, **sizes, "dropped": read.dropped, "summary": rec.summary}
-        )
+        terminal.as_json({"model": output, **_understood(read), "summary": rec.summary})
     else:
         terminal.say(f"{rec.summary}\nWrote {output}.")
+
+
+@app.command()
+@options.reads_a_log
+def inspect(log: options.LogPath, as_json: options.Json = False, **reading: Any) -> None:
+    """Show how a log is read, without fitting it."""
+    with terminal.progress():
+        read = palate.read(log, **reading)
+    if as_json:
+        likes = {"likes": int(read.liked.sum()), "values": read.scale.describe()}
+        terminal.as_json(_understood(read) | likes)
+    else:
+        terminal.say(read.describe())
+
+
+def _understood(log: Any) -> dict[str, Any]:
+    sizes = {"rows": len(log), "users": len(log.user_ids), "items": len(log.item_ids)}
+    columns = [dict(zip(("role", "column", "sample"), x, strict=True)) for x in log.reading.columns]
+    reading = {"layout": log.reading.layout, "columns": columns, "left_out": log.reading.left_out}
+    return {**sizes, "dropped": log.dropped, **reading}
 
 
 @app.command()
@@ -82,9 +101,9 @@ def init(
     seed: options.Seed = 0,
 ) -> None:
     """Start a recommender or a bandit that has no log yet."""
-    from palate.data.attributes import is_title
     from palate.data.catalogue import Catalogue
-    from palate.data.records import read_records
+    from palate.data.names import is_title
+    from palate.data.reading.records import read_records
     from palate.policies import from_command_line
 
     options.check_output(output, table)

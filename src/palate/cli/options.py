@@ -17,7 +17,7 @@ def _reading(text: str) -> Any:
 
 
 LogPath = Annotated[
-    Path, typer.Argument(metavar="LOG", help="A table, a folder of Parquet files, or MovieLens.")
+    Path, typer.Argument(metavar="LOG", help="A table, a folder of its parts, or MovieLens.")
 ]
 ModelPath = Annotated[Path, typer.Argument(metavar="MODEL", help="A model file.")]
 Output = Annotated[Path, typer.Option("--output", "-o", help="The file to write.")]
@@ -52,6 +52,7 @@ Csv = Annotated[bool, typer.Option("--csv", help="Print CSV.")]
 
 _READING = {
     **dict.fromkeys(("user", "item", "rating", "time", "event", "basket"), Column),
+    "layout": Annotated[str | None, _reading("events (one a row), wide, lists or baskets.")],
     "values": Annotated[str | None, _reading("ratings, counts, binary or none.")],
     "strengths": Annotated[list[str] | None, _reading("EVENT=NUMBER; may be repeated.")],
     "impressions": Annotated[bool | None, _reading("Whether zeros were shown and not taken up.")],

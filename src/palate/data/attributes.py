@@ -13,6 +13,7 @@ import numpy as np
 from palate.compute import Array
 from palate.data.column import Column
 from palate.data.ids import Id, Vocabulary
+from palate.data.names import is_description, is_title
 from palate.errors import InputError
 
 TRUTH = {
@@ -20,9 +21,7 @@ TRUTH = {
     **dict.fromkeys(("false", "no", "n", "f", "falsch", "faux", "falso"), 0.0),
 }
 MAX_TAGS, MAX_VECTOR, MAX_ATTRIBUTES = 100, 8192, 5000
-TITLES = ("title", "name", "productname", "producttitle", "itemname")
 _LONGEST_NAME = 80
-_DESCRIPTIONS = ("description", "desc", "summary", "overview", "abstract", "text", "body", "plot")
 
 
 class Records(NamedTuple):
@@ -132,14 +131,6 @@ def check_count(attributes: int) -> None:
 @functools.lru_cache(16_384)
 def _bare(name: str) -> str:
     return re.sub(r"[\s_]", "", str(name).lower())
-
-
-def is_title(name: str) -> bool:
-    return _bare(name).replace("-", "") in TITLES
-
-
-def is_description(name: str) -> bool:
-    return _bare(name) in _DESCRIPTIONS or _bare(name).endswith("description")
 
 
 def _empty_like(values: Array, labels: Vocabulary | None) -> Column:

@@ -13,7 +13,7 @@ import polars as pl
 
 from palate.data.ids import Vocabulary
 from palate.data.log import Log
-from palate.data.read import interpret, read
+from palate.data.reading.logs import interpret, read
 from palate.errors import InputError, choose
 
 MOVIELENS_URL = "https://files.grouplens.org/datasets/movielens"

@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from palate.compute import Array
-from palate.data.attributes import Attributes, is_title
+from palate.data.attributes import Attributes
+from palate.data.names import is_title
 
 _MAX_CELLS = 40_000_000
 _MAX_FEATURES = 512

@@ -137,8 +137,8 @@ def _dates(name: str, labels: Vocabulary) -> Array:
     """Read as a log's times are. A word such as TBA is no date."""
     import polars as pl
 
-    from palate.data import cells
-    from palate.data.tables import Table
+    from palate.data.reading import times
+    from palate.data.reading.table import Table
 
     texts = pl.Series(name, list(map(str, labels.ids)), pl.String)
     table = Table(
@@ -147,7 +147,7 @@ def _dates(name: str, labels: Vocabulary) -> Array:
         pl.int_range(len(texts), eager=True),
     )
     try:
-        seconds = cells.seconds(table, name)[0]
+        seconds = times.seconds(table, name)[0]
     except InputError as error:
         cause = str(error).partition(f"{name!r}: ")[2].partition("; give")[0]
         raise InputError(

@@ -120,7 +120,8 @@ def merge_pairs(
 ) -> tuple[Array | slice, Interactions]:
     """One row for each label in `pairs`, and which events those rows stand in place of.
 
-    A row has the rate of clicks, the total of logged counts, the strongest event, or else the latest.
+    A row has the rate of clicks, the total of logged counts, the strongest event unless a dislike
+    came after it, or else the latest.
     """
     repeated = np.flatnonzero(np.bincount(pairs)[pairs] > 1)
     if not len(repeated):
@@ -202,7 +203,7 @@ def _fold(
                 replaces = outcomes[new] >= outcomes[old]
             else:
                 is_weaker = outcomes[new] < outcomes[old] or (
-                    strongest and values[new] < values[old]
+                    strongest and 0 <= values[new] < values[old]
                 )
                 loses_rating = _is_rated(values[old], zero_is_unrated) and not _is_rated(
                     values[new], zero_is_unrated

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -11,6 +11,7 @@ from palate.compute.sorting import sorted_by
 from palate.data.attributes import Records
 from palate.data.ids import Vocabulary
 from palate.data.interactions import Interactions, label_pairs, merge_pairs
+from palate.data.names import listing
 from palate.data.scale import Scale
 
 REPEATS = "merged into another row of their pair"
@@ -22,7 +23,30 @@ def is_guest(user: object) -> bool:
 
 
 def describe_dropped(dropped: dict[str, int]) -> list[str]:
-    return [f"{'' if why == REPEATS else 'dropped '}{n:,} rows {why}" for why, n in dropped.items()]
+    return [
+        f"{'' if why == REPEATS else 'dropped '}{n:,} row{'s' * (n != 1)} {why}"
+        for why, n in dropped.items()
+    ]
+
+
+class Reading(NamedTuple):
+    """What was understood of a log's source."""
+
+    layout: str
+    columns: list[tuple[str, str, str]]  # each role, its column, and a cell of that
+    left_out: list[str]
+    events: dict[str, str]  # what each name in the event column counts as
+
+    def describe(self) -> str:
+        lines = [f"layout: {self.layout}"] * (self.layout != "events")
+        for role, name, cell in self.columns:
+            # Other layouts have no column for a role, and we have made one.
+            is_ours = self.layout != "events" and name in (role, "value", "basket")
+            sample = f"such as {cell!r}" if cell else "blank"
+            lines.append(f"{role}: {'' if is_ours else f'column {name!r}, '}{sample}")
+        if events := [f"{text[:40]!r} as {name}" for text, name in self.events.items()]:
+            lines.append(f"counted {', '.join(events)}")
+        return "\n".join(lines + [f"left out: {listing(self.left_out, 40)}"] * bool(self.left_out))
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -40,6 +64,7 @@ class Log:
     item_table: Records | None = None  # titles and genres that came with the log
     user_table: Records | None = None
     dropped: dict[str, int] = field(default_factory=dict)  # rows left out, by reason
+    reading: Reading | None = None
     # Where rows were merged: the events, and the row that each went into.
     unmerged: tuple[Log, Array] | None = None
 
@@ -47,7 +72,7 @@ class Log:
         return len(self.ratings)
 
     def __repr__(self) -> str:
-        return f"<Log: {self.describe()}>"
+        return f"<Log: {self.summary}>"
 
     @property
     def users(self) -> Array:
@@ -80,6 +105,11 @@ class Log:
         return Interactions(self.item_rows, self.ratings, times, self.outcomes, weights, *origins)
 
     def describe(self) -> str:
+        """Its size and values, and which column became what."""
+        return f"{self.summary}\n{self.reading.describe()}" if self.reading else self.summary
+
+    @property
+    def summary(self) -> str:
         size = f"{len(self):,} rows, {len(self.user_ids):,} users, {len(self.item_ids):,} items"
         dropped = "".join(f"; {note}" for note in describe_dropped(self.dropped))
         return f"{size}; {self.scale.describe()}{dropped}"

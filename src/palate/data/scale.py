@@ -9,25 +9,21 @@ import numpy as np
 from numba.extending import register_jitable
 
 from palate.compute import Array, kernel
+from palate.data.event_names import (
+    DISLIKE,
+    IGNORED,
+    RATING,
+    REFUNDED,
+    STRENGTHS,
+    UNRELATED,
+    event_name,
+)
 from palate.errors import InputError, finite
 
 VALUES = ("ratings", "counts", "binary", "none")
-STRENGTHS = {"impression": 0.0, "view": 1.0, "click": 1.0, "cart": 2.0, "purchase": 4.0}
-_SYNONYMS = {
-    "impression": "shown show display exposure viewitemlist productlistviewed",
-    "view": "viewed views pageview productview viewitem detail pv productviewed",
-    "click": "clicked clicks selectitem productclicked",
-    "cart": "addtocart addedtocart addcart basket addtobasket productadded "
-    "productaddedtocart addtowishlist viewcart begincheckout checkoutstarted addpaymentinfo "
-    "addshippinginfo",
-    "purchase": "purchased purchases buy bought order transaction ordercompleted checkoutcompleted",
-    "removal": "removefromcart productremoved productremovedfromcart",
-    "refund": "refunded orderrefunded",
-}
-IGNORED: dict[str, float | None] = {"removal": None, "refund": None}
-_EVENT_NAMES = {word: name for name, words in _SYNONYMS.items() for word in (name, *words.split())}
 # As shares of a like: an item that was picked and not rated, and what a top rating adds.
 _UNRATED, _TOP_BONUS = 0.6, 1 / 3
+_DISLIKED = -1.0  # as an event's value: below 0, so that it replaces stronger ones
 _TRUTHS = bool, np.bool_
 _USUAL_TOPS = (5, 7, 10, 20, 100)
 
@@ -56,33 +52,6 @@ def stated_value(value: float, outcome: int) -> float | None:
     return value if is_taken_up(outcome) and value == value else None
 
 
-def event_name(text: str) -> str:
-    squeezed = "".join(filter(str.isalnum, text.lower()))
-    return _EVENT_NAMES.get(squeezed, text.strip().lower())
-
-
-def guess_values(ratings: Array, hint: str | None, has_header: bool) -> str | None:
-    """What a column of numbers holds, or None if its name and contents do not settle it."""
-    least, most = ratings.min(), ratings.max()
-    if least >= -1 and most <= 1 and np.all((ratings == least) | (ratings == most)):
-        two_sided = least in (-1, 0) and most == 1
-        if two_sided or (least == most and least in (0, 1)):
-            return "counts" if hint == "counts" and least == 1 else "binary"
-    if hint in ("ratings", "counts"):
-        return hint
-    integers = bool(np.all(ratings == np.round(ratings)))
-    if least >= 0 and most > 10 and (most > 100 or np.median(ratings) < most / 10):
-        return "counts"
-    if integers and least >= 0 and hint in ("clicks", "thumbs"):
-        return "counts"
-    # A fraction under an unknown header is as likely a discount or an amount as a rating.
-    if (not integers or least < 0) and not has_header:
-        return "ratings"
-    # With no header to go by: ratings lean high, and quantities pile up at 1.
-    leans_high = np.mean(ratings == 1) < 0.35 and most > 2
-    return "ratings" if leans_high and not has_header else None
-
-
 @dataclass(frozen=True)
 class Scale:
     values: str = "none"  # one of VALUES, or "events"
@@ -93,7 +62,7 @@ class Scale:
     zero_is_unrated: bool = False
     impressions: bool = False  # the log records what was shown and not taken up
     strengths: dict[str, float] = field(default_factory=lambda: dict(STRENGTHS))
-    ignored: tuple[str, ...] = tuple(IGNORED)  # events that say nothing
+    ignored: tuple[str, ...] = IGNORED  # events that say nothing
 
     @classmethod
     def of(cls, numbers: Array, values: str, impressions: bool) -> Scale:
@@ -104,15 +73,16 @@ class Scale:
     @classmethod
     def of_ratings(cls, ratings: Array) -> Scale:
         levels, counts = np.unique(ratings, return_counts=True)
-        # Real ratings thin out towards the bottom, so a spike at 0 means "not rated".
-        unrated = bool(
+        # Nobody's scale runs from -1 to 5, and real ratings thin out towards 0.
+        is_marked = len(levels) > 2 and levels[0] == -1 and levels[1] >= 0 and levels[-1] >= 4
+        unrated = bool(is_marked) or bool(
             len(levels) > 2
             and levels[0] == 0
             and len(levels) <= 21
             and levels[-1] >= 4
             and counts[0] > max(2, 1.5 * counts[1:][levels[1:] <= 0.4 * levels[-1]].sum())
         )
-        levels = levels[int(unrated) :]
+        levels = levels[levels > 0] if unrated else levels
         least, most = float(levels[0]), float(levels[-1])
         if least < 0:
             low, high = float(math.floor(least)), float(max(math.ceil(most), 1))
@@ -140,11 +110,11 @@ class Scale:
         return replace(self, like_at=like_at)
 
     def interpret(self, numbers: Array) -> tuple[Array, Array]:
-        """A log's values and outcomes. An event is given by its place in `strengths`."""
+        """A log's values and outcomes. An event is given by its place in `events`."""
         if self.values == "events":
-            values, outcomes = zip(*map(self.event, self.strengths), strict=True)
+            values, outcomes = zip(*map(self.event, self.events), strict=True)
             return np.array(values)[numbers], np.array(outcomes, np.uint8)[numbers]
-        numbers = numbers.clip(0) if self.values == "binary" else numbers
+        numbers = numbers.clip(0) if self.values == "binary" or self.zero_is_unrated else numbers
         taken = np.full(len(numbers), TAKEN, np.uint8)
         if self.impressions or self.values == "counts":
             taken[numbers <= 0] = MISSED
@@ -183,6 +153,7 @@ class Scale:
             said, scale = str(value).lower(), self.describe_like()
             raise InputError(f"the value must be a number, not {said}: on this scale {scale}")
         if self.values == "ratings":
+            number = 0.0 if number == -1 and self.zero_is_unrated else number
             # Stars end where they end. A continuous scale is known only by its sample.
             slack = 0.0 if self.levels and self.high >= 5 else max(self.high - self.low, 4)
             if not min(self.low, 0) - slack <= number <= self.high + slack:
@@ -195,13 +166,28 @@ class Scale:
             return 0.0, MISSED
         return max(number, 0.0) if self.values == "binary" else number, TAKEN
 
-    def ignores(self, text: object) -> bool:
-        return event_name(str(text)) in self.ignored
+    @property
+    def events(self) -> list[str]:
+        return list(dict.fromkeys([*self.strengths, RATING, DISLIKE, REFUNDED]))
+
+    def name_of(self, event: object) -> str:
+        return event_name(str(event), self.strengths, self.ignored)
+
+    def ignores(self, event: object) -> bool:
+        return self.name_of(event) in (*self.ignored, UNRELATED)
 
     def event(self, text: str) -> tuple[float, Outcome]:
         """The value and outcome that a named event stands for."""
-        name = event_name(str(text))
-        if name not in self.strengths:
+        name = self.name_of(text)
+        if name in self.strengths:
+            pass
+        elif name == DISLIKE:
+            return {"events": _DISLIKED, "ratings": self.low}.get(self.values, 0.0), Outcome.TAKEN
+        elif name == REFUNDED:
+            return 0.0, Outcome.SKIPPED
+        elif name == RATING:
+            name = "purchase"
+        else:
             known = ", ".join(self.strengths)
             raise InputError(f"unknown event {text!r}; use {known}, or add it with strengths=")
         strength = self.strengths[name]
@@ -244,7 +230,7 @@ class Scale:
     def describe(self) -> str:
         like = self.describe_like()
         if self.values == "ratings":
-            zero = "; 0 means not rated" if self.zero_is_unrated else ""
+            zero = "; -1 or 0 means not rated" if self.zero_is_unrated else ""
             return f"ratings from {self.low:g} to {self.high:g}; {like}{zero}"
         if self.impressions:
             return "impressions; items rank by the rate at which they are taken up"

@@ -10,9 +10,9 @@ import scipy.sparse
 import scipy.sparse.linalg
 
 from palate.compute import Array
-from palate.data import cells, columns
 from palate.data.log import Log
-from palate.data.tables import read_table
+from palate.data.reading import cells
+from palate.data.reading.files import read_table
 from palate.errors import InputError, choose, whole
 
 _MAX_LABELS, _MAX_CATEGORIES = 1000, 100
@@ -79,15 +79,14 @@ def labelled(source: Any, label: str | int | None = None) -> Task:
     table = read_table(
         source, lambda cell: isinstance(label, str) and not label.isdecimal() and cell == label
     )
-    target = table.frame.columns[-1] if label is None else columns.named(table, label, "label")
-    table.keep(table.frame[target].is_not_null())
+    target = table.frame.columns[-1] if label is None else table.named(label, "label")
+    table = table.where(table.frame[target].is_not_null())
     blocks = []
     for column in table.frame.drop(target):
         if column.name.startswith("Unnamed"):
             continue
-        if column.dtype == pl.String:
-            column = column.set(column.is_in(cells.NULLS), None)
-        numbers = cells.try_numbers(column).fill_nan(None)
+        column = cells.blanked(column, is_numeric=True)
+        numbers = cells.try_numbers(column, table.point)
         if numbers.null_count() == column.null_count() < len(column) or column.dtype.is_float():
             table.refuse(numbers.is_infinite(), column, "is not a finite number")
             values = numbers.fill_null(numbers.mean() or 0).to_numpy()

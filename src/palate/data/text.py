@@ -12,8 +12,9 @@ from typing import Any
 import numpy as np
 
 from palate.compute import Array, cores, steps
-from palate.data.attributes import Attributes, Records, is_description, is_title
+from palate.data.attributes import Attributes, Records
 from palate.data.catalogue import Catalogue
+from palate.data.names import is_description, is_title
 from palate.errors import InputError, import_extra
 
 # The attribute that holds embeddings is this and a checksum of the model, so that two models' never mix.

@@ -70,7 +70,7 @@ def evaluate_decisions(
     for model, candidate in loaded.items():
         for name, worths in _arms(log, candidate, chosen, methods or ["dr", "snips"], seed).items():
             found[f"{model}, {name}"] = worths
-    return _report(log.source, log.rewards, found, "reward a decision")
+    return _report(log.source, log.rewards, found, "reward a decision", log.weights)
 
 
 def _distribution(policy: Policy, choice: Choice) -> Array:
@@ -130,7 +130,8 @@ def _arms(
                 chance / log.propensities,
                 method,
                 (logged_guess, expected),
-                float(unlogged.mean()),
+                float(np.average(unlogged, weights=log.weights)),
+                counts=log.weights,
             )
             for method in methods
         }
@@ -207,12 +208,17 @@ def _slates(
     return rewards, weights
 
 
-def _report(source: str, rewards: Array, found: Found, unit: str) -> Report:
+def _report(
+    source: str, rewards: Array, found: Found, unit: str, counts: Array | None = None
+) -> Report:
     def cell(worth: Worth) -> Cell:
         return "cannot say" if worth.problem else Figure(worth.value, worth.low, worth.high)  # type: ignore[arg-type]
 
     methods = list(next(iter(found.values())))
     logged = Figure.of(rewards.reshape(len(rewards), -1).sum(axis=1))
+    if counts is not None:
+        own = cell(weigh(rewards, np.ones(len(rewards)), "snips", counts=counts))
+        logged = own if isinstance(own, Figure) else logged
     section = Section(
         "estimates",
         unit.capitalize(),

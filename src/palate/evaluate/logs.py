@@ -5,8 +5,8 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from palate.data.log import Log
-from palate.data.read import read
-from palate.data.records import read_records
+from palate.data.reading.logs import read
+from palate.data.reading.records import read_records
 from palate.errors import InputError, choose
 from palate.evaluate import next_likes, splits
 from palate.evaluate.known_users import rating_accuracy, warm_ranking
@@ -62,7 +62,7 @@ def evaluate_log(
         log = dataclasses.replace(log, item_table=read_records(items, "item"))
     if min(len(log.user_ids), len(log.item_ids)) < 3:
         raise InputError(
-            f"evaluation needs at least 3 users and 3 items; this log has {log.describe()}"
+            f"evaluation needs at least 3 users and 3 items; this log has {log.summary}"
         )
     chosen = by_name(policies or _USUAL_POLICIES)
     if taken := chosen.keys() & {*BASELINES}:
@@ -118,7 +118,7 @@ def evaluate_log(
                 Section(protocol.replace("-", "_"), protocol.capitalize(), f"Not run: {error}.")
             )
     how = "by time" if in_time else f"at random, with seed {seed}"
-    about = f"{log.describe()}.\nSplit {how}. Intervals are 95%, over users."
+    about = f"{log.summary}.\nSplit {how}. Intervals are 95%, over users."
     about += "".join(f" The {aim} model is {name_of(models[aim])}." for aim in sorted(models))
     if log.scale.impressions:
         about += " An item that the log never showed to a user counts as a miss, which favours what was shown most."

@@ -170,15 +170,8 @@ def cross_fitted(
         rest = np.delete(order, slice(fold, None, folds))[:_MOST_TRAINING_ROWS].tolist()
         bandit = Bandit(model=model, seed=seed)
         if rest:
-            bandit.fit(part_of(log, rest))
+            bandit.fit(log.take(rest))
         yield order[fold::folds], bandit
-
-
-def part_of(log: Logged, rows: list[int]) -> Logged:
-    contexts, arms, offered = (
-        column and [column[row] for row in rows] for column in (log.contexts, log.arms, log.offered)
-    )
-    return Logged(contexts or [], arms or [], log.rewards[rows], log.propensities[rows], offered)
 
 
 def weigh(
@@ -188,10 +181,16 @@ def weigh(
     guesses: tuple[Array, Array] | None = None,
     never_shown: float = 0.0,
     level: float = 0.95,
+    counts: Array | None = None,
 ) -> Worth:
-    """`guesses` are a reward model's, for the logged arm and under the target."""
+    """`guesses` are a reward model's, for the logged arm and under the target.
+
+    `counts` are the decisions that each row stands for, in a log from which some were dropped.
+    """
     n = len(rewards)
+    shares = np.ones(1) if counts is None else counts / counts.mean()
     rewards, weights = rewards.reshape(n, -1), weights.reshape(n, -1)
+    weights = weights if counts is None else weights * shares[:, None]
     totals, squares, largest = (
         weights.sum(axis=0),
         np.einsum("ij,ij->j", weights, weights),
@@ -202,7 +201,7 @@ def weigh(
     average = weights.mean(axis=1) if weights.shape[1] > 1 else weights[:, 0]
     shortfall, luck = (
         1 - float(average.mean()),
-        4.5 * (float(average.std()) / math.sqrt(n) + largest / n),
+        4.5 * (float((average - shares).std()) / math.sqrt(n) + largest / n),
     )
     uncovered = max(never_shown, shortfall if shortfall > luck else 0.0)
     problem = None
@@ -220,8 +219,9 @@ def weigh(
     else:
         terms = np.einsum("ij,ij->i", weights, rewards)
         if guesses is not None and method != "ips":
-            terms += guesses[1] - weights[:, 0] * guesses[0]
+            terms += shares * guesses[1] - weights[:, 0] * guesses[0]
         value = float(terms.mean())
+        terms -= shares * value
     least, most = float(rewards.min()), float(rewards.max())
     if least == most:
         least, most = min(least, 0), max(most, 1)
@@ -236,7 +236,7 @@ def weigh(
     )
     if method == "direct" and guesses is not None:
         # The model's bias is unknown, so its interval is dr's, stretched to hold it.
-        value = float(guesses[1].mean())
+        value = float(np.mean(shares * guesses[1]))
     return Worth(method, value, min(low, value), max(high, value), effective, largest, uncovered)
 
 
@@ -274,15 +274,16 @@ def replay(bandit: Bandit, log: Any, seed: int = 0) -> Worth:
         list({str(arm): arm for arm in (*log.arms, *bandit.arms)}.values()),
         np.random.default_rng(seed),
     )
-    lucky = np.flatnonzero(rng.random(len(log.arms)) * log.propensities < log.propensities.min())
+    chances = log.propensities / (1 if log.weights is None else log.weights / log.weights.mean())
+    lucky = np.flatnonzero(rng.random(len(log.arms)) * chances < chances.min())
     kept = []
     for row in lucky.tolist():
         offered = (log.offered and log.offered[row]) or everything
         (choice,) = bandit.propose(log.contexts[row], offered, f"replay-{row}")
         if str(choice.arm) == str(log.arms[row]):
-            bandit.fit(part_of(log, [row]))
+            bandit.fit(log.take([row]))
             kept.append(log.rewards[row])
     # Under full coverage each row is kept with the smallest propensity's chance.
-    expected = len(log.arms) * float(log.propensities.min())
+    expected = len(log.arms) * float(chances.min())
     missing = 1 - len(kept) / expected if len(kept) < expected - 3 * math.sqrt(expected) else 0.0
     return weigh(np.array(kept or [0.0]), np.ones(max(len(kept), 1)), "replay", None, missing)

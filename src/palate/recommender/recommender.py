@@ -17,7 +17,7 @@ from palate.compute import Array, cluster, forking
 from palate.data.attributes import Records
 from palate.data.ids import Id, as_list, key, plain
 from palate.data.log import Log, describe_dropped
-from palate.data.records import looks_like_table, read_records, with_features
+from palate.data.reading.records import looks_like_table, read_records, table_for, with_features
 from palate.data.scale import Scale
 from palate.data.text import checked_source, embedded, embeddings, is_embedding, text_attributes
 from palate.data.titles import TitleIndex
@@ -162,13 +162,15 @@ class Recommender(DecisionMaker):
     def fit(self, log: Any, *, items: Any = None, users: Any = None) -> Recommender:
         """Start afresh from a log, or anything that `palate.read` takes, and tables of features."""
         if not isinstance(log, Log):
-            from palate.data.read import read
+            from palate.data.reading.logs import read
             from palate.recommender.shards import Shards, read_shards
 
             if not isinstance(log, Shards):
                 log = read_shards(log) if cluster.current() else read(log)
-        items = None if items is None else read_records(items, "item")
-        users = None if users is None else read_records(users, "user")
+        items, users = (
+            table_for(items, "item", log.item_ids),
+            table_for(users, "user", log.user_ids),
+        )
         notes = describe_dropped(log.dropped)
         notes += unmatched("item", items, log.item_ids) + unmatched("user", users, log.user_ids)
         if self.text:

@@ -19,10 +19,14 @@ from palate.compute import Array, steps
 from palate.compute.cluster import Cluster, current
 from palate.compute.sorting import group
 from palate.data.ids import Id, Vocabulary
-from palate.data.layout import Layout, Options, interpreted, time_range
 from palate.data.log import REPEATS, Log
-from palate.data.parquet import Parquet
-from palate.data.read import read
+from palate.data.reading.contents import SAMPLE
+from palate.data.reading.folders import Parquet
+from palate.data.reading.logs import read
+from palate.data.reading.options import Options
+from palate.data.reading.parser import LogParser, interpreted, time_range
+from palate.data.reading.shapes import as_events
+from palate.data.reading.sheets import Sheet
 from palate.data.scale import Scale
 from palate.errors import InputError
 from palate.factor.rows import Rows, balanced_edges, deliver
@@ -46,27 +50,33 @@ class _Summary(NamedTuple):
 
 
 def read_shards(source: Any, **options: Any) -> Shards:
-    """`palate.read` on a cluster. Only Parquet can be split, so any other source is read here first."""
+    """`palate.read` on a cluster. Only Parquet with a row an event can be split; the rest is read here first."""
     cluster, parquet = current(), Parquet.at(source)
     if cluster is None:
         raise InputError("read_shards needs a cluster; call it inside `with palate.connect(…):`")
-    if parquet is None:
+    given = Options(**options)
+    start = parquet.table(0, SAMPLE) if parquet else None
+    if (
+        not parquet
+        or not start
+        or not as_events(Sheet.of(start), given)[0].frame.equals(start.frame)
+    ):
         log = read(source, **options)
         shard, summary = _summarised(log.events, "", len(log.events))
         return Shards(cluster, [cluster.put(shard)], [summary], log)
-    layout = Layout(parquet.table(0, 1000), Options(**options), parquet.has_gaps)
+    parser = LogParser(start, given, parquet.scan)
     edges = np.linspace(0, len(parquet), _blocks(cluster, len(parquet)) + 1).astype(int)
     started = [
-        cluster.start(_parse, parquet, layout, *rows, num_returns=2, **_SPREAD)
+        cluster.start(_parse, parquet, parser, *rows, num_returns=2, **_SPREAD)
         for rows in itertools.pairwise(np.unique(edges).tolist())
     ]
     summaries = [cluster.get(started[at][1]) for at in steps("Reading shards", len(started))]
     if len(ways := {summary.way for summary in summaries} - {""}) > 1:
         raise InputError(
-            f"{layout.source}: some times read as {' and some as '.join(sorted(ways))}; store them "
+            f"{parser.source}: some times read as {' and some as '.join(sorted(ways))}; store them "
             "as timestamps, or ignore them with time='none'"
         )
-    return Shards(cluster, [shard for shard, _ in started], summaries, layout)
+    return Shards(cluster, [shard for shard, _ in started], summaries, parser)
 
 
 def _blocks(cluster: Cluster, rows: int) -> int:
@@ -74,8 +84,8 @@ def _blocks(cluster: Cluster, rows: int) -> int:
     return cluster.cores * -(-rows // (cluster.cores * _ROWS_A_SHARD))
 
 
-def _parse(parquet: Parquet, layout: Layout, start: int, stop: int) -> tuple[Log, _Summary]:
-    return _summarised(*layout.parse(parquet.table(start, stop, layout.used)), len(parquet))
+def _parse(parquet: Parquet, parser: LogParser, start: int, stop: int) -> tuple[Log, _Summary]:
+    return _summarised(*parser.parse(parquet.table(start, stop, parser.used)), len(parquet))
 
 
 def _summarised(log: Log, way: str, total: int) -> tuple[Log, _Summary]:
@@ -102,10 +112,15 @@ class Shards:
     """What a fit needs of a log. Users and items are numbered just as `palate.read` numbers them."""
 
     def __init__(
-        self, cluster: Cluster, shards: list[Any], summaries: list[_Summary], source: Layout | Log
+        self,
+        cluster: Cluster,
+        shards: list[Any],
+        summaries: list[_Summary],
+        source: LogParser | Log,
     ) -> None:
-        """The shards are parsed by a layout, and still to be interpreted; or they are a whole log."""
+        """The shards are parsed by a parser, and still to be interpreted; or they are a whole log."""
         self.cluster, self.item_table = cluster, getattr(source, "item_table", None)
+        self.reading = source.reading
         self.user_ids = Vocabulary(dict.fromkeys(id for s in summaries for id in s.users))
         self.item_ids = Vocabulary(dict.fromkeys(id for s in summaries for id in s.items))
         counts, dropped = np.zeros(len(self.user_ids), np.int64), Counter[str]()
@@ -120,7 +135,8 @@ class Shards:
             self.scale, times = source.scale, None
         else:
             values, items = map(np.concatenate, zip(*samples, strict=True))
-            self.scale = source.scale(values, items, dropped)
+            source.check_dropped(int(counts.sum()), dropped)
+            self.scale = source.scale(values, items)
             times = min(s.times[0] for s in summaries), max(s.times[1] for s in summaries)
         # Ray can remake a lost block only from inputs that are still referred to.
         self._inputs = numberings, shards if times is None else None

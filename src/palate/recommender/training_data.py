@@ -103,12 +103,16 @@ def from_log(
         raise InputError(
             f"objective='rating' needs ratings, and this log has {encoding.scale.describe()}"
         )
+    if encoding.scale.values == "none" and (encoding.scale.like_at or 0) > 1:
+        raise InputError("like_at= needs values, and this log has none; name them with rating=")
     if isinstance(log, Log):
         pairs = HistoryTable.of_log(log)
         events = pairs if log.events is log else HistoryTable.of_log(log.events)
     else:
         pairs, events = log.pairs, log.events
     encoding, latest = encoding.bounded_for(pairs.rows), _latest(events.rows.times, now)
+    if any(half_lives) and not latest:
+        raise InputError("a half-life needs times, and this log has none; name them with time=")
     user_decay, item_decay = (TimeDecay(half_life, latest) for half_life in half_lives)
     return TrainingData(
         encoding,

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 from fastapi import FastAPI, Query
 from starlette.responses import Response
 
-from palate.data.records import with_features
+from palate.data.reading.records import with_features
 from palate.errors import InputError
 from palate.recommender.recommender import Recommender
 from palate.service import feedback_routes, schemas, slate_routes

@@ -8,10 +8,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from palate.compute import Array, kernel, span
-from palate.data.attributes import Attributes, is_title
+from palate.data.attributes import Attributes
 from palate.data.column import Column
 from palate.data.ids import distinct
 from palate.data.interactions import tag
+from palate.data.names import is_title
 from palate.factor.search import dot
 
 COLUMNS = 2  # with the whole history, and with its recent part

@@ -4,18 +4,18 @@ import zipfile
 from pathlib import Path
 from typing import NamedTuple
 
-from palate.data import columns
 from palate.data.attributes import Records
-from palate.data.records import from_table
-from palate.data.tables import Table, decode, parse, unpack
-from palate.errors import InputError
+from palate.data.names import is_header
+from palate.data.reading.files import decode, parse, unpack
+from palate.data.reading.records import from_table
+from palate.data.reading.sheets import Sheet, headed
 
 _RATINGS = ("u.data", "ratings.dat", "ratings.csv")
 _FILES = (*_RATINGS, "u.item", "u.genre", "u.user", "movies.dat", "users.dat", "movies.csv")
 
 
 class Release(NamedTuple):
-    ratings: Table
+    ratings: Sheet
     items: Records | None
     users: Records | None
 
@@ -27,9 +27,7 @@ def find(path: Path) -> Release | None:
         found = [*path.glob("*/*"), *path.glob("*")]
         files = {file.name: file.read_bytes() for file in found if file.name in _FILES}
         if len({file.parent for file in found if file.name in _RATINGS}) != 1:
-            raise InputError(
-                f"{path}: a folder must hold Parquet files, or one of {', '.join(_RATINGS)}"
-            )
+            return None
     elif zipfile.is_zipfile(path):
         with zipfile.ZipFile(path) as archive:
             files = {
@@ -42,11 +40,12 @@ def find(path: Path) -> Release | None:
     name = next((name for name in _RATINGS if name in files), None)
     if name is None:
         return None
-    return Release(parse(files[name], name, columns.is_header), _items(files), _users(files))
+    return Release(parse(files[name], name), _items(files), _users(files))
 
 
-def _rows(data: bytes, separator: str) -> list[list[str]]:
-    lines = decode(data).replace("\r", "").split("\n")
+def _rows(files: dict[str, bytes], name: str) -> list[list[str]]:
+    separator = "::" if name.endswith(".dat") else "|"
+    lines = decode(files[name], name).replace("\r", "").split("\n")
     return [line.split(separator) for line in lines if line.strip()]
 
 
@@ -58,15 +57,15 @@ def _records(rows: list[list[str]], names: tuple[str, ...]) -> Records:
 
 def _items(files: dict[str, bytes]) -> Records | None:
     if "movies.csv" in files:
-        items = from_table(parse(files["movies.csv"], "movies.csv", columns.is_header), "item")
+        items = from_table(headed(parse(files["movies.csv"], "movies.csv"), is_header), "item")
     elif "movies.dat" in files:
-        items = _records(_rows(files["movies.dat"], "::"), ("title", "genres"))
+        items = _records(_rows(files, "movies.dat"), ("title", "genres"))
         items.cells["genres"] = [genres.split("|") for genres in items.cells["genres"]]
     elif "u.item" in files:
-        rows = _rows(files["u.item"], "|")
+        rows = _rows(files, "u.item")
         items = _records(rows, ("title",))
         if "u.genre" in files:
-            names = [row[0] for row in _rows(files["u.genre"], "|")]
+            names = [row[0] for row in _rows(files, "u.genre")]
             flags = [zip(names, row[5:], strict=False) for row in rows]
             items.cells["genres"] = [[name for name, on in row if on == "1"] for row in flags]
     else:
@@ -79,9 +78,9 @@ def _items(files: dict[str, bytes]) -> Records | None:
 
 def _users(files: dict[str, bytes]) -> Records | None:
     if "u.user" in files:
-        users = _records(_rows(files["u.user"], "|"), ("age", "gender", "occupation"))
+        users = _records(_rows(files, "u.user"), ("age", "gender", "occupation"))
     elif "users.dat" in files:
-        users = _records(_rows(files["users.dat"], "::"), ("gender", "age", "occupation"))
+        users = _records(_rows(files, "users.dat"), ("gender", "age", "occupation"))
     else:
         return None
     users.cells["age"] = [int(age) for age in users.cells["age"]]

@@ -10,18 +10,25 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from palate.data.attributes import Records, Spelled, check_count
-from palate.data.ids import Id, as_list, key, plain
+from palate.data import names
+from palate.data.attributes import MAX_TAGS, Records, Spelled, check_count
+from palate.data.ids import Id, Vocabulary, as_list, key, plain
 from palate.errors import InputError
 
 if TYPE_CHECKING:
-    from palate.data.tables import Table
+    import polars as pl
+
+    from palate.data.reading.table import Table
+
+_VECTOR = 128  # numbers, to which a wide matrix of features is shortened
 
 
 def read_records(source: Any, role: str) -> Records:
     """A table with a column of ids, or a dict from id to attributes. `role` is item or user."""
     if isinstance(source, Records):
         return source
+    if is_matrix(source):
+        return with_features(range(source.shape[0]), source, role)
     if isinstance(source, Mapping) and all(isinstance(row, Mapping) for row in source.values()):
         return with_features(list(source), list(source.values()), role)
     if isinstance(source, list) and all(isinstance(row, Mapping) for row in source):
@@ -30,7 +37,7 @@ def read_records(source: Any, role: str) -> Records:
         name = _id_column(list(map(str, source)), role)
         others = {column: cells for column, cells in source.items() if column != name}
         return with_features(source[name], others, role)
-    from palate.data import columns, tables
+    from palate.data.reading.files import read_table
 
     if (
         hasattr(source, "iloc")
@@ -40,9 +47,33 @@ def read_records(source: Any, role: str) -> Records:
         source = source.rename_axis(role)
 
     def is_name(cell: str) -> bool:
-        return columns.is_header(cell) or columns.squeeze(cell) in ("id", "name", "arm")
+        return (
+            names.is_header(cell)
+            or names.names(cell, "title")
+            or names.squeeze(cell) in ("id", "arm")
+        )
 
-    return from_table(tables.read_table(source, is_name), role)
+    return from_table(read_table(source, is_name), role)
+
+
+def table_for(source: Any, role: str, ids: Vocabulary) -> Records | None:
+    """The table that goes with a log's ids. A matrix must have a row for each, or it may be out by one."""
+    if source is None:
+        return None
+    table = read_records(source, role)
+    if is_matrix(source) and (rows := Vocabulary(table.ids).find(ids.ids)).min() < 0:
+        raise InputError(
+            f"a matrix's rows are the {role}s 0 to {len(table.ids) - 1}, and the log has "
+            f"{ids.ids[rows.argmin()]!r}; give a table with a column of ids"
+        )
+    return table
+
+
+def is_matrix(source: Any) -> bool:
+    """Of features, whose rows' numbers are the ids."""
+    return hasattr(source, "tocsr") or (
+        isinstance(source, np.ndarray) and source.ndim == 2 and source.dtype.kind in "fiub"
+    )
 
 
 def looks_like_table(source: Any) -> bool:
@@ -75,6 +106,8 @@ def with_features(ids: Any, features: Any, role: str) -> Records:
         ):
             return _in_order(ids, read_records(features, role), role)
         cells = _by_column(features)
+    elif hasattr(features, "tocsr"):
+        cells = _from_sparse(features)
     elif isinstance(features, np.ndarray | list):
         cells = {"embedding": features}
     else:
@@ -85,9 +118,27 @@ def with_features(ids: Any, features: Any, role: str) -> Records:
     return Records(ids, cells)
 
 
+def _from_sparse(matrix: Any) -> dict[str, Any]:
+    """Flags are tags, named by their columns' numbers. Weights are a vector, shortened if it is long."""
+    rows = matrix.tocsr().astype(np.float32)
+    rows.eliminate_zeros()
+    if not np.isfinite(rows.data).all():
+        raise InputError("the matrix of features holds a number that is not finite")
+    if (rows.data == 1).all() and np.diff(rows.indptr).max(initial=0) <= MAX_TAGS:
+        return {
+            "tags": [own.tolist() for own in np.split(rows.indices.astype(str), rows.indptr[1:-1])]
+        }
+    if rows.shape[1] <= 2 * _VECTOR:
+        return {"embedding": rows.toarray()}
+    from scipy.sparse.linalg import svds
+
+    left, sizes, _ = svds(rows, min(_VECTOR, rows.shape[0] - 1) or 1, rng=0)
+    return {"embedding": left * sizes}
+
+
 def _aligned(ids: list[Id], source: Any, role: str) -> Records:
     """A table's rows for some ids: by its id column if it has one, or else in order."""
-    from palate.data import columns, tables
+    from palate.data.reading.files import read_table
 
     if hasattr(source, "iloc") and set(map(str, source.index)) == set(map(str, ids)):
         return _in_order(
@@ -95,7 +146,7 @@ def _aligned(ids: list[Id], source: Any, role: str) -> Records:
             read_records(source.rename_axis(role) if role not in source else source, role),
             role,
         )
-    table = tables.read_table(source, columns.is_header)
+    table = read_table(source, names.is_header)
     if not any(_doubt(header, role) < 2 for header in table.frame.columns):
         return with_features(ids, {h: _cells(table, h) for h in table.frame.columns}, role)
     return _in_order(ids, from_table(table, role), role)
@@ -110,7 +161,7 @@ def _in_order(ids: list[Id], found: Records, role: str) -> Records:
 
 
 def from_table(table: Table, role: str) -> Records:
-    from palate.data import cells
+    from palate.data.reading import cells
 
     if table.frame.is_empty():
         table.fail("there are no rows")
@@ -122,7 +173,7 @@ def from_table(table: Table, role: str) -> Records:
         else table.frame.columns[0]
     )
     name = _id_column(headers, role) if name in headers else name
-    table.keep(cells.present(table.frame[name]))
+    table = table.where(cells.present(table.frame[name]))
     if table.frame.is_empty():
         table.fail(f"there are no rows: column {name!r} is blank")
     column = table.frame[name]
@@ -130,25 +181,19 @@ def from_table(table: Table, role: str) -> Records:
         ~column.is_first_distinct(), column, f"is listed twice; keep one row for each {role}"
     )
     ids = cells.ids(table, name)[0].ids
-    return Records(ids, {header: _cells(table, header) for header in headers if header != name})
+    return Records(
+        ids, {names.untyped(header): _cells(table, header) for header in headers if header != name}
+    )
 
 
 def _doubt(header: str, role: str) -> float:
     """About a header's naming the ids. Below 2, it plainly does."""
-    from palate.data import columns
-
-    tier = columns.tier(header, "item" if role == "arm" else role)
-    if columns.squeeze(header) in (role, f"{role}id"):
+    if names.squeeze(header) in (role, f"{role}id"):
         return -1
-    return (
-        0.5
-        if header.lower() == "id"
-        else 3
-        if tier is None
-        else min(tier, 1.5)
-        if tier < 3
-        else tier
-    )
+    if header.lower() == "id":
+        return 0.5
+    level, ending = names.tier(header, "item" if role == "arm" else role) or (0, 3)
+    return min(ending, 1.5) if level == 0 and ending < 3 else 3 + level
 
 
 def _id_column(headers: list[str], role: str) -> str:
@@ -159,7 +204,7 @@ def _id_column(headers: list[str], role: str) -> str:
 
 def _cells(table: Table, header: str) -> Any:
     """A column as Python values. Text may spell numbers, prices, tags (a|b) or lists ([1, 2])."""
-    from palate.data import cells
+    from palate.data.reading import cells
 
     column = table.frame[header]
     if column.dtype.is_numeric():
@@ -169,17 +214,34 @@ def _cells(table: Table, header: str) -> Any:
     if not table.from_text:
         own = table.originals.get(header, {})
         return [_listed(own.get(cell, cell) if own else cell) for cell in column.to_list()]
-    text = column.set(column.is_in([*cells.NULLS, *cells.ERRORS, "-"]), None)
-    numbers = cells.try_amounts(text)
-    coded = text.str.contains(r"^0\d|^[FfTt]$").any()
-    if numbers.null_count() == text.null_count() < len(text) and not coded:
-        return [
-            None if number is None else Spelled(number, cell)
-            for number, cell in zip(numbers, text, strict=True)
-        ]
-    if header.lower() == "tags" and not column.str.contains(r"^\[|\|").any():
-        column = column.str.replace_all(",", "|")
+    if (numbers := cells.feature(table, header)).dtype.is_float():
+        spelled = zip(numbers.to_list(), column.to_list(), strict=True)
+        return [None if number is None else Spelled(number, cell) for number, cell in spelled]
+    column = numbers
+    if header.endswith(":float_seq"):
+        column = "[" + column + "]"
+    elif mark := _tag_separator(column, header):
+        column = column.str.replace_all(rf"\s*{mark}\s*", "|")
     return [_listed(cell) for cell in column.to_list()]
+
+
+def _tag_separator(column: pl.Series, header: str) -> str | None:
+    """Commas part tags if the header says so, or if the parts are often whole cells too."""
+    if (
+        names.is_title(header)
+        or names.is_description(header)
+        or column.str.contains(r"^\[|\|").any()
+    ):
+        return None
+    if header.endswith(":token_seq"):
+        return " "
+    for mark in ",;":
+        if len(several := column.filter(column.str.contains(mark)).head(2000)):
+            parts = several.str.split(mark).explode().str.strip_chars()
+            is_whole = parts.is_in(column.drop_nulls().unique().implode())
+            if names.names(header, "tags") or is_whole.sum() > len(parts) / 2:
+                return mark
+    return None
 
 
 def _listed(cell: Any) -> Any:
@@ -207,9 +269,9 @@ def _is_counter(index: Any) -> bool:
 
 
 def _by_column(rows: list[Any]) -> dict[str, Any]:
-    names = dict.fromkeys(name for row in rows for name in row)
-    check_count(len(names) - 1)  # one may be the ids
-    return {str(name): [row.get(name) for row in rows] for name in names}
+    fields = dict.fromkeys(name for row in rows for name in row)
+    check_count(len(fields) - 1)  # one may be the ids
+    return {str(name): [row.get(name) for row in rows] for name in fields}
 
 
 def _distinct(ids: list[Id], role: str) -> list[Id]:

@@ -9,13 +9,17 @@ from typing import Any
 import numpy as np
 
 from palate.compute import Array
-from palate.data import movielens
+from palate.data import names
 from palate.data.ids import Vocabulary
-from palate.data.layout import Layout, Options, interpreted, time_range
 from palate.data.log import Log
-from palate.data.parquet import Parquet
-from palate.data.scale import Scale, guess_values
-from palate.data.tables import read_table
+from palate.data.reading import folders, movielens
+from palate.data.reading.files import open_sheet
+from palate.data.reading.options import ROLES, Options
+from palate.data.reading.parser import LogParser, interpreted, time_range
+from palate.data.reading.shapes import as_events
+from palate.data.reading.sheets import Sheet
+from palate.data.reading.values import guess_values
+from palate.data.scale import Scale
 from palate.errors import InputError
 
 
@@ -28,6 +32,7 @@ def read(
     time: str | int | None = None,
     event: str | int | None = None,
     basket: str | int | None = None,
+    layout: str | None = None,
     values: str | None = None,
     strengths: Mapping[str, float | None] | None = None,
     impressions: bool | None = None,
@@ -36,7 +41,8 @@ def read(
     """Read a log of ratings, clicks, counts or events.
 
     `user`, `item`, `rating`, `time`, `event` and `basket` name columns, by header or by number from 1;
-    "none" says that there is no such column. `values` is "ratings", "counts", "binary" or "none".
+    "none" says that there is no such column. `layout` is "events" (one a row), "wide", "lists" or
+    "baskets". `values` is "ratings", "counts", "binary" or "none".
     `strengths` adds to the events' default strengths, and None ignores an event. `impressions`
     says whether the zeros are things shown and not taken up. What is left out is read from
     headers and contents.
@@ -44,22 +50,26 @@ def read(
     if isinstance(source, Log):
         return source
     options = Options(
-        user, item, rating, time, event, values, strengths, impressions, time_format, basket
+        user, item, rating, time, event, basket, layout, values, strengths, impressions, time_format
     )
     if hasattr(source, "tocoo"):
-        return _from_matrix(source, values, impressions)
+        return _from_matrix(source, options)
+    is_dict = layout == "lists" and isinstance(source, Mapping) and item is None
+    if is_dict and not any(names.names(str(key), "item", "items") for key in source):
+        source = {"user": list(source), "items": list(map(list, source.values()))}
     path = Path(source).expanduser() if isinstance(source, str | os.PathLike) else None
-    parquet = Parquet.at(path) if path and path.is_dir() else None
+    parquet = folders.Parquet.at(path) if path and path.is_dir() else None
     release = movielens.find(path) if path and parquet is None else None
     if parquet is not None:
-        table = parquet.table()
+        table, options = as_events(Sheet.of(parquet.table()), options)
+    elif path and path.is_dir() and not release:
+        table, options = folders.read_text_files(path, options)
     else:
-        table = release.ratings if release else read_table(source, options.is_header)
-    layout = Layout(table, options)
-    log, _ = layout.parse(table)
-    log = interpreted(
-        log, layout.scale(log.ratings, log.item_rows, log.dropped), *time_range(log.times)
-    )
+        table, options = as_events(release.ratings if release else open_sheet(source), options)
+    parser = LogParser(table, options)
+    log, _ = parser.parse(table)
+    parser.check_dropped(len(log), log.dropped)
+    log = interpreted(log, parser.scale(log.ratings, log.item_rows), *time_range(log.times))
     if release:
         log = replace(log, item_table=release.items, user_table=release.users)
     return log.merged()
@@ -71,8 +81,12 @@ def interpret(numbers: Array, values: str, impressions: bool = False) -> tuple[A
     return *scale.interpret(numbers), scale
 
 
-def _from_matrix(matrix: Any, values: str | None, impressions: bool | None) -> Log:
+def _from_matrix(matrix: Any, options: Options) -> Log:
     """Rows are users and columns items; their numbers are the ids."""
+    values, impressions = options.values, options.impressions
+    for option in (*ROLES, "strengths", "time_format"):
+        if getattr(options, option) not in (None, "none", {}):
+            raise InputError(f"{option}= needs a column, and a matrix has only users and items")
     stored = matrix.tocoo()
     keep = slice(None) if impressions or stored.data.all() else stored.data != 0
     users, items = stored.row[keep].astype(np.int32), stored.col[keep].astype(np.int32)
@@ -82,7 +96,7 @@ def _from_matrix(matrix: Any, values: str | None, impressions: bool | None) -> L
     if not np.isfinite(ratings).all():
         at = int(np.argmin(np.isfinite(ratings)))
         raise InputError(f"the matrix holds {ratings[at]} at row {users[at]}, column {items[at]}")
-    values = values or guess_values(ratings, None, has_header=False)
+    values = values or guess_values(ratings, "matrix", has_header=False)
     if values is None:
         raise InputError(
             "the matrix could hold ratings or counts; use palate.read(matrix, values=…)"
