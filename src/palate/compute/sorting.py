@@ -8,6 +8,7 @@ from palate.compute.kernels import Array, kernel, span
 from palate.compute.threads import spread
 
 _WORTH_THREADS = 50_000
+_SHORT_RUN = 100  # up to which insertion is the quickest sort
 _TIE = 512  # steps of a float32
 
 
@@ -29,6 +30,22 @@ def sorted_by(keys: Array, size: int, *fields: Array) -> tuple[Any, ...]:
 def group(keys: Array, size: int) -> tuple[Array, Array]:
     """Where each key's run starts, and the order that makes the runs."""
     return sorted_by(keys, size, np.arange(len(keys), dtype=np.int32))
+
+
+@kernel
+def sort_runs(starts: Array, keys: Array, field: Array) -> None:
+    """Put a field in the order of its keys within each run. Stable."""
+    for run in range(len(starts) - 1):
+        start, stop = starts[run], starts[run + 1]
+        if stop - start > _SHORT_RUN:
+            field[start:stop] = field[start:stop][np.argsort(keys[start:stop], kind="mergesort")]
+            continue
+        for at in range(start + 1, stop):
+            key, cell, place = keys[at], field[at], at
+            while place > start and keys[place - 1] > key:
+                keys[place], field[place] = keys[place - 1], field[place - 1]
+                place -= 1
+            keys[place], field[place] = key, cell
 
 
 def runs(starts: Array, keys: Array) -> tuple[Array, Array]:

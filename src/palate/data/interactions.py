@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from palate.compute import Array, inline, kernel
-from palate.compute.sorting import group, sorted_by
+from palate.compute.sorting import group, sort_runs, sorted_by
 from palate.data.scale import MISSED, TAKEN, Scale, is_taken_up
 
 
@@ -123,7 +123,7 @@ def merge_pairs(
     A row has the rate of clicks, the total of logged counts, the strongest event unless a dislike
     came after it, or else the latest.
     """
-    repeated = np.flatnonzero(np.bincount(pairs)[pairs] > 1)
+    repeated = _repeated_rows(pairs)
     if not len(repeated):
         return slice(None), events
     times = events.times[repeated]
@@ -131,12 +131,11 @@ def merge_pairs(
         # Logged counts are parts of one total, which dates from the last. A live count is a total.
         last = np.zeros(len(pairs))
         np.maximum.at(last, pairs[repeated], times * logged)
-        by_time = repeated.take(
-            np.lexsort((times, ~logged, np.where(logged, last[pairs[repeated]], times)))
-        )
+        dates = np.where(logged, last[pairs[repeated]], times)
+        order = repeated.take(np.lexsort((times, ~logged, dates, pairs[repeated])))
     else:
-        by_time = repeated.take(np.argsort(times, kind="stable"))
-    order = sorted_by(pairs.take(by_time), len(pairs), by_time)[1]
+        starts, order, times = sorted_by(pairs.take(repeated), len(pairs), repeated, times)
+        sort_runs(starts, times, order)
     columns = {
         name: np.array(getattr(events, name))
         for name in ("values", "outcomes", "weights", "logged")
@@ -154,6 +153,15 @@ def merge_pairs(
         zero_is_unrated=scale.zero_is_unrated,
     ).nonzero()[0]
     return kept, events._replace(**columns).select(kept)
+
+
+@kernel
+def _repeated_rows(pairs: Array) -> Array:
+    is_repeated = np.zeros(len(pairs), np.bool_)
+    for row, first in enumerate(pairs):
+        if first != row:
+            is_repeated[row] = is_repeated[first] = True
+    return np.flatnonzero(is_repeated)
 
 
 def _outdone_in_their_slate(events: Interactions, pairs: Array, rows: Array) -> Array:

@@ -12,6 +12,7 @@ from palate.compute import Array
 from palate.data.interactions import NO_INTERACTIONS, Interaction, Interactions, to_bytes
 from palate.data.scale import SKIPPED, TAKEN
 from palate.factor.model import Observations
+from palate.recommender.attribute_taste import MOST_ANSWERS, Answers
 from palate.recommender.decay import TimeDecay
 from palate.recommender.fitted import FittedModel
 from palate.recommender.ranking.ranking import Ranking
@@ -28,12 +29,13 @@ class CachedUser:
 
     __slots__ = (
         *("_done", "_items", "_later_items", "belief", "done", "n_items", "retained", "row"),
-        *("skipped", "stage", "timeline"),
+        *("answers", "skipped", "stage", "timeline"),
     )
 
     def __init__(self, row: int, belief: Any, retained: float, pairs: Interactions) -> None:
         self.row, self.belief, self.n_items = row, belief, pairs.size
         self.timeline, self.stage = NO_ENTRIES, STRANGER  # for the signals
+        self.answers: Answers = ()  # where there is no log
         self.retained = retained  # how much is left, after decay, of what the fit knew of them
         # A set is far quicker to search, and an array far smaller.
         is_short = self.n_items <= 8
@@ -107,6 +109,12 @@ class BeliefCache:
         if self._ranking:
             observations = self._ranking.observations(observations, pairs, decay)
         cached = CachedUser(row, self.given(user, observations, retained), retained, pairs)
+        if fitted.has_no_log:
+            targets, informative = fitted.encoding.targets(pairs.values, pairs.outcomes)
+            answers = zip(
+                pairs.items[informative].tolist(), targets[informative].tolist(), strict=True
+            )
+            cached.answers = tuple(answers)[-MOST_ANSWERS:]
         if self._ranking:
             cached.timeline = self._ranking.timeline(events, pairs, decay)
             cached.stage = stage_of(cached.timeline, fitted.posterior.knows(row))
@@ -149,6 +157,8 @@ class BeliefCache:
 
     def _condition(self, cached: CachedUser, item: int, target: float, weight: float) -> bool:
         """False if the model has no such step."""
+        if self._fitted.has_no_log:
+            cached.answers = (*cached.answers[1 - MOST_ANSWERS :], (item, target))
         stand_ins: Iterable[tuple[int, float]] = (
             ((item, 1.0),) if item < len(self._fitted.warm) else ()
         )

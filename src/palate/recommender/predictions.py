@@ -40,7 +40,7 @@ def predict(state: ModelState, users: Any, items: Any, times: Any) -> Prediction
         if state.ranking:
             moments[:, own] = state.reported(user, rows[own])
             continue
-        moments[:, own] = state.moments(user.belief, rows[own])
+        moments[:, own] = state.scoring.unranked(user, state.cold, rows[own])
         if times is not None and state.fitted.encoding.feedback is Feedback.RATINGS:
             moments[0, own] += temporal_bias(state, name, times[own])
     if state.ranking:

@@ -14,6 +14,7 @@ from palate.factor.calibration import eased
 from palate.factor.model import NO_ROWS, Pool
 from palate.factor.output import report
 from palate.policies.scores import Scores
+from palate.recommender.attribute_taste import shifts
 from palate.recommender.beliefs import CachedUser
 from palate.recommender.cold_items import ColdItems
 from palate.recommender.cold_scores import ColdScores
@@ -51,6 +52,10 @@ class Scoring:
         scores = ColdScores(cold, self._fitted.gaussian(user.belief), places)
         if ranking := self._ranking:
             ranking.arrivals.adjust(scores, cold, places, ranking.signals.content, user.timeline)
+        elif user.answers:
+            scores.adjust(
+                shifts(self._catalogue, user.answers, cold, scores.items), np.ones(len(places))
+            )
         return scores
 
     def offer(
@@ -96,9 +101,7 @@ class Scoring:
         self, user: CachedUser, cold: ColdItems | None, items: Array
     ) -> tuple[Array, Array]:
         if not self._ranking:
-            return report(
-                self._fitted.posterior.output.link, self.moments(user.belief, cold, items)
-            )
+            return report(self._fitted.posterior.output.link, self.unranked(user, cold, items))
         warm = self._scorer(user)(Pool(self._fitted.warm, NO_ROWS))
         found, is_warm = np.empty((2, len(items))), self._fitted.is_warm(items)
         found[:, is_warm] = warm.moments(items[is_warm])
@@ -111,6 +114,14 @@ class Scoring:
             return report(self._fitted.posterior.output.link, found)
         found[0, ~is_warm] = eased(found[0, ~is_warm])
         return report(warm.link, found)
+
+    def unranked(self, user: CachedUser, cold: ColdItems | None, items: Array) -> Array:
+        """The moments, with what the user's answers say of cold items' attributes."""
+        found = self.moments(user.belief, cold, items)
+        if cold and user.answers:
+            is_cold = ~self._fitted.is_warm(items) & (items >= 0)
+            found[0, is_cold] += shifts(self._catalogue, user.answers, cold, items[is_cold])
+        return found
 
     def moments(self, belief: Any, cold: ColdItems | None, items: Array) -> Array:
         fitted, warm = self._fitted, self._fitted.warm

@@ -63,7 +63,7 @@ def try_numbers(column: pl.Series, point: str | None = ".") -> pl.Series:
 
 
 def _spelled_numbers(texts: pl.Series, point: str | None) -> pl.Series:
-    texts = texts.str.to_lowercase()
+    texts = texts.str.normalize("NFKC").str.to_lowercase()
     bare = texts.str.replace("−", "-").str.replace(_MONEY, "").str.replace(r"\s?%$", "")
     bare = bare.str.replace(r"^\((.*\d)\)$", "-$1")
     spaced = bare.str.contains(r"^[-+]?[1-9]\d{0,2}([\s'’]\d{3})+([.,]\d+)?$")
@@ -103,7 +103,18 @@ def feature(table: Table, name: str) -> pl.Series:
         return column
     values = try_numbers(column, table.point)
     is_code = column.dtype == pl.String and column.str.contains(_LABEL).any()
-    return values if values.null_count() == column.null_count() and not is_code else column
+    if values.null_count() == column.null_count() and not is_code:
+        return values
+    return _as_typed(column) if table.from_text and column.dtype == pl.String else column
+
+
+def _as_typed(texts: pl.Series) -> pl.Series:
+    """With ordinary spaces, and one spelling for those that only Unicode tells apart."""
+    if texts.str.len_bytes().sum() == texts.str.len_chars().sum():
+        return texts
+    texts = texts.str.replace_all(r"[\x{a0}\x{202f}]", " ")
+    plain = texts.str.normalize("NFKC")
+    return plain.zip_with(plain.is_in(texts.implode()), texts)
 
 
 def as_text(ids: pl.Series) -> pl.Series:
@@ -160,9 +171,8 @@ def ids(table: Table, name: str) -> tuple[Vocabulary, Array]:
     if distinct.str.contains(rounded).any():
         problem = "is an id that a spreadsheet has rounded; export the column as text"
         table.refuse(column.str.contains(rounded), column, problem)
-    # Text that was pasted from a page brings spaces that nobody can see or type.
-    if not (seen := distinct.str.replace_all(r"[\x{a0}\x{202f}]", " ")).equals(distinct):
-        distinct, places = factorised(seen)
+    if not (typed := _as_typed(distinct)).equals(distinct):
+        distinct, places = factorised(typed)
         rows = places[rows]
     if distinct.str.contains(r"^(0|[1-9][0-9]{0,14})\.0$").all():
         # pandas writes a column of whole numbers so when any is missing.

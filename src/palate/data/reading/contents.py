@@ -46,6 +46,9 @@ class Contents:
         """It is blank, 0 or one word throughout."""
         return self.is_constant(header) and not self._numbers(header).any()
 
+    def may_be_opinion(self, header: str) -> bool:
+        return not self.says_nothing(header) and not self.counts_up(header)
+
     def is_attribute(self, header: str, owners: Iterable[str]) -> bool:
         """Whether it is the same wherever its item is, like a price; or its user, like an age."""
         column = self._sample[header]

@@ -65,19 +65,22 @@ class _File:
         return self._rows(None)
 
     def _rows(self, most: int | None) -> list[Row]:
-        """With standard quoting; or else with backslashes; or with none, where no cell is quoted."""
-        mark = re.escape(self.separator).encode()
-        quoted = re.search(rb'(?m)(^|%b) *"[^"]*"(%b|\r?$)' % (mark, mark), self.data[:_HEAD_BYTES])
-        dialects: list[dict[str, Any]] = [{}, {"escapechar": "\\"}]
-        if self.separator in (_UNIT, "\t") or not quoted:
-            dialects.append({"quoting": csv.QUOTE_NONE})
         faults = []
-        for dialect in dialects[2 * (self.separator == _UNIT) :]:
+        for dialect in self._dialects():
             try:
                 return list(itertools.islice(self._parsed(dialect), most))
             except InputError as error:
                 faults.append(error)
         raise faults[0]
+
+    def _dialects(self) -> Iterator[dict[str, Any]]:
+        """Standard quoting; or else with backslashes; or none, where quotes are just text."""
+        if self.separator != _UNIT:
+            yield from ({}, {"escapechar": "\\"})
+        mark = re.escape(self.separator).encode()
+        quoted_cell = rb'(?m)(^|%b) *"[^"]*"(%b|\r?$)' % (mark, mark)
+        if self.separator in (_UNIT, "\t") or not re.search(quoted_cell, self.data[:_HEAD_BYTES]):
+            yield {"quoting": csv.QUOTE_NONE}
 
     def _parsed(self, dialect: dict[str, Any]) -> Iterator[Row]:
         text, line = io.TextIOWrapper(io.BytesIO(self.data), "utf-8", newline=""), 1
@@ -111,20 +114,18 @@ class _File:
             return self.head[:0]
         # One spare column catches a row that is too long.
         first, width = self.head.lines[start], self.head.frame.width + 1
-        if self._is_regular:
+        if self._suits_polars():
             integers = self._integers(start)
             for typed in [integers, set[str]()] if integers else [integers]:
                 with contextlib.suppress(pl.exceptions.PolarsError):
                     return self._through_polars(first, width, typed)
         return self._table((row for row in self.rows() if row[0] >= first), width)
 
-    @property
-    def _is_regular(self) -> bool:
-        """Polars has no way to pass over spaces before a quote, or between columns."""
-        if self.separator == " ":
-            return not (b"  " in self.data or b"\n " in self.data or self.data.startswith(b" "))
-        pattern = re.escape(self.separator).encode() + rb' +"(?!")'
-        return not (b'"' in self.data and b' "' in self.data and re.search(pattern, self.data))
+    def _suits_polars(self) -> bool:
+        """It can neither pass over spaces between columns, nor tell a quote after a backslash."""
+        if self.separator == " " and re.search(rb"  |\n |\A ", self.data):
+            return False
+        return not (b"\\" in self.data and b'\\"' in self.data)
 
     def _integers(self, start: int) -> set[str]:
         """Columns that are quicker to read as integers, if no spelling such as 007 is lost by it."""
@@ -151,6 +152,8 @@ class _File:
         )
         lines = from_one(frame.height) + (first - 1)
         if has_quotes:
+            if frame.select(pl.any_horizontal(pl.col(pl.String).str.contains('^ +"').any())).item():
+                raise pl.exceptions.ComputeError("a space stands before a quote")
             inside = pl.sum_horizontal(pl.col(pl.String).str.count_matches("\n", literal=True))
             breaks = frame.select(inside).to_series()
             lines += breaks.cum_sum() - breaks

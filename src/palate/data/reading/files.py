@@ -22,6 +22,8 @@ from palate.errors import InputError
 
 MAX_BYTES = 8 << 30
 MAX_EXPANSION = 200
+_ASIDE = rb"```|#|//"  # starts a line that was pasted in with JSON
+_JSON = re.compile(rb'((?:\s|(?:%b).*\n)*+)(\[\s*)?\{\s*["}]' % _ASIDE)
 
 
 def read_table(source: Any, is_name: IsName = lambda cell: False) -> Table:
@@ -92,7 +94,8 @@ def parse(data: bytes, name: str) -> Sheet:
             raise InputError(f"{name}: is not a table; save it as CSV, Parquet or xlsx")
         if b"\n" not in data[:65536]:
             data = data.replace(b"\r", b"\n")
-        if re.match(rb'\s*(\[\s*)?\{\s*["}]', data):
+        if start := _JSON.match(data):
+            data = re.sub(rb"(?m)^(?:%b).*" % _ASIDE, b"", data) if start[1].strip() else data
             return Sheet.of(open_json(data, name))
         return open_delimited(data, name)
     except (pl.exceptions.PolarsError, csv.Error, zipfile.BadZipFile) as error:

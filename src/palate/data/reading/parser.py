@@ -106,11 +106,9 @@ class LogParser:
         name, everything = self.found.get("rating"), (-np.inf, np.inf)
         if not name or self.hint in ("clicks", "counts") or self.options.values == "counts":
             return everything, False
-        parts = (cells.try_numbers(part.frame[name], part.point) for part in scan([name]))
-        tallies = pl.concat(
-            part.drop_nulls().drop_nans().rename("").value_counts() for part in parts
+        levels, counts = values.tallied(
+            cells.try_numbers(part.frame[name], part.point).to_numpy() for part in scan([name])
         )
-        levels, counts = tallies.group_by("").sum().sort("").to_numpy().T
         is_padded = False
         if (
             counts[levels == 0].sum() >= max(0.3 * counts.sum(), _ENOUGH / 2)
@@ -122,8 +120,7 @@ class LogParser:
             )
             is_padded = min(users, items) > 2 and 0.7 <= counts.sum() / (users * items) <= 1
         could_be_stars = self.hint == "ratings" or not self.has_header or self.options.values
-        is_bounded = could_be_stars and np.isfinite(levels).all()
-        return values.usual_range(levels, counts) if is_bounded else everything, is_padded
+        return values.usual_range(levels, counts) if could_be_stars else everything, is_padded
 
     def _find_refunded(self, scan: Scan) -> pl.Series | None:
         """A strength that the caller gives to refunds stands in place of this."""

@@ -97,7 +97,7 @@ class _Search:
         if self.given["user"] is None and contents.counts_up(self.found["user"]):
             self.refuse_as_id("user", "row numbers")
         are_named = all(self.given[role] is not None for role in _IDS)
-        values = self.free(lambda h: contents.holds_numbers(h) and not contents.says_nothing(h))
+        values = self.free(lambda h: contents.holds_numbers(h) and contents.may_be_opinion(h))
         if "event" not in self.found and (are_named or [*map(self.found.get, _IDS)] == first_two):
             self.take("rating", values if are_named else values[:1])
         left = self.free(lambda header: not contents.says_nothing(header))
@@ -148,6 +148,7 @@ class _Search:
             not names.is_other_number(header)
             and self.contents.holds_small_numbers(header)
             and not self.contents.is_constant(header)
+            and self.contents.may_be_opinion(header)
             and not self.is_attribute(header)
         )
 

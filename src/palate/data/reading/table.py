@@ -106,4 +106,5 @@ def distinct_names(names: Iterable[str]) -> list[str]:
 
 def tidy(frame: pl.DataFrame) -> pl.DataFrame:
     """Without spaces around text, and with null for what is then empty."""
-    return frame.with_columns(pl.col(pl.String).str.strip_chars().replace("", None))
+    places = [at for at, own in enumerate(frame) if own.dtype == pl.String and own.count()]
+    return frame.with_columns(pl.nth(places).str.strip_chars().replace("", None))

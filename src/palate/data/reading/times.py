@@ -69,7 +69,7 @@ def _numbers(column: pl.Series, point: str | None) -> pl.Series | None:
 def _from_count(count: Array) -> tuple[Array, str]:
     least, most = np.fmin.reduce(count), np.fmax.reduce(count)
     if least >= 25_569 and most <= 73_050:  # from 1970 to 2099
-        return (count - 25_569) * 86_400, "a spreadsheet's days"
+        return ((count - 25_569) * 86_400).round(3), "a spreadsheet's days"
     # Milliseconds, microseconds and nanoseconds give themselves away by their size.
     unit = int(np.searchsorted([1e11, 1e14, 1e17], max(-least, most)))
     return count / 1000**unit if unit else count, ("", "milli", "micro", "nano")[unit] + "seconds"

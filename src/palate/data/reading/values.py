@@ -1,5 +1,7 @@
 """Whether a column of numbers holds ratings, counts or yes and no, and whether that makes sense."""
 
+from collections.abc import Iterable
+
 import numpy as np
 
 from palate.compute import Array
@@ -46,6 +48,14 @@ def _leans_high(positive: Array) -> bool:
     least, most = positive.min(), positive.max()
     is_piled = np.mean(positive == (least if most > 10 else min(least, 1))) >= 0.35
     return bool(not is_piled and most not in (1.5, 2) and np.median(positive) >= 0.4 * most)
+
+
+def tallied(parts: Iterable[Array]) -> tuple[Array, Array]:
+    """The finite numbers that occur, in order, and how often."""
+    each = (np.unique(part, return_counts=True) for part in parts)
+    numbers, counts = map(np.concatenate, zip(*each, strict=True))
+    levels, places = np.unique(numbers[is_finite := np.isfinite(numbers)], return_inverse=True)
+    return levels, np.bincount(places, counts[is_finite])
 
 
 def usual_range(levels: Array, counts: Array) -> tuple[float, float]:
