@@ -20,6 +20,7 @@ SUITES = (
     "service",
     "scaling_out",
     "off_policy",
+    "reading",
     "interfaces",
     "ablation",
 )

@@ -77,7 +77,10 @@ def messy(kind, rng, size=4000):
         "ratings": {"stars": np.append(rng.integers(1, 5, size - 1), 10), "time": times},
         "counts": {"plays": rng.integers(1, 50, size)},
         "clicks": {"clicked": rng.random(size) < 0.2},
-        "events": {"event": [None] * (size // 2) + [*rng.choice(["view", "shown"], size // 2)]},
+        "events": {
+            "event": [None] * (size // 2)
+            + [*rng.choice(["view", "shown", "buy", "refund"], size // 2)]
+        },
         "rates": {"impressions": rng.integers(1, 9, size), "clicks": rng.integers(0, 2, size)},
     }
     return pl.DataFrame({"user": users, "item": rng.integers(0, 60, size), **values[kind]})

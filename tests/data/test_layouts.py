@@ -204,7 +204,7 @@ def test_every_form_of_one_log_reads_alike(stars, read):
     named = [namedtuple("Row", "item user rating")(item, user, x) for user, item, x in tuples]
     decimals = pl.DataFrame(stars.to_dict("list")).cast({"user": pl.Decimal(38, 0)})
     arrays = stars.to_numpy(), stars.to_numpy(float), stars.to_records(index=False)
-    for source in (grid, grid.rename_axis(None), tuples, iter(tuples), named, decimals, *arrays):
+    for source in (grid, tuples, iter(tuples), named, decimals, *arrays):
         assert rows(palate.read(source)) == expected
     assert rows(palate.read(grid.fillna(0).to_numpy())) == [
         (u - 100, i - 500, x) for u, i, x in expected

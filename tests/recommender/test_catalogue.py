@@ -1,3 +1,4 @@
+import dataclasses
 import json
 from pathlib import Path
 
@@ -210,7 +211,8 @@ def test_repeats(world):
 
 
 def test_tastes_and_items_drift(world, tmp_path):
-    rec = palate.Recommender(half_life=DAY, item_half_life=DAY).fit(world.log)
+    log = dataclasses.replace(world.log, times=np.ones(len(world.log)))
+    rec = palate.Recommender(half_life=DAY, item_half_life=DAY).fit(log)
     rec.add_items(["fad"])
     for user in range(20):
         rec.observe(user, "fad", 5, time=DAY)

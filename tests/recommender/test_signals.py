@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 import scipy.sparse
+import scipy.stats
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
@@ -12,6 +13,7 @@ from palate.compute.sorting import largest
 from palate.data.attributes import Records
 from palate.data.catalogue import Catalogue
 from palate.evaluate import baselines
+from palate.recommender import attribute_taste
 from palate.recommender.ranking.network import surprise
 from palate.recommender.signals.candidates import ELIGIBLE, GIVEN, REFERENCE
 from palate.recommender.signals.content import Content
@@ -151,3 +153,14 @@ def test_the_als_baseline_folds_in_by_weighted_ridge_regression(rng):
         assert_allclose(
             weights, np.linalg.solve(weighted @ factors + 10 * np.eye(4), weighted @ row), atol=1e-4
         )
+
+
+def test_a_taste_for_attributes_is_an_average_of_gaussian_processes(rng):
+    features, answers, noise = rng.normal(size=(8, 3)), rng.normal(size=8), 0.3
+    kernel, means, likelihoods = features @ features.T, [], []
+    for strength in attribute_taste._STRENGTHS:
+        covariance = noise * (strength * kernel + np.eye(8))
+        means.append(noise * strength * kernel @ np.linalg.solve(covariance, answers))
+        likelihoods.append(scipy.stats.multivariate_normal(cov=covariance).pdf(answers))
+    found = kernel @ attribute_taste.regression_weights(kernel, answers, noise)
+    assert np.allclose(found, np.average(means, axis=0, weights=likelihoods))

@@ -1,5 +1,6 @@
 """Logged decisions: from a table, a service's store, or Vowpal Wabbit's formats."""
 
+import contextlib
 import json
 import os
 from pathlib import Path
@@ -116,8 +117,10 @@ def _from_table(table: Table, given: dict[str, str | None], need_propensities: b
     if table.frame.is_empty():
         table.fail("there are no rows")
     found, headers = {}, table.frame.columns
+    # Beside a revenue, a cost is only part of the reward.
+    costs = [] if names.surest(headers, "gain") else names.surest(headers, "cost")
     for role, name in given.items():
-        matches = names.surest(headers, role) or names.surest(headers, "cost") * (role == "reward")
+        matches = names.surest(headers, role) or costs * (role == "reward")
         if name is not None or matches:
             found[role] = matches[0] if name is None else table.named(name, role)
         elif role != "propensity" or need_propensities:
@@ -135,6 +138,13 @@ def _from_table(table: Table, given: dict[str, str | None], need_propensities: b
         chances = numbers.to_numpy()
     features = _contexts(table, list(found.values()))
     contexts = features.to_dicts() if features.width else [{}] * len(arms)
+    for column in features.select(pl.col(pl.String)):
+        if column.count() and column.str.starts_with("{").all():
+            with contextlib.suppress(ValueError, RecursionError):
+                for context, cell in zip(
+                    contexts, [x and json.loads(x) for x in column], strict=True
+                ):
+                    context[column.name] = cell
     rewards = cells.numbers(table, found["reward"])
     is_cost = given["reward"] is None and names.names(found["reward"], "cost")
     return Logged(

@@ -47,13 +47,15 @@ def examples(text: str, name: str) -> list[Example]:
                         f"the probability is {example.probability} and the cost {example.cost}"
                     )
                 found.append(example)
+        except json.JSONDecodeError:
+            raise InputError(f"{name}: line {block[0][0]}: is not one whole JSON object") from None
         except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
             raise InputError(
                 f"{name}: line {block[0][0]}: needs one finite cost, a propensity above 0 and at "
                 f"most 1, and well-formed features ({str(error)[:100]})"
             ) from None
     if not found:
-        raise InputError(f"{name}: there are no labelled examples")
+        raise InputError(f"{name}: there are no labelled examples, one to a line or a block")
     return found
 
 
@@ -73,7 +75,7 @@ def _grouped(lines: Block) -> list[Block]:
 
 
 def _are_examples(blocks: list[Block]) -> bool:
-    """Whether each block is one example with a line an arm. Its label's number is then 0, or its line's."""
+    """Whether each block is one example with a line an arm. Its label's number is then fixed, or its line's."""
     if any(_is_shared(block[0][1]) for block in blocks):
         return True
     labels = [
@@ -83,9 +85,11 @@ def _are_examples(blocks: list[Block]) -> bool:
     flat = [label for own in labels for label in own]
     if len(flat) == sum(map(len, blocks)):
         return False
-    return all(action == "0" for action, _ in flat) or (
+    actions = {action for action, _ in flat}
+    steps = {at - int(action) if action.isdecimal() else -1 for action, at in flat}
+    return actions <= {"0"} or (
         all(len(own) <= 1 < len(block) for own, block in zip(labels, blocks, strict=True))
-        and all(action == str(at) for action, at in flat)
+        and (len(actions) == 1 or steps in ({0}, {1}))
     )
 
 

@@ -61,3 +61,9 @@ def event_name(text: str, *own: Container[str]) -> str:
 
 def is_event(text: str) -> bool:
     return _squeezed(text) in _SPELLED or _squeezed(text) in _AKIN
+
+
+def is_surely_event(text: str) -> bool:
+    return (
+        _SPELLED.get(_squeezed(text), "impression") != "impression" or event_name(text) == DISLIKE
+    )

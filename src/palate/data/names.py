@@ -11,7 +11,10 @@ _ITEMS = (
     "item product movie asin isbn sku book song track article video game joke business anime "
     "recipe stockcode content iid pid variantsku lineitemsku"
 )
-_MORE_ITEMS = "film aid lineitem beer wine restaurant venue place poi hotel course album app news"
+_MORE_ITEMS = (
+    "film aid lineitem beer wine restaurant venue place poi hotel course album app news "
+    "produit produkt artikel producto"
+)
 _OPINIONS = "feedback reaction sentiment opinion swipe preference"
 _DEEDS = (
     "event action interaction review rating order invoice transaction purchase sale click view "
@@ -27,7 +30,7 @@ def _after(qualifiers: str, words: str) -> str:
 _NAMES = {
     "user": (
         _USERS,
-        "household buyer subscriber viewer student customerunique",
+        "household buyer subscriber viewer student customerunique utilisateur kunde usuario cliente",
         "session email userpseudo anonymous",
     ),
     "anonymous": ("userpseudoid anonymousid",),
@@ -61,7 +64,9 @@ _NAMES = {
     ),
     "shown": ("impressions impressioncount timesshown exposures",),
     "event value": ("eventvalue", "value"),
-    "status": ("(order|financial|payment|transaction|item)?status",),
+    "status": (
+        "(order|financial|payment|transaction|item|return|refund)?(status|state) transactiontype",
+    ),
     "undone": ("(is)?(cancell?ed|refunded|returned|disliked?)(at|on|date)?",),
     "title": (
         "title name",
@@ -71,6 +76,7 @@ _NAMES = {
     "tags": ("tags genres? keywords categories",),
     "arm": ("arm", "action", "choice", "item", "variant"),
     "reward": ("reward", "click clicked", "conversion converted", "outcome"),
+    "gain": ("revenue profit sales spend",),
     "cost": ("cost loss",),
     "propensity": ("propensity propensityscore pscore", "probability prob actionprob"),
     "row": (r"unnamed\d* id decision(id)? eventid",),
@@ -79,11 +85,12 @@ _ID_ENDINGS = ("id", "", "no|number|code|key|idx", "name|title|description")
 _ID_ROLES = ("user", "item", "basket", "arm")
 VALUE_ROLES = ("ratings", "clicks", "thumbs", "counts")
 _LOG_ROLES = ("user", "item", "basket", "event", "time", "shown", *VALUE_ROLES)
-# Numbers that say nothing of a liking.
-_OTHER_NUMBERS = re.compile(
-    r"^(unnamed|index$|row|age$|timeframe$)|id$|price|cost|total|amount|discount|revenue|tax|year"
-    r"|zip|position|verified|reorder|helpful|latitude|longitude"
+# Numbers that say nothing of a liking: measures of other things, and labels.
+_MEASURES = re.compile(
+    r"^age$|^timeframe$|^(day|week|month)$|price|cost|total|amount|discount|revenue|tax|freight|year"
+    r"|position|verified|reorder|helpful|latitude|longitude"
 )
+_LABELS = re.compile(r"^(unnamed|index$|row)|id$|zip")
 _OTHER_DATES = re.compile(
     r"birth|dob|sign|join|regist|since|release|publish|ship|deliver|expir|due|updat|modif|cancel"
     r"|refund|return"
@@ -129,8 +136,13 @@ def is_header(cell: str) -> bool:
     return names(cell, *_LOG_ROLES, "items")
 
 
+def is_measure(header: str) -> bool:
+    return bool(_MEASURES.search(squeeze(header)))
+
+
 def is_other_number(header: str) -> bool:
-    return bool(_OTHER_NUMBERS.search(squeeze(header))) or names(header, "basket", "undone")
+    is_label = bool(_LABELS.search(squeeze(header)))
+    return is_label or is_measure(header) or names(header, "basket", "undone")
 
 
 def is_other_date(header: str) -> bool:

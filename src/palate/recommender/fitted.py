@@ -13,7 +13,6 @@ from palate.factor.model import (
     NO_OBSERVATIONS,
     NO_ROWS,
     FactorPosterior,
-    Feedback,
     Observations,
     Pool,
     Posterior,
@@ -33,6 +32,7 @@ class FittedModel:
     n_interactions: int = 0
     uses_item_features: bool = False
     rates: Rates | None = None  # for impressions
+    has_no_log: bool = False  # then each user's answers also speak of attributes
 
     def merged(self, events: Interactions) -> Interactions:
         return merged(events, self.encoding.scale)
@@ -47,12 +47,6 @@ class FittedModel:
         if len(rows) == pairs.size:
             return Observations(pairs.items.copy(), targets, weights, events), rows
         return Observations(pairs.items[rows], targets[rows], weights[rows], events), rows
-
-    @cached_property
-    def has_no_log(self) -> bool:
-        """Whether it began with none: only then are misses heard of while no value was read."""
-        feedback, values = self.encoding.feedback, self.encoding.scale.values
-        return not self.n_interactions or (feedback is Feedback.IMPRESSIONS and values == "none")
 
     def is_warm(self, items: Array) -> Array:
         return _among(self.warm, items)

@@ -37,7 +37,8 @@ def blank(objective: str, like_at: float | None, half_lives: HalfLives) -> Model
     else:
         encoding = TargetEncoding(Feedback.RATINGS, Scale("ratings", 1, 5, like_at or 4))
         output = Output.clipped(1, 5, 1.0)
-    fitted = FittedModel(encoding, Factors.empty(output), np.zeros(0, bool), np.zeros(0, bool))
+    none = np.zeros(0, bool)
+    fitted = FittedModel(encoding, Factors.empty(output), none, none, has_no_log=True)
     users = Users(PackedHistories(HistoryTable.empty()), Catalogue.of([]), {})
     return ModelState(fitted, Catalogue.of([]), users, *map(TimeDecay, half_lives))  # type: ignore[arg-type]
 
@@ -69,6 +70,7 @@ def learn(model: Model, data: TrainingData, seed: int) -> ModelState:
             n_interactions=evidence.n_interactions,
             uses_item_features=data.uses_item_features,
             rates=evidence.rates if evidence.feedback is Feedback.IMPRESSIONS else None,
+            has_no_log=not data.has_log and ranking is None,
         )
         users = Users(PackedHistories(data.events), data.profiles, data.aliases)
         if profile_rows is not None and fitted.factors:

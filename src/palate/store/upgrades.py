@@ -49,6 +49,7 @@ def _recommender_from_1(state: State) -> None:
             "warm": warm,
             "seen": warm | (np.bincount(histories["items"], minlength=len(warm))[: len(warm)] > 0),
             "n_interactions": old["fitted_answers"],
+            "has_no_log": False,
             "uses_item_features": old["item_features"],
             "rates": old["rates"]
             and [old["rates"][name] for name in ("mean", "strength", "noise")],

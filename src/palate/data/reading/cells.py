@@ -9,7 +9,7 @@ from palate.data.ids import MAX_ID_LENGTH, Vocabulary, plain
 from palate.data.reading.table import Table
 
 _ERRORS = ["#N/A", "#DIV/0!", "#VALUE!", "#REF!", "#NAME?", "#NUM!", "#NULL!"]  # a spreadsheet's
-_BLANKS = ["(not set)", "(none)", "<NA>", "\\N", *_ERRORS]
+BLANKS = ["(not set)", "(none)", "<NA>", "\\N", *_ERRORS]
 # These are blanks among numbers. Among words, NA may be Namibia.
 _NO_NUMBER = ["NA", "N/A", "n/a", "NaN", "nan", "null", "NULL", "None", "?", "-", "–", "—"]
 _OPINIONS = {
@@ -31,11 +31,11 @@ def blanked(column: pl.Series, is_numeric: bool = False) -> pl.Series:
     """With null for every way of writing a blank."""
     if column.dtype != pl.String:
         return column.fill_nan(None) if column.dtype.is_float() else column
-    if not (marked := column.is_in([*_BLANKS, *_NO_NUMBER]).fill_null(False)).any():
+    if not (marked := column.is_in([*BLANKS, *_NO_NUMBER]).fill_null(False)).any():
         return column
     rest = column.filter(~marked).drop_nulls().unique()
     is_numeric = is_numeric or (len(rest) > 0 and not try_numbers(rest).has_nulls())
-    return column.set(marked if is_numeric else column.is_in(_BLANKS).fill_null(False), None)
+    return column.set(marked if is_numeric else column.is_in(BLANKS).fill_null(False), None)
 
 
 def present(column: pl.Series) -> pl.Series:
@@ -65,11 +65,11 @@ def try_numbers(column: pl.Series, point: str | None = ".") -> pl.Series:
 def _spelled_numbers(texts: pl.Series, point: str | None) -> pl.Series:
     texts = texts.str.normalize("NFKC").str.to_lowercase()
     bare = texts.str.replace("−", "-").str.replace(_MONEY, "").str.replace(r"\s?%$", "")
-    bare = bare.str.replace(r"^\((.*\d)\)$", "-$1")
     spaced = bare.str.contains(r"^[-+]?[1-9]\d{0,2}([\s'’]\d{3})+([.,]\d+)?$")
     bare = bare.str.replace_all(r"[\s'’]", "").zip_with(spaced, bare)
-    # No price has three decimals.
-    point = decimal_mark(bare) or (None if texts.str.contains(_MONEY).any() else point)
+    point = decimal_mark(bare) or ("." if texts.str.contains("[$£]").any() else point)
+    if point is None and bare.str.contains(r"^[-+]?\d([.,]|$)").all():
+        bare, point = bare.str.replace(",", "."), "."  # beside 5, 4.125 is no 4125
     cell = pl.col("cell")
     by_point, by_comma = cell.str.replace_all(",", ""), cell.str.replace_all(r"\.", "")
     by_comma = by_comma.str.replace(",", ".")
@@ -105,10 +105,10 @@ def feature(table: Table, name: str) -> pl.Series:
     is_code = column.dtype == pl.String and column.str.contains(_LABEL).any()
     if values.null_count() == column.null_count() and not is_code:
         return values
-    return _as_typed(column) if table.from_text and column.dtype == pl.String else column
+    return as_typed(column) if table.from_text and column.dtype == pl.String else column
 
 
-def _as_typed(texts: pl.Series) -> pl.Series:
+def as_typed(texts: pl.Series) -> pl.Series:
     """With ordinary spaces, and one spelling for those that only Unicode tells apart."""
     if texts.str.len_bytes().sum() == texts.str.len_chars().sum():
         return texts
@@ -171,7 +171,7 @@ def ids(table: Table, name: str) -> tuple[Vocabulary, Array]:
     if distinct.str.contains(rounded).any():
         problem = "is an id that a spreadsheet has rounded; export the column as text"
         table.refuse(column.str.contains(rounded), column, problem)
-    if not (typed := _as_typed(distinct)).equals(distinct):
+    if not (typed := as_typed(distinct)).equals(distinct):
         distinct, places = factorised(typed)
         rows = places[rows]
     if distinct.str.contains(r"^(0|[1-9][0-9]{0,14})\.0$").all():

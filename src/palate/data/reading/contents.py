@@ -6,7 +6,7 @@ import numpy as np
 import polars as pl
 
 from palate.compute import Array
-from palate.data.event_names import is_event
+from palate.data.event_names import is_event, is_surely_event
 from palate.data.reading import cells, times
 from palate.data.reading.table import Table
 from palate.data.reading.values import guess_values
@@ -100,10 +100,12 @@ class Contents:
         return column.dtype == pl.String and 1 < column.n_unique() <= min(_ENOUGH, len(column) / 2)
 
     def share_of_events(self, header: str) -> float:
+        """Words such as search, show and watch may mean other things, so one must be beyond doubt."""
         column = self._sample[header]
         if column.dtype != pl.String or len(texts := column.drop_nulls().unique()) > _MOST_EVENTS:
             return 0.0
-        return float(column.is_in(list(filter(is_event, texts))).sum()) / len(column)
+        is_sure = any(map(is_surely_event, texts))
+        return is_sure * float(column.is_in(list(filter(is_event, texts))).sum()) / len(column)
 
     def counts_up(self, header: str) -> bool:
         numbers = cells.try_numbers(self._table.frame[header].head(SAMPLE)).to_numpy()

@@ -39,10 +39,10 @@ def _find_separator(start: str) -> str:
     lines = [line.strip(" \r") for line in start.split("\n")[:HEAD_ROWS] if line.strip()]
     best, found = -1.0, ","
     for separator in _SEPARATORS:
-        rows = csv.reader(lines, delimiter=separator, skipinitialspace=True)
+        rows = list(csv.reader(lines, delimiter=separator, skipinitialspace=True))
         widths = Counter(width for width in map(len, rows) if width > 1)
-        agreement = max(widths.values(), default=0) / max(len(lines), 1)
-        if widths.total() > len(lines) / 4 and agreement > best + 0.15:
+        agreement = max(widths.values(), default=0) / max(len(rows), 1)
+        if widths.total() > len(rows) / 4 and agreement > best + 0.15:
             if separator == " " and best >= 0:
                 break
             best, found = agreement, separator
@@ -114,6 +114,26 @@ class _File:
             return self.head[:0]
         # One spare column catches a row that is too long.
         first, width = self.head.lines[start], self.head.frame.width + 1
+        table = self._from_line(first, width, start)
+        if self.separator != " " and b'"' in self.data:
+            self._refuse_swallowed_rows(table)
+        return table
+
+    def _refuse_swallowed_rows(self, table: Table) -> None:
+        """Two stray quotes make one cell of all the rows between them."""
+        gaps, fewest = self.head.frame.width - 1, 2 if self.separator == "\t" else 5
+        if table.frame.is_empty() or table.lines[-1] - table.lines[0] < table.frame.height:
+            return
+        for column in table.frame.select(pl.col(pl.String)):
+            breaks, marks = (
+                column.str.count_matches(x, literal=True) for x in ("\n", self.separator)
+            )
+            problem = "opens a quote that takes in whole rows; close it, or double it inside quotes"
+            table.refuse(
+                (breaks >= fewest) & (marks == gaps * breaks) & (marks > 0), column, problem
+            )
+
+    def _from_line(self, first: int, width: int, start: int) -> Table:
         if self._suits_polars():
             integers = self._integers(start)
             for typed in [integers, set[str]()] if integers else [integers]:

@@ -33,6 +33,9 @@ def read_table(source: Any, is_name: IsName = lambda cell: False) -> Table:
 def open_sheet(source: Any) -> Sheet:
     if isinstance(source, str | os.PathLike):
         return parse(read_bytes(source), Path(source).name)
+    if isinstance(source, io.IOBase):
+        data = source.read()
+        return parse(data.encode() if isinstance(data, str) else data, "the file")
     return Sheet.of(from_frame(source))
 
 

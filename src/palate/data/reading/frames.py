@@ -9,6 +9,7 @@ import numpy as np
 import polars as pl
 
 from palate.data.ids import plain
+from palate.data.names import is_header
 from palate.data.reading.table import Table, check_width, distinct_names, from_one, tidy
 from palate.errors import InputError
 
@@ -23,6 +24,8 @@ def from_frame(source: Any, name: str = "the table") -> Table:
     if isinstance(source, np.ndarray | list | tuple | Iterator):
         return _from_rows(source, name)
     index = None
+    if getattr(getattr(source, "columns", None), "nlevels", 1) > 1:
+        source = source.set_axis(source.columns.get_level_values(-1), axis=1)  # as a pivot has them
     if hasattr(source, "iloc") and any(source.index.names):
         source = source.reset_index(allow_duplicates=True)
     elif hasattr(source, "iloc"):
@@ -58,10 +61,14 @@ def _from_rows(rows: Any, name: str) -> Table:
         columns = list(np.asarray(rows).T)
     else:
         rows = list(rows)
-        if odd := [row for row in rows if not isinstance(row, tuple | list | np.ndarray)]:
+        if odd := [row for row in rows if not isinstance(row, tuple | list | set | np.ndarray)]:
             raise InputError(f"each row must be a tuple or a dict, not {odd[0]!r:.60}")
+        labels = getattr(rows and rows[0], "_fields", None)
+        if rows and sum(isinstance(cell, str) and is_header(cell) for cell in rows[0]) > 1:
+            labels, *rows = rows
+        rows = [sorted(row, key=str) if isinstance(row, set) else row for row in rows]
         columns = list(map(list, itertools.zip_longest(*rows)))
-        if labels := getattr(rows and rows[0], "_fields", None):
+        if labels:
             return from_frame(dict(zip(labels, columns, strict=False)), name)
     check_width(name, len(columns))
     return from_frame(dict(enumerate(columns, 1)), name)

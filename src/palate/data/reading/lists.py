@@ -15,6 +15,8 @@ from palate.data.reading.sheets import Sheet, is_number, is_numbering, width_of
 from palate.data.reading.table import Table, tidy
 
 _BRACKETS = r"^[\[({]|[\])}]$"
+_SPELLED_LIST = r"""^\[(\d+|['"].*['"])([, ]+(\d+|['"].*['"]))*\]$"""
+_CODES = r"^\w*\d([ ,;|]+\w*\d){2,}$"
 
 
 def _has_header(sheet: Sheet, options: Options) -> bool:
@@ -37,6 +39,10 @@ def _starts_with_count(rows: list[list[str]]) -> bool:
     return all(row[0] == str(len(row) - 1) for row in rows)
 
 
+def _are_stars(rows: list[list[str]]) -> bool:
+    return all(re.fullmatch(r"[0-5](\.[05])?", cell) for row in rows for cell in row[1:])
+
+
 def ragged_layout(sheet: Sheet, options: Options) -> str | None:
     """Lists or baskets, if the lines are of many lengths and hold one kind of cell."""
     head = sheet.head.frame
@@ -57,6 +63,7 @@ def ragged_layout(sheet: Sheet, options: Options) -> str | None:
         or any(times.holds_dates(column) for column in head[:, :5])
         or any(times.holds_stamps(column.drop_nulls()) for column in head[:, 2:5] if head.width < 7)
         or sum(map(options.is_header, rows[0])) > 1
+        or (_are_stars(rows) and any(len(set(row[1:])) < len(row) - 1 for row in rows))
     ):
         return None
     firsts, rest = [row[0] for row in rows], {cell for row in rows for cell in row[1:]}
@@ -109,10 +116,8 @@ def column_of_lists(table: Table, options: Options) -> str | None:
         if column.dtype == pl.List or (options.layout and column.dtype == pl.String):
             return name
         if column.dtype == pl.String and not options.layout:
-            pattern = (
-                r"[,;|]|\d \w*\d" if names.names(name, "items") else r"^\w*\d([ ,;|]+\w*\d){2,}$"
-            )
-            if column.str.contains(rf"^\[[^{{]*\]$|^[^{{]*({pattern})").sum() > 0.3 * len(column):
+            pattern = r"^[^{]*[,;|][^{]*$" if names.names(name, "items") else _CODES
+            if column.str.contains(f"{_SPELLED_LIST}|{pattern}|{_CODES}").sum() > len(column) / 2:
                 return name
         if names.names(name, "item") and not options.layout:
             break
@@ -123,7 +128,9 @@ def from_cells(table: Table, name: str, layout: str) -> Table:
     column = table.frame[name]
     if column.dtype == pl.String:
         column = column.str.replace_all(_BRACKETS, "")
-        mark = next((x for x in "|;, " if column.str.contains(x, literal=True).any()), ",")
+        # Spaces part codes, but not the words of a name.
+        marks = "|;, " if column.str.contains(r"^(\S*\d\S* *)*$").all() else "|;,"
+        mark = next((x for x in marks if column.str.contains(x, literal=True).any()), ",")
         column = column.str.split(mark).list.eval(pl.element().str.strip_chars(" '\""))
         table = replace(table, from_text=True)
     table = replace(table, layout=layout, originals={}).exploded(column)

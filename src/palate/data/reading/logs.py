@@ -1,7 +1,7 @@
 """`palate.read`: a log from a file, a folder, a frame or a sparse matrix."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 
 from palate.compute import Array
-from palate.data import names
 from palate.data.ids import Vocabulary
 from palate.data.log import Log
 from palate.data.reading import folders, movielens
@@ -54,9 +53,9 @@ def read(
     )
     if hasattr(source, "tocoo"):
         return _from_matrix(source, options)
-    is_dict = layout == "lists" and isinstance(source, Mapping) and item is None
-    if is_dict and not any(names.names(str(key), "item", "items") for key in source):
-        source = {"user": list(source), "items": list(map(list, source.values()))}
+    is_by_user = isinstance(source, Mapping) and not any(map(options.is_header, map(str, source)))
+    if is_by_user and (rows := _by_user(source, layout)):
+        source, options = rows, replace(options, layout="events", user=1, item=2)
     path = Path(source).expanduser() if isinstance(source, str | os.PathLike) else None
     parquet = folders.Parquet.at(path) if path and path.is_dir() else None
     release = movielens.find(path) if path and parquet is None else None
@@ -79,6 +78,18 @@ def interpret(numbers: Array, values: str, impressions: bool = False) -> tuple[A
     """Checked numbers as a log's ratings, outcomes and scale."""
     scale = Scale.of(numbers, values, impressions)
     return *scale.interpret(numbers), scale
+
+
+def _by_user(source: Mapping[Any, Any], layout: str | None) -> list[tuple[Any, ...]]:
+    """A dict from each user to their ratings by item, or to their list of items."""
+    if source and all(isinstance(own, Mapping) for own in source.values()):
+        return [(user, item, x) for user, own in source.items() for item, x in own.items()]
+    if layout != "lists":
+        return []
+    lists = (
+        x if isinstance(x, Iterable) and not isinstance(x, str) else [x] for x in source.values()
+    )
+    return [(user, item) for user, own in zip(source, lists, strict=True) for item in own]
 
 
 def _from_matrix(matrix: Any, options: Options) -> Log:

@@ -1,5 +1,6 @@
 """Nested records, such as analytics events, as a row for each item that they name."""
 
+import ast
 import contextlib
 import itertools
 import json
@@ -15,11 +16,17 @@ from palate.data.reading.table import Table, check_width, tidy
 
 _MAX_DEPTH = 8
 _VAGUE = ("id", "name", "title", "type")  # fields that need their record's name before them
+_BAD_TEXT = ValueError, TypeError, SyntaxError, RecursionError, MemoryError
+_PATH = re.compile(r"\w+(\.[A-Za-z]\w*)+")
 _FIELD = re.compile(r"""["'](\w+)["']:""")
 
 
 def flattened(table: Table) -> Table:
     """Each field is a column under its own name, wherever it stood. The outermost cell wins."""
+    # pandas has the habit of naming a field by its path.
+    for name in [name for name in table.frame.columns if _PATH.fullmatch(name)]:
+        owner, field = name.split(".")[-2:]
+        table = _with_fields(table, name, owner, [table.frame[name].alias(field)])
     for _ in range(_MAX_DEPTH):
         opened = table
         for name in table.frame.columns:
@@ -43,8 +50,13 @@ def _opened(table: Table, name: str) -> Table:
         column = table.frame[name]
     if column.dtype != pl.Struct:
         return table
+    return _with_fields(table, name, owner, tidy(column.struct.unnest()).get_columns())
+
+
+def _with_fields(table: Table, name: str, owner: str, columns: list[pl.Series]) -> Table:
+    """In place of one column."""
     frame = table.frame.drop(name)
-    for field in tidy(column.struct.unnest()):
+    for field in columns:
         label = f"{owner}_{field.name}" if field.name in _VAGUE else field.name
         if label in frame.columns and not (
             field.dtype.is_nested() or frame[label].dtype.is_nested()
@@ -69,7 +81,10 @@ def _decoded(column: pl.Series) -> pl.Series:
         texts = column.set(~column.str.starts_with(start).fill_null(False), None)
         if not texts.count() or texts.count() < column.count() / 2:
             continue
-        with contextlib.suppress(pl.exceptions.PolarsError, ValueError, TypeError, RecursionError):
+        with contextlib.suppress(pl.exceptions.PolarsError, *_BAD_TEXT):
+            if texts.str.contains(r"^\[?\{'").any():  # as pandas saves them
+                spelled = [text and json.dumps(ast.literal_eval(text)) for text in texts]
+                texts = pl.Series(texts.name, spelled, pl.String)
             some = (filled := texts.drop_nulls())[sample_of(len(filled))].to_list()
             records = map(json.loads, some)
             if found := fields(records if start == "{" else itertools.chain.from_iterable(records)):

@@ -1,6 +1,6 @@
 """How a table of events is read as a log. Each step can run on one shard of it, or on a sample."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 
 import numpy as np
@@ -16,12 +16,10 @@ from palate.data.reading import cells, events, refunds, times, values
 from palate.data.reading.contents import Contents
 from palate.data.reading.options import Options
 from palate.data.reading.roles import find_roles
-from palate.data.reading.table import Table
+from palate.data.reading.table import Scan, Table
 from palate.data.scale import Scale
 from palate.errors import InputError
 
-# Some columns of the whole log, a part at a time.
-type Scan = Callable[[list[str]], Iterable[Table]]
 _ENOUGH = 20  # rows, below which it says little that most are dropped
 _PADDING = "with a 0 that only fills the grid"
 
@@ -46,7 +44,7 @@ class LogParser:
         if self.hint in ("counts", "clicks") and options.impressions is not False:
             self._take("impressions", names.surest(free, "shown") * (options.values != "ratings"))
         self._take("visitor", names.surest(free, "anonymous") * (options.user is None))
-        self.statuses = refunds.status_columns(table, free) if "event" not in found else []
+        self.statuses = [] if self.hint == "ratings" else refunds.status_columns(free, scan)
         self.range, self.is_padded = self._survey_values(scan)
         self.refunded = self._find_refunded(scan)
         shown = [*found.items(), *(("status", header) for header in self.statuses)]
@@ -71,7 +69,7 @@ class LogParser:
     def _weigh_events_against_values(self, table: Table, scan: Scan) -> None:
         """Beside events, a quantity or a flag adds nothing. A rating that every row has says more."""
         found, value = self.found, self.found.pop("rating", "")
-        is_stars = self.options.event is None and names.squeeze(value) in ("rating", "stars")
+        is_stars = self.options.event is None and names.squeeze(value).endswith(("rating", "stars"))
         if self.options.rating not in (None, "none") or (
             is_stars and all(cells.present(part.frame[value]).all() for part in scan([value]))
         ):
@@ -109,18 +107,25 @@ class LogParser:
         levels, counts = values.tallied(
             cells.try_numbers(part.frame[name], part.point).to_numpy() for part in scan([name])
         )
-        is_padded = False
-        if (
-            counts[levels == 0].sum() >= max(0.3 * counts.sum(), _ENOUGH / 2)
-            and not self.options.impressions
-        ):
-            users, items = (
-                pl.concat(part.frame[header].unique() for part in scan([header])).n_unique()
-                for header in (self.found["user"], self.found["item"])
-            )
-            is_padded = min(users, items) > 2 and 0.7 <= counts.sum() / (users * items) <= 1
         could_be_stars = self.hint == "ratings" or not self.has_header or self.options.values
+        # Under other headers, a 0 beside 1s is a miss or a thumb down.
+        could_pad = not self.options.impressions and (self.hint == "ratings" or len(levels) > 2)
+        has_zeros = counts[levels == 0].sum() >= max(0.3 * counts.sum(), _ENOUGH / 2)
+        is_padded = bool(could_pad and has_zeros) and self._is_grid(scan)
         return values.usual_range(levels, counts) if could_be_stars else everything, is_padded
+
+    def _is_grid(self, scan: Scan) -> bool:
+        """Whether it has most pairs of user and item, each once."""
+        ids, sides, rows = [self.found["user"], self.found["item"]], [], 0
+        for part in scan(ids):
+            rows += part.frame.height
+            sides.append([part.frame[header].unique() for header in ids])
+        users, items = (pl.concat(side).n_unique() for side in zip(*sides, strict=True))
+        return (
+            min(users, items) > 2
+            and rows >= 0.7 * users * items
+            and all(part.frame[ids].n_unique() == part.frame.height for part in scan(ids))
+        )
 
     def _find_refunded(self, scan: Scan) -> pl.Series | None:
         """A strength that the caller gives to refunds stands in place of this."""

@@ -34,7 +34,11 @@ def read_records(source: Any, role: str) -> Records:
     if isinstance(source, list) and all(isinstance(row, Mapping) for row in source):
         source = _by_column(source)
     if isinstance(source, Mapping):
-        name = _id_column(list(map(str, source)), role)
+        if not all(isinstance(name, str) for name in source):
+            raise InputError(
+                f"a dict must map each {role} to a dict of attributes, or hold columns"
+            )
+        name = _id_column(list(source), role)
         others = {column: cells for column, cells in source.items() if column != name}
         return with_features(source[name], others, role)
     from palate.data.reading.files import read_table
@@ -167,12 +171,13 @@ def from_table(table: Table, role: str) -> Records:
         table.fail("there are no rows")
     headers = [header for header in table.frame.columns if not header.startswith("Unnamed")]
     # Where no header names the ids, they are the first column, even if that is a frame's bare index.
-    name = (
-        _id_column(headers, role)
-        if any(_doubt(h, role) < 2 for h in headers)
-        else table.frame.columns[0]
+    named = sorted((h for h in headers if _doubt(h, role) < 2), key=lambda h: _doubt(h, role))
+    # Beside id, artist_id is another table's.
+    unique = [h for h in named[:2] if h.lower() == "id" and table.frame[h].is_unique().all()]
+    is_foreign = (
+        named and _doubt(named[0], role) >= 0 and not table.frame[named[0]].is_unique().all()
     )
-    name = _id_column(headers, role) if name in headers else name
+    name = [*(unique if is_foreign else []), *named, table.frame.columns[0]][0]
     table = table.where(cells.present(table.frame[name]))
     if table.frame.is_empty():
         table.fail(f"there are no rows: column {name!r} is blank")
@@ -207,6 +212,8 @@ def _cells(table: Table, header: str) -> Any:
     from palate.data.reading import cells
 
     column = table.frame[header]
+    if column.dtype.is_numeric() and names.is_title(header):
+        column = cells.as_text(column)
     if column.dtype.is_numeric():
         return column.cast(float).to_numpy()
     if column.dtype.is_temporal():
@@ -214,6 +221,10 @@ def _cells(table: Table, header: str) -> Any:
     if not table.from_text:
         own = table.originals.get(header, {})
         return [_listed(own.get(cell, cell) if own else cell) for cell in column.to_list()]
+    if names.is_title(header):
+        return cells.as_typed(
+            column.set(column.is_in(cells.BLANKS).fill_null(False), None)
+        ).to_list()
     if (numbers := cells.feature(table, header)).dtype.is_float():
         spelled = zip(numbers.to_list(), column.to_list(), strict=True)
         return [None if number is None else Spelled(number, cell) for number, cell in spelled]

@@ -4,21 +4,24 @@ import polars as pl
 
 from palate.data import names
 from palate.data.reading import cells
-from palate.data.reading.contents import SAMPLE
-from palate.data.reading.table import Table
+from palate.data.reading.table import Scan, Table
 
-_UNDONE = r"(?i)^(cancell?ed|refunded|returned|void(ed)?|failed|chargeback)$"
+_UNDONE = r"(?i)cancel|refund|return|void|chargeback|failed"
+_NOT_QUITE = r"(?i)partial|^(no|not|non|un)[_ -]?(cancel|refund|return)|request|pending"
 
 
-def status_columns(table: Table, headers: list[str]) -> list[str]:
-    """Where most things are returned, they were lent."""
+def status_columns(headers: list[str], scan: Scan) -> list[str]:
+    """Those that mark any row. Where most things are returned, though, they were lent."""
 
-    def is_of_loans(header: str) -> bool:
-        marks = marked_undone(some := table[:SAMPLE], header, None)
-        first = str(some.frame[header].filter(marks).first())
-        return marks.sum() > len(marks) / 2 and "return" in f"{header} {first}".lower()
+    def undoes(header: str) -> bool:
+        marked, rows, example = 0, 0, header
+        for part in scan([header]):
+            own = part.frame[header].filter(marked_undone(part, header, None))
+            marked, rows = marked + len(own), rows + part.frame.height
+            example += str(own.first())
+        return marked > 0 and not (marked > rows / 2 and "return" in example.lower())
 
-    return [h for h in headers if names.names(h, "status", "undone") and not is_of_loans(h)]
+    return [h for h in headers if names.names(h, "status", "undone") and undoes(h)]
 
 
 def marked_undone(table: Table, header: str, basket: str | None) -> pl.Series:
@@ -28,9 +31,10 @@ def marked_undone(table: Table, header: str, basket: str | None) -> pl.Series:
         return pl.repeat(False, len(column), eager=True)
     if names.names(header, "undone"):
         flags = cells.try_numbers(column)
-        is_dated = column.cast(pl.String).str.contains(r"\d\d")
+        is_dated = column.cast(pl.String).str.contains("[1-9]")
         return _spread((flags > 0).fill_null(is_dated), table, basket)
-    return _spread(column.cast(pl.String).str.contains(_UNDONE), table, basket)
+    texts = column.cast(pl.String)
+    return _spread(texts.str.contains(_UNDONE) & ~texts.str.contains(_NOT_QUITE), table, basket)
 
 
 def _spread(marks: pl.Series, table: Table, basket: str | None) -> pl.Series:

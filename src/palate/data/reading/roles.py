@@ -67,11 +67,15 @@ class _Search:
         )
         for kind in names.VALUE_ROLES:
             self.take("rating", self.named(kind, self.fits_value))
-        self.take("event", self.named("event", self.fits_event) or self.free(self.is_event)[:1])
+        self.take("event", self.named("event", self.fits_event))
+        if "rating" not in self.found:
+            self.take("event", self.named("opinion", contents.holds_few_words))
+            self.take("event", self.free(self.is_event)[:1])
         for kind in names.VALUE_ROLES * ("event" not in self.found):
             self.take("rating", self.plainly_named(kind))
         spare = self.free(lambda header: not names.names(header, "row"))
-        if len(spare) == 1 and ("user" in self.found) != ("item" in self.found):
+        is_one_id = ("user" in self.found) != ("item" in self.found)
+        if is_one_id and len(spare) == 1 and not names.is_measure(spare[0]):
             self.take("item" if "user" in self.found else "user", spare)
         self.take("basket", self.named("basket", contents.is_filled)[:1])
         # Shopify's exports call an order's number its name.
@@ -94,7 +98,8 @@ class _Search:
             self.take(role, self.free()[:1])
         self.require_ids()
         self.take("time", self.free(contents.holds_stamps)[:1])
-        if self.given["user"] is None and contents.counts_up(self.found["user"]):
+        is_rated = self.has_stars_third()
+        if self.given["user"] is None and contents.counts_up(self.found["user"]) and not is_rated:
             self.refuse_as_id("user", "row numbers")
         are_named = all(self.given[role] is not None for role in _IDS)
         values = self.free(lambda h: contents.holds_numbers(h) and contents.may_be_opinion(h))
@@ -103,12 +108,18 @@ class _Search:
         left = self.free(lambda header: not contents.says_nothing(header))
         unwanted = [self.given["rating"], self.given["time"]].count("none")
         # After stars comes the place of the time, even where that is made up.
-        is_usual = left == ["4"] == values[1:] and contents.holds_ratings(values[0])
+        fourth = self.table.frame.columns[3:4]
+        is_usual = is_rated and (self.found.get("time") in fourth or left == fourth == values[1:])
         if not are_named and not is_usual and len(left) > unwanted:
             self.table.fail(
                 f"has no header, and {self.shown(left)} would be left over; "
                 f"name the columns by number with user= and item=, {_OR_LAYOUT}"
             )
+
+    def has_stars_third(self) -> bool:
+        """Then the two columns before are hardly anything but the user and the item."""
+        third = self.table.frame.columns[2:3]
+        return not self.table.has_header and any(map(self.contents.holds_ratings, third))
 
     def fits_user(self, header: str) -> bool:
         """A blank one is made up for by a visitor's id."""
@@ -126,8 +137,7 @@ class _Search:
     def fits_event(self, header: str) -> bool:
         """A header as vague as "type" names events only if it holds some. Zeros and ones are values."""
         if not names.is_plainly(header, "event"):
-            is_opinion = names.names(header, "opinion") and self.contents.holds_few_words(header)
-            return is_opinion or self.contents.share_of_events(header) > 0.1
+            return self.contents.share_of_events(header) > 0.1
         return bool(self.options.strengths) or not self.contents.holds_flags(header)
 
     def is_attribute(self, header: str) -> bool:
@@ -164,6 +174,7 @@ class _Search:
 
     def check_ids(self) -> None:
         may_be_time = "time" not in self.found and self.table.frame.width > 2
+        may_be_time = may_be_time and not self.has_stars_third()
         for role in _IDS:
             header = self.found[role]
             is_vouched = names.names(header, role, "basket") and not self.contents.holds_dates(

@@ -13,6 +13,7 @@ from palate.data.reading.table import Table, distinct_names, numbered
 
 HEAD_ROWS = 200
 _FOOTER = re.compile(r"(?i)(grand )?totals?:?|sum:?|```")
+_COMMENTS = ("#", "%")
 _NUMBER = re.compile(r"[-+]?(\d[\d.,]*|\.\d+)([eE][-+]?\d+)?")
 
 type Row = tuple[int, Sequence[Any]]  # a line's number and its cells
@@ -52,7 +53,7 @@ def is_number(cell: str | None) -> bool:
 
 
 def is_numbering(row: Sequence[str | None]) -> bool:
-    """Whether it is what pandas writes above columns that have no names. 0,1,2 may be a rating."""
+    """Whether it is what pandas writes above columns that have no names."""
     labels = row[row[0] is None :]
     return len(row) > 3 and list(labels) == list(map(str, range(len(labels))))
 
@@ -67,17 +68,22 @@ def find_header(sheet: Sheet, is_name: IsName) -> tuple[int, bool]:
         return 0, False
     if not (head := sheet.head.frame.rows()):
         sheet.head.fail("there are no rows")
-    if is_numbering(head[0]) and len(head) > 1:
+    # 0,1,2 may be a rating, but then by a user who has others.
+    is_short = head[0] == ("0", "1", "2") and all(row[0] != "0" for row in head[1:])
+    if (is_numbering(head[0]) and len(head) > 1) or (is_short and len(head) > 3):
         return 1, False
     named = [sum(bool(cell and is_name(cell)) for cell in row[:100]) for row in head[:20]]
     if max(named) >= 2:
         return next(row for row, count in enumerate(named) if count >= 2), True
     counts = [len(row) - row.count(None) for row in head]
     usual = min(Counter(counts).most_common(1)[0][0], 2)
-    first = next(row for row, count in enumerate(counts) if count >= usual)
+    starts = (at for at, row in enumerate(head) if counts[at] >= usual and row[0] not in _COMMENTS)
+    first = next(starts, 0)
     top, body = head[first], head[first + 1 :]
     if any(map(is_number, top)):
-        return first, False
+        return first, bool(
+            top[0] and is_name(top[0]) and body and _mostly_numbers([x[0] for x in body])
+        )
     return first, any(named[first : first + 1]) or any(
         cell and _mostly_numbers([row[at] for row in body]) for at, cell in enumerate(top)
     )
@@ -93,7 +99,9 @@ def table_at(sheet: Sheet, first: int, has_header: bool) -> Table:
     head, table = sheet.head.frame[first:].rows(), sheet.from_row(first + has_header)
     widths = list(map(width_of, head))
     width = widths[0] if has_header else max(widths[0], Counter(widths).most_common(1)[0][0])
-    if has_header and max(widths) > width:
+    if has_header and set(widths[1:]) == {width + 1} and _counts_up(head[1:]):
+        head[0], width = (None, *head[0]), width + 1  # R gives its row numbers no header
+    elif has_header and max(widths) > width:
         # A header that ends in separators has columns with no name.
         saved = next(row for line, row in sheet.rows() if line == sheet.head.lines[first])
         width = min(len(saved), max(widths))
@@ -108,6 +116,10 @@ def table_at(sheet: Sheet, first: int, has_header: bool) -> Table:
         same = [pl.nth(at).eq_missing(cell) for at, cell in enumerate(top)]
         table = table.where(~frame.select(pl.all_horizontal(same)).to_series())
     return table[:-1] if _ends_in_totals(table) else table
+
+
+def _counts_up(rows: list[tuple[Any, ...]]) -> bool:
+    return [row[0] for row in rows] == numbered(len(rows))
 
 
 def _ends_in_totals(table: Table) -> bool:

@@ -2,7 +2,7 @@
 
 import bisect
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 from typing import Any, NoReturn
 
@@ -108,3 +108,6 @@ def tidy(frame: pl.DataFrame) -> pl.DataFrame:
     """Without spaces around text, and with null for what is then empty."""
     places = [at for at, own in enumerate(frame) if own.dtype == pl.String and own.count()]
     return frame.with_columns(pl.nth(places).str.strip_chars().replace("", None))
+
+
+type Scan = Callable[[list[str]], Iterable[Table]]  # some columns of a whole log, a part at a time

@@ -35,7 +35,9 @@ def guess_values(numbers: Array, hint: str | None, has_header: bool) -> str | No
     # A fraction under an unknown header is as likely a discount or an amount as a rating.
     if has_header:
         return None
-    is_weights = least < 0 or not (integers or len(np.unique(positive)) <= _MOST_LEVELS)
+    is_weights = (
+        least < 0 or most > 10 or not (integers or len(np.unique(positive)) <= _MOST_LEVELS)
+    )
     if hint == "matrix" and is_weights:
         return "counts"
     if _leans_high(positive) and not (least == most > 10):
@@ -84,9 +86,10 @@ def lack_of_likes(numbers: Array, scale: Scale) -> str | None:
     """Why values that were guessed cannot be meant so, and what mends that."""
     if scale.values == "ratings" and scale.like_at is not None:
         rated = numbers[numbers > 0] if scale.zero_is_unrated else numbers
-        share, fewest = np.mean(rated >= scale.like_at), _FEWEST_LIKES
-        has_tail = scale.high > 10 and np.median(rated) < scale.high / 10
-        if has_tail or (len(rated) >= _ENOUGH and share < fewest):
+        if (share := np.mean(rated >= scale.like_at)) > 0.3:
+            return None
+        has_tail = (middle := np.median(rated) / scale.high) < 0.1 and scale.high > 10
+        if has_tail or (len(rated) >= _ENOUGH and share < _FEWEST_LIKES and middle <= 0.5):
             return (
                 f"as ratings up to {scale.high:g}, only {share:.1%} would be likes; give "
                 "values='counts' if they are plays or quantities, or else values='ratings'"

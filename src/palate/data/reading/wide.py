@@ -1,5 +1,6 @@
 """A grid with a row for each user and a column for each item, as a row for each filled cell."""
 
+import re
 from dataclasses import replace
 
 import numpy as np
@@ -13,6 +14,7 @@ from palate.data.reading.sheets import Sheet, find_header, is_number, table_at, 
 from palate.data.reading.table import Table
 
 _UNRATED = (99, 999, 9999, -1, -99, -999)  # what stands in a grid for no rating
+_TOTAL = re.compile(r"(?i)all|(grand )?total")
 _STARS = 10  # the top of any scale that is plainly one
 
 
@@ -23,13 +25,16 @@ def is_wide(sheet: Sheet, options: Options) -> bool:
     labels = sheet.head.frame.row(first) if has_header else head.frame.columns
     width = width_of(labels) if has_header else max(map(width_of, head.frame.rows()), default=0)
     is_labelled = has_header or head.has_header
-    if width < 5 - is_labelled or head.frame.height < 2:
+    if width < 4 - is_labelled or head.frame.height < 2:
         return False
     roles = sum(names.is_header(label or "") for label in labels[1:width])
     grid, is_word = _numbers(head, head.frame.columns[1:width])
     if is_word.any() or roles > 0.1 * width:
         return False
     rated = _is_rated(grid)
+    # A narrow table of small numbers may be events, but then some column has no gaps, or is all gaps.
+    if width < 5 and not (rated.any(axis=0) & (is_labelled | ~rated.all(axis=0))).all():
+        return False
     gaps, most = 1 - rated.mean(), np.abs(grid[rated]).max(initial=0)
     return bool(rated.any()) and bool(
         (most <= _STARS and (gaps > 0.1 or width > 5))
@@ -40,18 +45,23 @@ def is_wide(sheet: Sheet, options: Options) -> bool:
 
 def melted(sheet: Sheet, options: Options, first_number: int) -> Table:
     """Rows and columns that have no labels are numbered from 0, like a matrix's."""
-    table = table_at(sheet, *_find_labels(sheet, options))
-    if table.frame.is_empty():
-        table.fail("there are no rows")
+    table = _without_totals(table_at(sheet, *_find_labels(sheet, options)))
+    if table.index is not None and list(table.index) != list(range(len(table.index))):
+        index = pl.Series("Unnamed (0)", list(table.index), strict=False)
+        table = replace(table, frame=table.frame.insert_column(0, index), has_header=True)
     headers = table.frame.columns
     given = {
         role: table.named(name, role)
         for role in ("user", "item")
         if (name := getattr(options, role)) is not None
     }
-    corner = next(iter(given.values()), headers[0])
-    # A date or a note beside the labels is no item.
-    others = [h for h in headers if h != corner and names.tier(h, "time") != (0, 0)]
+    corner = next(iter([*given.values(), *filter(_is_corner, headers[:2])]), headers[0])
+    # A row number or a date beside the labels is no item.
+    others = [
+        h
+        for h in headers
+        if h != corner and not names.is_plainly(h, "time") and not h.startswith("Unnamed")
+    ]
     grid, is_word = _numbers(table, others)
     for at in np.flatnonzero(is_word.any(axis=0))[:1]:
         table.refuse(pl.Series(is_word[:, at]), table.frame[others[at]], "is not a number")
@@ -73,8 +83,7 @@ def melted(sheet: Sheet, options: Options, first_number: int) -> Table:
             "and item=1 too if they are items"
         )
     if labels is None:
-        numbers = range(first_number, first_number + len(grid))
-        labels = pl.Series(list(numbers if table.index is None else table.index), strict=False)
+        labels = pl.int_range(first_number, first_number + len(grid), eager=True)
     is_named = table.has_header or table.index is not None
     tops = pl.Series(others) if is_named else pl.Series(range(len(others)))
     rows, columns = np.nonzero(_is_rated(grid))
@@ -84,9 +93,31 @@ def melted(sheet: Sheet, options: Options, first_number: int) -> Table:
     return replace(table, frame=frame, lines=lines, has_header=True, from_text=True, layout="wide")
 
 
+def _is_corner(header: str) -> bool:
+    return names.names(header, "user", "item")
+
+
+def _without_totals(table: Table) -> Table:
+    """A pivot table's margins."""
+    if table.frame.height and _TOTAL.fullmatch(table.frame.columns[-1]):
+        table = replace(table, frame=table.frame[:, :-1])
+    last = [*table.frame[-1:, :1].to_series(), *([] if table.index is None else table.index[-1:])]
+    if any(_TOTAL.fullmatch(str(label)) for label in last):
+        table = replace(table[:-1], index=None if table.index is None else table.index[:-1])
+    if table.frame.is_empty():
+        table.fail("there are no rows")
+    return table
+
+
 def _find_labels(sheet: Sheet, options: Options) -> tuple[int, bool]:
     """Like `find_header`, though a grid's labels may be numbers."""
     first, has_header = find_header(sheet, options.is_header)
+    if options.layout == "wide" and has_header and first + 2 < sheet.head.frame.height:
+        labels, below = sheet.head.frame[first : first + 2].rows()
+        if width_of(labels) == 2 < width_of(below):  # a spreadsheet's caption
+            first += 1
+        elif len(set(labels[1:])) == 1 < len(labels) - 2 and len(set(below)) == len(below):
+            sheet.head.fail("has several rows of labels; save it as a pivot of one value")
     if has_header or not sheet.is_raw:
         return first, has_header
     corner, *top = (row := sheet.head.frame.row(first))[: width_of(row)]

@@ -183,17 +183,23 @@ def _unit(places: Array, weights: Array) -> Array:
 
 
 @kernel
-def profile(vectors: Vectors, items: Array, weights: Array) -> Array:
-    """A weighted sum of items' vectors, scaled to length 1."""
+def weighted_sum(vectors: Vectors, items: Array, weights: Array) -> Array:
     total = np.zeros(vectors.n_terms + vectors.dense.shape[1], np.float32)
-    square, dense = np.float32(1e-30), total[vectors.n_terms :]
+    dense = total[vectors.n_terms :]
     for place, item in enumerate(items):
-        if weights[place] > 0 and item + 1 < len(vectors.starts):
+        if weights[place] != 0 and item + 1 < len(vectors.starts):
             for at in span(vectors.starts[item], vectors.starts[item + 1]):
                 total[np.uint32(vectors.terms[at])] += weights[place] * vectors.weights[at]
             weight = np.float32(weights[place] * vectors.scales[item])
             for at in span(0, len(dense)):
                 dense[at] += weight * np.float32(vectors.dense[item, at])
+    return total
+
+
+@kernel
+def profile(vectors: Vectors, items: Array, weights: Array) -> Array:
+    """A sum of items' vectors by any positive weights, scaled to length 1."""
+    total, square = weighted_sum(vectors, items, np.maximum(weights, 0)), np.float32(1e-30)
     for term in span(0, len(total)):
         square += total[term] * total[term]
     scale = np.float32(1 / np.sqrt(square))
