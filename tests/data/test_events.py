@@ -88,7 +88,7 @@ def segment(event, items, order=None):
 
 
 @pytest.mark.parametrize("record", [ga4, segment])
-@pytest.mark.parametrize("form", ["lines", "list", "batch", "objects", "parquet", "csv"])
+@pytest.mark.parametrize("form", ["lines", "list", "batch", "objects", "paths", "parquet", "csv"])
 def test_nested_records_with_refunds(record, form, tmp_path):
     records = [
         record("view_item", "a"),
@@ -102,6 +102,8 @@ def test_nested_records_with_refunds(record, form, tmp_path):
     source = tmp_path / "export"
     if form == "objects":
         source = records
+    elif form == "paths":
+        pd.json_normalize(records).to_csv(source)
     elif form == "parquet":
         pl.read_json(json.dumps(records).encode(), infer_schema_length=None).write_parquet(source)
     elif form == "csv":

@@ -315,3 +315,47 @@ def test_real_files_need_no_options(data):
     assert np.array_equal(jokes.ratings, palate.datasets.jester(data).ratings)
     shopping = roles(palate.read(data / "grocery" / "transactions.parquet"))
     assert (shopping["user"], shopping["basket"]) == ("household_id", "basket_id")
+
+
+@pytest.mark.parametrize(
+    ("text", "values", "size"),
+    [
+        ("user,item,my_rating,shelf\n1,A,5,read\n1,B,1,read\n", "ratings", 2),
+        ("user,item,quantity,source\n1,A,2,search\n1,B,1,click\n", "counts", 2),
+        ("user,item,score,sentiment\n1,A,5,positive\n1,B,1,negative\n", "ratings", 2),
+        ("user,title,rating,status\n1,Firefly,5,Canceled\n2,Lost,2,Ended\n", "ratings", 2),
+        ("user,item,order_status\n1,A,wc-refunded\n2,B,partially refunded\n", "none", 1),
+        (
+            "user,item,liked\n" + "".join(f"{x // 6},{x % 6},{x % 2}\n" for x in range(36)),
+            "binary",
+            36,
+        ),
+        ("user,track\n1,[untitled]\n2,[REC] 2\n", "none", 2),
+        ("0,1,2\n1,10,5\n1,11,4\n2,10,4\n", "ratings", 3),
+        ('"user" "item" "rating"\n"1" 7 8 5\n"2" 7 9 4\n', "ratings", 2),
+        ("% bipartite\n1 2 5\n1 3 4\n", "ratings", 2),
+        ('user\titem\n1\t"Heroes\n2\tSong 2\n3\tSong 3\n', "none", 3),
+    ],
+)
+def test_a_likeness_to_another_kind_misleads_nothing(text, values, size, read):
+    log = read(text)
+    assert (log.scale.values, len(log)) == (values, size)
+
+
+def test_two_stray_quotes_swallow_no_rows(read):
+    with pytest.raises(palate.InputError, match="line 2.*whole rows"):
+        read('user\titem\n1\t"Heroes\n2\tSong\n3\tMix 12"\n4\tSong\n')
+
+
+def test_pivots_as_pandas_makes_them(stars, read):
+    expected, sides = rows(palate.read(stars)), {"index": "user", "columns": "item"}
+    grid, margins = stars.pivot(**sides), stars.pivot_table("rating", **sides, margins=True)
+    for source in (grid, margins, grid.rating.reset_index()):
+        assert rows(palate.read(source)) == expected
+    for text in (margins.to_csv(), grid.rating.reset_index().to_csv()):
+        assert rows(read(text)) == expected
+    by_user = {
+        user: dict(zip(own.item, own.rating, strict=True)) for user, own in stars.groupby("user")
+    }
+    assert rows(palate.read(by_user)) == expected
+    assert rows(palate.read(pd.DataFrame(by_user), layout="wide", item=1)) == expected

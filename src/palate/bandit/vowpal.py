@@ -88,7 +88,8 @@ def _are_examples(blocks: list[Block]) -> bool:
     actions = {action for action, _ in flat}
     steps = {at - int(action) if action.isdecimal() else -1 for action, at in flat}
     return actions <= {"0"} or (
-        all(len(own) <= 1 < len(block) for own, block in zip(labels, blocks, strict=True))
+        len(blocks) > 1
+        and all(len(own) <= 1 < len(block) for own, block in zip(labels, blocks, strict=True))
         and (len(actions) == 1 or steps in ({0}, {1}))
     )
 

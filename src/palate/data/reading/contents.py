@@ -99,13 +99,14 @@ class Contents:
         column = self._sample[header].drop_nulls()
         return column.dtype == pl.String and 1 < column.n_unique() <= min(_ENOUGH, len(column) / 2)
 
-    def share_of_events(self, header: str) -> float:
-        """Words such as search, show and watch may mean other things, so one must be beyond doubt."""
+    def share_of_events(self, header: str, sure: int = 1) -> float:
+        """Words such as search, show and watch may mean other things, so some must be beyond doubt."""
         column = self._sample[header]
         if column.dtype != pl.String or len(texts := column.drop_nulls().unique()) > _MOST_EVENTS:
             return 0.0
-        is_sure = any(map(is_surely_event, texts))
-        return is_sure * float(column.is_in(list(filter(is_event, texts))).sum()) / len(column)
+        if sum(map(is_surely_event, texts)) < sure:
+            return 0.0
+        return float(column.is_in(list(filter(is_event, texts))).sum()) / len(column)
 
     def counts_up(self, header: str) -> bool:
         numbers = cells.try_numbers(self._table.frame[header].head(SAMPLE)).to_numpy()

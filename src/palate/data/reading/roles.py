@@ -70,7 +70,7 @@ class _Search:
         self.take("event", self.named("event", self.fits_event))
         if "rating" not in self.found:
             self.take("event", self.named("opinion", contents.holds_few_words))
-            self.take("event", self.free(self.is_event)[:1])
+        self.take("event", self.free(self.is_event)[:1])
         for kind in names.VALUE_ROLES * ("event" not in self.found):
             self.take("rating", self.plainly_named(kind))
         spare = self.free(lambda header: not names.names(header, "row"))
@@ -147,7 +147,8 @@ class _Search:
 
     def is_event(self, header: str) -> bool:
         is_other = names.names(header, "status", "tags", "basket")
-        return not is_other and self.contents.share_of_events(header) > 0.5
+        sure = 2 if "rating" in self.found else 1
+        return not is_other and self.contents.share_of_events(header, sure) > 0.5
 
     def is_time(self, header: str) -> bool:
         is_dated = not names.is_other_date(header) and self.contents.holds_iso_dates(header)
@@ -174,9 +175,9 @@ class _Search:
 
     def check_ids(self) -> None:
         may_be_time = "time" not in self.found and self.table.frame.width > 2
-        may_be_time = may_be_time and not self.has_stars_third()
         for role in _IDS:
             header = self.found[role]
+            may_be_time &= role == "user" or not self.has_stars_third()  # an ISBN looks like one
             is_vouched = names.names(header, role, "basket") and not self.contents.holds_dates(
                 header
             )
