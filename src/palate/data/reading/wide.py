@@ -128,7 +128,7 @@ def _find_labels(sheet: Sheet, options: Options) -> tuple[int, bool]:
     grid, _ = _numbers(body, body.frame.columns[1:])
     tops = cells.try_numbers(pl.Series(top, dtype=pl.String)).to_numpy()
     is_beyond = bool(
-        np.nanmax(tops, initial=0) > np.nanmax(grid, initial=0) and (tops % 1 == 0).all()
+        np.nanmax(tops, initial=0) > np.nanmax(grid, initial=0) and (tops == tops.round()).all()
     )
     return first, corner is None or is_beyond or not all(map(is_number, top))
 
@@ -152,9 +152,9 @@ def _is_rated(grid: Array) -> Array:
     rated = ~np.isnan(grid)
     filled = grid[rated]
     for mark in _UNRATED:
-        if (is_mark := filled == mark).mean() > 0.05 if len(filled) else False:
+        if (is_mark := filled == mark).sum() > 0.05 * len(filled):
             rest = filled[~is_mark]
             is_apart = np.abs(rest).max(initial=0) <= abs(mark) / 4
             if is_apart or (mark < 0 <= rest.min(initial=0) and rest.max() > 2):
                 return rated & (grid != mark)
-    return rated & (grid != 0) if rated.mean() > 0.95 else rated
+    return rated & (grid != 0) if rated.sum() > 0.95 * rated.size else rated
