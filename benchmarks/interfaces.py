@@ -82,7 +82,6 @@ def library(folder):
 
     cheap = {"category": "k3", "price": {"max": 20}}
     yield from {
-        "`read`": lambda _: palate.read(folder / "log.csv"),
         "`fit`, likes": lambda _: palate.Recommender().fit(log),
         "`fit`, with the product table": lambda _: palate.Recommender().fit(log, items=items),
         "`fit`, ratings": lambda _: stars.fit(log),
@@ -134,7 +133,6 @@ def peers(folder):
     start, model, rows = time.perf_counter(), als(likes), log.user_rows[-1000:]
     found = {"`fit`, likes": ("implicit", time.perf_counter() - start)}
     jobs = {
-        "`read`": ("Polars", lambda _: pl.read_csv(folder / "log.csv", try_parse_dates=True)),
         "`recommend`, a known user": ("implicit", lambda t: model.recommend(t, likes[t])),
         "`recommend`, 1,000 users": ("implicit", lambda _: model.recommend(rows, likes[rows])),
         "`similar`": ("implicit", lambda turn: model.similar_items(turn % 1000)),

@@ -1,9 +1,8 @@
 """Reading
 
 `palate.read` beside Polars's own reader with its parsing of dates, on the 3 million rows of the large shop in
-[the next section](#every-method-command-and-route). Each time is the best of three.
-Palate also numbers the ids, checks the values and
-merges repeated pairs, which weighs most where Polars has least to parse.
+[the next section](#every-method-command-and-route). Each time is the best of three. Palate also numbers the ids,
+checks the values and merges repeated pairs, which weighs most where Polars has least to parse.
 """
 
 import tempfile

@@ -16,7 +16,7 @@ from palate.errors import InputError
 # The library's messages name its arguments, such as "name it with user=".
 _ARGUMENT = re.compile(
     r"(?<= )(user|item|rating|time|event|basket|layout|impressions|values|strengths|time_format|like_at"
-    r"|objective|arm|reward|propensity)=(?=$|['\s,;\d])"
+    r"|objective|arm|reward|propensity)=(?=(['\d])|$|[\s,;])"
 )
 app = typer.Typer(
     help="Learn each person's taste from their first swipe.",
@@ -39,10 +39,14 @@ def main(arguments: list[str] | None = None) -> None:
     except typer.Abort:
         status = 130
     except (InputError, OSError) as error:
-        status = _fail(_ARGUMENT.sub(lambda name: f"--{name[1].replace('_', '-')} ", str(error)))
+        status = _fail(_ARGUMENT.sub(_as_option, str(error)))
     except typer.TyperException as error:
         status = _fail(error.format_message())
     sys.exit(status or 0)
+
+
+def _as_option(argument: re.Match[str]) -> str:
+    return f"--{argument[1].replace('_', '-')}{' ' * bool(argument[2])}"
 
 
 class _Terminated(SystemExit):
