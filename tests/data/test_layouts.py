@@ -180,6 +180,7 @@ def test_a_matrix_of_weights_holds_no_ratings(name, likes):
 def test_zeros_that_fill_a_grid_are_still_offered():
     rec = palate.Recommender(model="likes").fit(LAYOUTS / "zero_padded.csv")
     assert sorted(rec.recommend(1).items) == [11, 13, 16, 18]
+    assert len(palate.read(LAYOUTS / "zero_padded.csv", values="binary")) == 48
 
 
 def test_every_form_of_one_log_reads_alike(stars, read):

@@ -69,7 +69,8 @@ class LogParser:
     def _weigh_events_against_values(self, table: Table, scan: Scan) -> None:
         """Beside events, a quantity or a flag adds nothing. A rating that every row has says more."""
         found, value = self.found, self.found.pop("rating", "")
-        is_stars = self.options.event is None and names.squeeze(value).endswith(("rating", "stars"))
+        wants_events = self.options.event is not None or self.options.strengths
+        is_stars = not wants_events and names.squeeze(value).endswith(("rating", "stars"))
         if self.options.rating not in (None, "none") or (
             is_stars and all(cells.present(part.frame[value]).all() for part in scan([value]))
         ):
@@ -109,7 +110,8 @@ class LogParser:
         )
         could_be_stars = self.hint == "ratings" or not self.has_header or self.options.values
         # Under other headers, a 0 beside 1s is a miss or a thumb down.
-        could_pad = not self.options.impressions and (self.hint == "ratings" or len(levels) > 2)
+        is_told = self.options.impressions or self.options.values
+        could_pad = not is_told and (self.hint == "ratings" or len(levels) > 2)
         has_zeros = counts[levels == 0].sum() >= max(0.3 * counts.sum(), _ENOUGH / 2)
         is_padded = bool(could_pad and has_zeros) and self._is_grid(scan)
         return values.usual_range(levels, counts) if could_be_stars else everything, is_padded
