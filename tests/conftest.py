@@ -107,6 +107,17 @@ def run(capsys, tmp_path, monkeypatch):
     return run
 
 
+@pytest.fixture
+def read(tmp_path):
+    """Read some text as a saved log."""
+
+    def read(text, **options):
+        (tmp_path / "log.csv").write_text(text, "utf-8")
+        return palate.read(tmp_path / "log.csv", **options)
+
+    return read
+
+
 @pytest.fixture(scope="session")
 def postgres():
     if not INITDB:

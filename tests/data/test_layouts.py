@@ -13,27 +13,15 @@ import pytest
 import scipy.sparse
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from log_rows import rows
 
 import palate
 
 LAYOUTS = Path(__file__).parent / "layouts"
 
 
-def rows(log):
-    return sorted(zip(log.users.tolist(), log.items.tolist(), log.ratings.tolist(), strict=True))
-
-
 def roles(log):
     return {role: column for role, column, _ in log.reading.columns}
-
-
-@pytest.fixture
-def read(tmp_path):
-    def read(text, **options):
-        (tmp_path / "log").write_text(text, "utf-8")
-        return palate.read(tmp_path / "log", **options)
-
-    return read
 
 
 @pytest.fixture(scope="module")

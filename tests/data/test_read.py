@@ -14,6 +14,7 @@ import pytest
 import scipy.sparse
 from hypothesis import given
 from hypothesis import strategies as st
+from log_rows import rows
 
 import palate
 from palate.data.reading import files
@@ -25,19 +26,6 @@ CLEAN = sorted(
     for line in (INPUTS / "clean.csv").read_text("utf-8").splitlines()[1:]
     for user, item, rating in [line.split(",")]
 )
-
-
-def rows(log):
-    return sorted(zip(log.users.tolist(), log.items.tolist(), log.ratings.tolist(), strict=True))
-
-
-@pytest.fixture
-def read(tmp_path):
-    def read(text, **options):
-        (tmp_path / "log.csv").write_text(text, "utf-8")
-        return palate.read(tmp_path / "log.csv", **options)
-
-    return read
 
 
 @pytest.mark.parametrize("name", GOOD)

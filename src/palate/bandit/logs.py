@@ -137,14 +137,7 @@ def _from_table(table: Table, given: dict[str, str | None], need_propensities: b
         )
         chances = numbers.to_numpy()
     features = _contexts(table, list(found.values()))
-    contexts = features.to_dicts() if features.width else [{}] * len(arms)
-    for column in features.select(pl.col(pl.String)):
-        if column.count() and column.str.starts_with("{").all():
-            with contextlib.suppress(ValueError, RecursionError):
-                for context, cell in zip(
-                    contexts, [x and json.loads(x) for x in column], strict=True
-                ):
-                    context[column.name] = cell
+    contexts = _as_dicts(features) if features.width else [{}] * len(arms)
     rewards = cells.numbers(table, found["reward"])
     is_cost = given["reward"] is None and names.names(found["reward"], "cost")
     return Logged(
@@ -159,6 +152,18 @@ def _contexts(table: Table, taken: list[str]) -> pl.DataFrame:
     ]
     columns = (cells.feature(table, header) for header in others)
     return pl.DataFrame([x.cast(pl.String) if x.dtype.is_temporal() else x for x in columns])
+
+
+def _as_dicts(features: pl.DataFrame) -> list[dict[str, Any]]:
+    """A column of JSON objects holds nested features."""
+    contexts = features.to_dicts()
+    for column in features.select(pl.col(pl.String)):
+        if column.count() and column.str.starts_with("{").all():
+            with contextlib.suppress(ValueError, RecursionError):
+                parts = [text and json.loads(text) for text in column]
+                for context, part in zip(contexts, parts, strict=True):
+                    context[column.name] = part
+    return contexts
 
 
 def read_contexts(source: Any, user: str | None = None) -> tuple[Any, list[Id] | None]:

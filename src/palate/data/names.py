@@ -102,6 +102,11 @@ def untyped(header: str) -> str:
     return _TYPE.sub("", header)
 
 
+def stem(header: str) -> str:
+    """Without its number, as in item 2."""
+    return re.sub(r"\d+$", "", header)
+
+
 def squeeze(header: str) -> str:
     return re.sub(r"\(.*\)|[\W_]", "", untyped(header).lower())
 

@@ -179,17 +179,16 @@ class Scale:
     def event(self, text: str) -> tuple[float, Outcome]:
         """The value and outcome that a named event stands for."""
         name = self.name_of(text)
-        if name in self.strengths:
-            pass
-        elif name == DISLIKE:
-            return {"events": _DISLIKED, "ratings": self.low}.get(self.values, 0.0), Outcome.TAKEN
-        elif name == REFUNDED:
-            return 0.0, Outcome.SKIPPED
-        elif name == RATING:
+        if name not in self.strengths:
+            if name == DISLIKE:
+                lowest = {"events": _DISLIKED, "ratings": self.low}.get(self.values, 0.0)
+                return lowest, Outcome.TAKEN
+            if name == REFUNDED:
+                return 0.0, Outcome.SKIPPED
+            if name != RATING:
+                known = ", ".join(self.strengths)
+                raise InputError(f"unknown event {text!r}; use {known}, or add it with strengths=")
             name = "purchase"
-        else:
-            known = ", ".join(self.strengths)
-            raise InputError(f"unknown event {text!r}; use {known}, or add it with strengths=")
         strength = self.strengths[name]
         if strength <= 0:
             return 0.0, Outcome.MISSED

@@ -15,10 +15,8 @@ _PRIOR_ANSWERS = 2  # that the usual score is worth, in a user's own mean
 type Answers = tuple[tuple[int, float], ...]  # items and their targets
 
 
-def shifts(catalogue: Catalogue, answers: Answers, cold: ColdItems, items: Array) -> Array | float:
+def shifts(catalogue: Catalogue, answers: Answers, cold: ColdItems, items: Array) -> Array:
     """The mean of a Gaussian process on the answers, whose kernel is the cosine of items' content."""
-    if not answers or not catalogue.attributes.columns:
-        return 0.0
     content = catalogue.remembered(
         "content", lambda: Content.fit(catalogue.attributes, len(catalogue.ids))
     )

@@ -167,10 +167,8 @@ class Recommender(DecisionMaker):
 
             if not isinstance(log, Shards):
                 log = read_shards(log) if cluster.current() else read(log)
-        items, users = (
-            table_for(items, "item", log.item_ids),
-            table_for(users, "user", log.user_ids),
-        )
+        items = table_for(items, "item", log.item_ids)
+        users = table_for(users, "user", log.user_ids)
         notes = describe_dropped(log.dropped)
         notes += unmatched("item", items, log.item_ids) + unmatched("user", users, log.user_ids)
         if self.text:

@@ -52,11 +52,14 @@ class Scoring:
         scores = ColdScores(cold, self._fitted.gaussian(user.belief), places)
         if ranking := self._ranking:
             ranking.arrivals.adjust(scores, cold, places, ranking.signals.content, user.timeline)
-        elif user.answers:
+        elif self._weighs_attributes(user):
             scores.adjust(
                 shifts(self._catalogue, user.answers, cold, scores.items), np.ones(len(places))
             )
         return scores
+
+    def _weighs_attributes(self, user: CachedUser) -> bool:
+        return bool(user.answers and self._catalogue.attributes.columns)
 
     def offer(
         self,
@@ -118,7 +121,7 @@ class Scoring:
     def unranked(self, user: CachedUser, cold: ColdItems | None, items: Array) -> Array:
         """The moments, with what the user's answers say of cold items' attributes."""
         found = self.moments(user.belief, cold, items)
-        if cold and user.answers:
+        if cold and self._weighs_attributes(user):
             is_cold = ~self._fitted.is_warm(items) & (items >= 0)
             found[0, is_cold] += shifts(self._catalogue, user.answers, cold, items[is_cold])
         return found

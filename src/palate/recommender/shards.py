@@ -27,6 +27,7 @@ from palate.data.reading.options import Options
 from palate.data.reading.parser import LogParser, interpreted, time_range
 from palate.data.reading.shapes import as_events
 from palate.data.reading.sheets import Sheet
+from palate.data.reading.table import Table
 from palate.data.scale import Scale
 from palate.errors import InputError
 from palate.factor.rows import Rows, balanced_edges, deliver
@@ -55,12 +56,7 @@ def read_shards(source: Any, **options: Any) -> Shards:
     if cluster is None:
         raise InputError("read_shards needs a cluster; call it inside `with palate.connect(…):`")
     given = Options(**options)
-    start = parquet.table(0, SAMPLE) if parquet else None
-    if (
-        not parquet
-        or not start
-        or not as_events(Sheet.of(start), given)[0].frame.equals(start.frame)
-    ):
+    if not parquet or not _is_flat(start := parquet.table(0, SAMPLE), given):
         log = read(source, **options)
         shard, summary = _summarised(log.events, "", len(log.events))
         return Shards(cluster, [cluster.put(shard)], [summary], log)
@@ -77,6 +73,11 @@ def read_shards(source: Any, **options: Any) -> Shards:
             "as timestamps, or ignore them with time='none'"
         )
     return Shards(cluster, [shard for shard, _ in started], summaries, parser)
+
+
+def _is_flat(table: Table, options: Options) -> bool:
+    """Whether it has a row for each event already."""
+    return as_events(Sheet.of(table), options)[0].frame.equals(table.frame)
 
 
 def _blocks(cluster: Cluster, rows: int) -> int:
@@ -118,7 +119,7 @@ class Shards:
         summaries: list[_Summary],
         source: LogParser | Log,
     ) -> None:
-        """The shards are parsed by a parser, and still to be interpreted; or they are a whole log."""
+        """The shards are parsed, and still to be interpreted; or they are a whole log."""
         self.cluster, self.item_table = cluster, getattr(source, "item_table", None)
         self.reading = source.reading
         self.user_ids = Vocabulary(dict.fromkeys(id for s in summaries for id in s.users))

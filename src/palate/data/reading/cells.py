@@ -42,6 +42,11 @@ def present(column: pl.Series) -> pl.Series:
     return blanked(column).is_not_null()
 
 
+def example(column: pl.Series) -> str:
+    filled = blanked(column.drop_nulls().head(1000)).drop_nulls()
+    return str(filled[0])[:60] if len(filled) else ""
+
+
 def decimal_mark(texts: pl.Series) -> str | None:
     """The mark that some cells can only be read with, if they agree."""
     plain = texts.filter(~texts.str.contains(_EITHER))
@@ -54,9 +59,10 @@ def try_numbers(column: pl.Series, point: str | None = ".") -> pl.Series:
     if column.dtype != pl.String:
         usable = column.dtype.is_numeric() or column.dtype == pl.Boolean
         return column.cast(pl.Float64) if usable else column.clear(len(column)).cast(pl.Float64)
-    numbers = column.cast(pl.Float64, strict=False)
-    if point == "." and numbers.null_count() == column.null_count():
-        return numbers
+    if point == ".":
+        numbers = column.cast(pl.Float64, strict=False)
+        if numbers.null_count() == column.null_count():
+            return numbers
     distinct = column.drop_nulls().unique()
     spelled = _spelled_numbers(distinct, point)
     return column.replace_strict(distinct, spelled, return_dtype=pl.Float64).cast(pl.Float64)

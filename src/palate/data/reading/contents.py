@@ -28,10 +28,6 @@ class Contents:
     def _not_blank(self, header: str) -> pl.Series:
         return cells.blanked(self._sample[header], is_numeric=True).drop_nulls()
 
-    def example(self, header: str) -> str:
-        filled = cells.blanked(self._table.frame[header].drop_nulls().head(1000)).drop_nulls()
-        return str(filled[0])[:60] if len(filled) else ""
-
     def filled(self, header: str) -> int:
         return cells.present(self._sample[header]).sum()  # type: ignore[return-value]
 

@@ -53,7 +53,7 @@ class _File:
     def __init__(self, data: bytes, name: str, separator: str) -> None:
         self.data, self.name, self.separator = data, name, separator
         self.point: str | None = "."
-        filled = (row for row in self._rows(HEAD_ROWS * 2) if any(map(str.strip, row[1])))
+        filled = (row for row in self.rows(HEAD_ROWS * 2) if any(map(str.strip, row[1])))
         self.head = self._table(itertools.islice(filled, HEAD_ROWS))
         if separator != "," and self.head.frame.width:
             # Semicolons are how spreadsheets make room for decimal commas.
@@ -61,10 +61,7 @@ class _File:
             self.point = cells.decimal_mark(pl.concat(self.head.frame)) or usual
             self.head.point = self.point
 
-    def rows(self) -> list[Row]:
-        return self._rows(None)
-
-    def _rows(self, most: int | None) -> list[Row]:
+    def rows(self, most: int | None) -> list[Row]:
         faults = []
         for dialect in self._dialects():
             try:
@@ -139,7 +136,7 @@ class _File:
             for typed in [integers, set[str]()] if integers else [integers]:
                 with contextlib.suppress(pl.exceptions.PolarsError):
                     return self._through_polars(first, width, typed)
-        return self._table((row for row in self.rows() if row[0] >= first), width)
+        return self._table((row for row in self.rows(None) if row[0] >= first), width)
 
     def _suits_polars(self) -> bool:
         """It can neither pass over spaces between columns, nor tell a quote after a backslash."""

@@ -1,6 +1,6 @@
 """A log's column of event names."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Container, Mapping
 from dataclasses import replace
 
 import numpy as np
@@ -28,10 +28,15 @@ def scale_of_events(strengths: Mapping[str, float | None] | None) -> Scale:
     return Scale("events", 0, max(own.values()), strengths=own, ignored=tuple(sorted(ignored)))
 
 
-def counted_as(column: pl.Series, scale: Scale, names: Iterable[str]) -> pl.Series:
+def passing(column: pl.Series, test: Callable[[str], bool]) -> pl.Series:
+    """Each name is tested once."""
+    texts = column.cast(pl.String)
+    return texts.is_in(list(filter(test, texts.drop_nulls().unique())))
+
+
+def counted_as(column: pl.Series, scale: Scale, names: Container[str]) -> pl.Series:
     """Which rows hold one of some events."""
-    texts, wanted = column.cast(pl.String), set(names)
-    return texts.is_in([x for x in texts.drop_nulls().unique() if scale.name_of(x) in wanted])
+    return passing(column, lambda text: scale.name_of(text) in names)
 
 
 def meanings(column: pl.Series, scale: Scale) -> dict[str, str]:

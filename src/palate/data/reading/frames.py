@@ -51,6 +51,11 @@ def from_frame(source: Any, name: str = "the table") -> Table:
     )
 
 
+def is_counter(index: Any) -> bool:
+    """Whether a pandas index only numbers its rows."""
+    return list(index) == list(range(len(index)))
+
+
 def _from_rows(rows: Any, name: str) -> Table:
     """An array, or tuples. Columns that have no names are numbered from 1, like a file's."""
     if isinstance(rows, np.ndarray):

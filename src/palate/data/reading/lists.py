@@ -16,6 +16,7 @@ from palate.data.reading.table import Table, tidy
 
 _BRACKETS = r"^[\[({]|[\])}]$"
 _SPELLED_LIST = r"""^\[(\d+|['"].*['"])([, ]+(\d+|['"].*['"]))*\]$"""
+_SEPARATED = r"^[^{]*[,;|][^{]*$"
 _CODES = r"^\w*\d([ ,;|]+\w*\d){2,}$"
 
 
@@ -24,10 +25,8 @@ def _has_header(sheet: Sheet, options: Options) -> bool:
     top = [cell for cell in sheet.head.frame.row(0) if cell] if sheet.is_raw else []
     if sheet.is_raw and is_numbering(sheet.head.frame.row(0)):
         return True
-    stems = [re.sub(r"\d+$", "", cell) for cell in top]
-    return any(map(options.is_header, top[:2])) and 2 * sum(map(options.is_header, stems)) >= len(
-        top
-    )
+    named = sum(options.is_header(names.stem(cell)) for cell in top)
+    return any(map(options.is_header, top[:2])) and 2 * named >= len(top)
 
 
 def _filled(row: Sequence[Any]) -> list[str]:
@@ -85,7 +84,9 @@ def from_lines(sheet: Sheet, options: Options, layout: str, first_number: int) -
     if table.frame.is_empty():
         table.fail("there are no rows")
     after = table.lines[0] if _has_header(sheet, options) else 0
-    filled = [(line, own) for line, row in sheet.rows() if line > after and (own := _filled(row))]
+    filled = [
+        (line, own) for line, row in sheet.rows(None) if line > after and (own := _filled(row))
+    ]
     rows = [row for _, row in filled]
     is_counted = _starts_with_count(rows)
     if layout == "lists" and not is_counted:
@@ -116,8 +117,8 @@ def column_of_lists(table: Table, options: Options) -> str | None:
         if column.dtype == pl.List or (options.layout and column.dtype == pl.String):
             return name
         if column.dtype == pl.String and not options.layout:
-            pattern = r"^[^{]*[,;|][^{]*$" if names.names(name, "items") else _CODES
-            if column.str.contains(f"{_SPELLED_LIST}|{pattern}|{_CODES}").sum() > len(column) / 2:
+            forms = [_SPELLED_LIST, _CODES, *([_SEPARATED] if names.names(name, "items") else [])]
+            if column.str.contains("|".join(forms)).sum() > len(column) / 2:
                 return name
         if names.names(name, "item") and not options.layout:
             break

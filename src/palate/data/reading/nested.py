@@ -27,29 +27,27 @@ def flattened(table: Table) -> Table:
     for name in [name for name in table.frame.columns if _PATH.fullmatch(name)]:
         owner, field = name.split(".")[-2:]
         table = _with_fields(table, name, owner, [table.frame[name].alias(field)])
+    closed = set[str]()
     for _ in range(_MAX_DEPTH):
-        opened = table
-        for name in table.frame.columns:
-            opened = _opened(opened, name)
-        if opened is table:
-            break
-        table = opened
+        for name in [name for name in table.frame.columns if name not in closed]:
+            if opened := _opened(table, name):
+                table = opened
+            else:
+                closed.add(name)
     return table
 
 
-def _opened(table: Table, name: str) -> Table:
+def _opened(table: Table, name: str) -> Table | None:
     column, owner = table.frame[name], name
     if column.dtype == pl.String:
         column = _decoded(column)
+    elif column.dtype == pl.List and not _lists_items(column, column.dtype):
+        return None
     if isinstance(column.dtype, pl.List) and column.dtype.inner == pl.Struct:
-        if not _lists_items(
-            name, str(column.dtype) + str(table.frame[name].drop_nulls()[:9].to_list())
-        ):
-            return table
         table, owner = table.exploded(column), name.removesuffix("s")
         column = table.frame[name]
     if column.dtype != pl.Struct:
-        return table
+        return None
     return _with_fields(table, name, owner, tidy(column.struct.unnest()).get_columns())
 
 
@@ -69,14 +67,15 @@ def _with_fields(table: Table, name: str, owner: str, columns: list[pl.Series]) 
     return replace(table, frame=frame)
 
 
-def _lists_items(name: str, text: str) -> bool:
-    return names.names(name, "items") or any(
+def _lists_items(column: pl.Series, kind: pl.DataType) -> bool:
+    text = f"{kind}{column.drop_nulls()[:9].to_list()}"
+    return names.names(column.name, "items") or any(
         names.names(field, "item", "items") for field in set(_FIELD.findall(text))
     )
 
 
 def _decoded(column: pl.Series) -> pl.Series:
-    """JSON objects, or lists of them, with each field as text. Other text stays as it is."""
+    """JSON objects, or lists of them that name items, with each field as text. Other text stays as it is."""
     for start in "{[":
         texts = column.set(~column.str.starts_with(start).fill_null(False), None)
         if not texts.count() or texts.count() < column.count() / 2:
@@ -89,7 +88,9 @@ def _decoded(column: pl.Series) -> pl.Series:
             records = map(json.loads, some)
             if found := fields(records if start == "{" else itertools.chain.from_iterable(records)):
                 record = pl.Struct(dict.fromkeys(found, pl.String))
-                return _parsed(texts, record if start == "{" else pl.List(record))
+                if start == "{":
+                    return _parsed(texts, record)
+                return _parsed(texts, pl.List(record)) if _lists_items(column, record) else column
     return column
 
 

@@ -8,12 +8,11 @@ import polars as pl
 
 from palate.compute import Array
 from palate.data import names
-from palate.data.event_names import RATING, REFUNDED, UNRELATED, spelled
+from palate.data.event_names import RATING, REFUNDED, spelled
 from palate.data.ids import Id, Vocabulary
 from palate.data.interactions import tag
 from palate.data.log import GUEST, Log, Reading
 from palate.data.reading import cells, events, refunds, times, values
-from palate.data.reading.contents import Contents
 from palate.data.reading.options import Options
 from palate.data.reading.roles import find_roles
 from palate.data.reading.table import Scan, Table
@@ -48,10 +47,9 @@ class LogParser:
         self.range, self.is_padded = self._survey_values(scan)
         self.refunded = self._find_refunded(scan)
         shown = [*found.items(), *(("status", header) for header in self.statuses)]
-        example = Contents(table).example
         self.reading = Reading(
             table.layout,
-            [(role, header, example(header)) for role, header in shown],
+            [(role, header, cells.example(table.frame[header])) for role, header in shown],
             [header for header in table.frame.columns if header not in self.used],
             events.meanings(table.frame[found["event"]], self.event_scale)
             if "event" in found
@@ -167,10 +165,8 @@ class LogParser:
 
         Also how the times were read, on which shards must agree.
         """
-        (table, dropped), found = (
-            self._kept(self._with_refunds(self._with_visitors(table))),
-            self.found,
-        )
+        table, dropped = self._kept(self._with_refunds(self._with_visitors(table)))
+        found = self.found
         user_ids, user_rows = self._users(table)
         item_ids, item_rows = cells.ids(table, found["item"])
         numbers, weights = (
@@ -180,10 +176,8 @@ class LogParser:
         if "time" in found:
             moments, way = times.seconds(table, found["time"], self.options.time_format)
         baskets = _basket_tags(table.frame[found["basket"]]) if "basket" in found else None
-        pairs, outcomes = (
-            (user_ids, item_ids, user_rows, item_rows),
-            np.zeros(len(numbers), np.uint8),
-        )
+        outcomes = np.zeros(len(numbers), np.uint8)
+        pairs = user_ids, item_ids, user_rows, item_rows
         log = Log(*pairs, numbers, outcomes, Scale(), moments, weights, baskets, dropped=dropped)
         if self.is_padded:  # after the ids, so that an item that nobody liked is still offered
             log = log.select(numbers != 0)
@@ -219,8 +213,7 @@ class LogParser:
                 rows |= cells.try_numbers(column).is_not_null()
             keep(rows, f"with no {role}")
         if "event" in found:
-            ignored = (*self.event_scale.ignored, UNRELATED)
-            is_ignored = events.counted_as(table.frame[found["event"]], self.event_scale, ignored)
+            is_ignored = events.passing(table.frame[found["event"]], self.event_scale.ignores)
             keep(~is_ignored, "with an ignored event")
         if self.range[1] < np.inf:
             numbers = pl.Series(cells.numbers(table, found["rating"]))

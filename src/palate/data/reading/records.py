@@ -42,11 +42,12 @@ def read_records(source: Any, role: str) -> Records:
         others = {column: cells for column, cells in source.items() if column != name}
         return with_features(source[name], others, role)
     from palate.data.reading.files import read_table
+    from palate.data.reading.frames import is_counter
 
     if (
         hasattr(source, "iloc")
         and not any(_doubt(str(h), role) < 2 for h in (*source.columns, *source.index.names))
-        and not _is_counter(source.index)
+        and not is_counter(source.index)
     ):
         source = source.rename_axis(role)
 
@@ -170,14 +171,7 @@ def from_table(table: Table, role: str) -> Records:
     if table.frame.is_empty():
         table.fail("there are no rows")
     headers = [header for header in table.frame.columns if not header.startswith("Unnamed")]
-    # Where no header names the ids, they are the first column, even if that is a frame's bare index.
-    named = sorted((h for h in headers if _doubt(h, role) < 2), key=lambda h: _doubt(h, role))
-    # Beside id, artist_id is another table's.
-    unique = [h for h in named[:2] if h.lower() == "id" and table.frame[h].is_unique().all()]
-    is_foreign = (
-        named and _doubt(named[0], role) >= 0 and not table.frame[named[0]].is_unique().all()
-    )
-    name = [*(unique if is_foreign else []), *named, table.frame.columns[0]][0]
+    name = _table_ids(table, headers, role)
     table = table.where(cells.present(table.frame[name]))
     if table.frame.is_empty():
         table.fail(f"there are no rows: column {name!r} is blank")
@@ -189,6 +183,19 @@ def from_table(table: Table, role: str) -> Records:
     return Records(
         ids, {names.untyped(header): _cells(table, header) for header in headers if header != name}
     )
+
+
+def _table_ids(table: Table, headers: list[str], role: str) -> str:
+    """Where no header names the ids, they are the first column, even if that is a frame's bare index."""
+    named = sorted((h for h in headers if _doubt(h, role) < 2), key=lambda h: _doubt(h, role))
+    if not named:
+        return table.frame.columns[0]
+    # Beside id, an artist_id that repeats is another table's.
+    if _doubt(named[0], role) >= 0 and not table.frame[named[0]].is_unique().all():
+        for header in named[1:2]:
+            if header.lower() == "id" and table.frame[header].is_unique().all():
+                return header
+    return named[0]
 
 
 def _doubt(header: str, role: str) -> float:
@@ -238,11 +245,7 @@ def _cells(table: Table, header: str) -> Any:
 
 def _tag_separator(column: pl.Series, header: str) -> str | None:
     """Commas part tags if the header says so, or if the parts are often whole cells too."""
-    if (
-        names.is_title(header)
-        or names.is_description(header)
-        or column.str.contains(r"^\[|\|").any()
-    ):
+    if names.is_description(header) or column.str.contains(r"^\[|\|").any():
         return None
     if header.endswith(":token_seq"):
         return " "
@@ -273,10 +276,6 @@ def _listed(cell: Any) -> Any:
             ):
                 return parse(cell)
     return cell
-
-
-def _is_counter(index: Any) -> bool:
-    return list(index) == list(range(len(index)))
 
 
 def _by_column(rows: list[Any]) -> dict[str, Any]:

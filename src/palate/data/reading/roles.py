@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 from palate.data import names
 from palate.data.names import listing
+from palate.data.reading.cells import example
 from palate.data.reading.contents import Contents
 from palate.data.reading.options import ROLES, Options
 from palate.data.reading.table import Table
@@ -193,5 +194,7 @@ class _Search:
         )
 
     def shown(self, headers: list[str]) -> str:
-        some = (f"column {x!r} (such as {self.contents.example(x)[:30]!r})" for x in headers[:3])
+        some = (
+            f"column {x!r} (such as {example(self.table.frame[x])[:30]!r})" for x in headers[:3]
+        )
         return " and ".join(some) + " and more" * (len(headers) > 3)

@@ -55,7 +55,7 @@ def _names_both(headers: list[str], options: Options) -> bool:
 
 def _is_narrow(sheet: Sheet, top: tuple[str | None, ...] | list[str]) -> bool:
     """Whether its lists are in one cell each, and not spread over columns."""
-    stems = [re.sub(r"\d+$", "", cell or "") for cell in top]
+    stems = [names.stem(cell or "") for cell in top]
     widest = max(map(width_of, sheet.head.frame.rows()), default=0)
     return not top or (widest <= width_of(top) and sum(names.names(x, "item") for x in stems) < 2)
 

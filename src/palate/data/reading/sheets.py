@@ -23,7 +23,9 @@ type IsName = Callable[[str], bool]  # whether a cell can only be part of a head
 class Sheet(NamedTuple):
     head: Table  # the first rows that hold anything
     from_row: Callable[[int], Table]  # all rows from one of those on
-    rows: Callable[[], Iterable[Row]]  # all rows, in no more memory than their cells need
+    rows: Callable[
+        [int | None], Iterable[Row]
+    ]  # up to so many, in no more memory than their cells need
     is_raw: bool  # whether a header may be among the rows
 
     @classmethod
@@ -32,7 +34,7 @@ class Sheet(NamedTuple):
         return cls(
             table[:HEAD_ROWS],
             lambda start: table[start:],
-            lambda: zip(table.lines, table.frame.iter_rows(), strict=True),
+            lambda most: zip(table.lines[:most], table.frame[:most].iter_rows(), strict=True),
             is_raw,
         )
 
@@ -103,8 +105,8 @@ def table_at(sheet: Sheet, first: int, has_header: bool) -> Table:
         head[0], width = (None, *head[0]), width + 1  # R gives its row numbers no header
     elif has_header and max(widths) > width:
         # A header that ends in separators has columns with no name.
-        saved = next(row for line, row in sheet.rows() if line == sheet.head.lines[first])
-        width = min(len(saved), max(widths))
+        line = sheet.head.lines[first]
+        width = min(len(dict(sheet.rows(line))[line]), max(widths))
     for extra in table.frame[:, width:]:
         problem = f"is past the last of {width} columns; quote a cell that holds the separator"
         table.refuse(extra.is_not_null(), extra, problem)

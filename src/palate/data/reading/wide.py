@@ -9,6 +9,7 @@ import polars as pl
 from palate.compute import Array
 from palate.data import names
 from palate.data.reading import cells
+from palate.data.reading.frames import is_counter
 from palate.data.reading.options import Options
 from palate.data.reading.sheets import Sheet, find_header, is_number, table_at, width_of
 from palate.data.reading.table import Table
@@ -46,7 +47,7 @@ def is_wide(sheet: Sheet, options: Options) -> bool:
 def melted(sheet: Sheet, options: Options, first_number: int) -> Table:
     """Rows and columns that have no labels are numbered from 0, like a matrix's."""
     table = _without_totals(table_at(sheet, *_find_labels(sheet, options)))
-    if table.index is not None and list(table.index) != list(range(len(table.index))):
+    if table.index is not None and not is_counter(table.index):
         index = pl.Series("Unnamed (0)", list(table.index), strict=False)
         table = replace(table, frame=table.frame.insert_column(0, index), has_header=True)
     headers = table.frame.columns
@@ -65,18 +66,19 @@ def melted(sheet: Sheet, options: Options, first_number: int) -> Table:
     grid, is_word = _numbers(table, others)
     for at in np.flatnonzero(is_word.any(axis=0))[:1]:
         table.refuse(pl.Series(is_word[:, at]), table.frame[others[at]], "is not a number")
-    column, labels = table.frame[corner], None
+    column, labels, rated = table.frame[corner], None, _is_rated(grid)
     own, is_text = _numbers(table, [corner])
     if given or is_text.any() or names.names(corner, "user", "item", "row"):
         labels = column
-    elif np.array_equal(own[:, 0], _is_rated(grid).sum(axis=1)):
+    elif np.array_equal(own[:, 0], rated.sum(axis=1)):
         pass  # how many items each user rated
     elif column.is_unique().all() and np.nanmax(own, initial=0) > max(np.nanmax(grid), _STARS):
         labels = column
     else:
         grid, others = np.hstack([own, grid]), [corner, *others]
+        rated = _is_rated(grid)
     by_item = "item" in given or (not given and names.names(corner, "item"))
-    is_plain = labels is None or not table.has_header or names.names(corner, "user", "item")
+    is_plain = labels is None or not table.has_header or _is_corner(corner)
     if not (given or options.layout or is_plain):
         table.fail(
             "is wide, and does not say whose its rows are; give layout='wide' if they are users, "
@@ -86,7 +88,7 @@ def melted(sheet: Sheet, options: Options, first_number: int) -> Table:
         labels = pl.int_range(first_number, first_number + len(grid), eager=True)
     is_named = table.has_header or table.index is not None
     tops = pl.Series(others) if is_named else pl.Series(range(len(others)))
-    rows, columns = np.nonzero(_is_rated(grid))
+    rows, columns = np.nonzero(rated)
     sides = [labels.gather(rows), tops.gather(columns)][:: -1 if by_item else 1]
     frame = pl.DataFrame({"user": sides[0], "item": sides[1], "value": grid[rows, columns]})
     lines = table.lines.gather(rows)
