@@ -9,6 +9,7 @@ import pytest
 import scipy.sparse
 
 import palate
+from palate.evaluate.logs import evaluate_log
 
 LAYOUTS = Path(__file__).parent / "layouts"
 
@@ -84,6 +85,8 @@ def test_a_sparse_matrix_describes_items(weight, rng):
     assert [item % 2 for item in unsold] == [1] * 5
     with pytest.raises(palate.InputError, match="items 0 to 38, and the log has 39"):
         rec.fit(log, items=features.tocsr()[:39])
+    with pytest.raises(palate.InputError, match="items 0 to 38, and the log has 39"):
+        evaluate_log(log, items=features.tocsr()[:39])
 
 
 def test_decision_tables():

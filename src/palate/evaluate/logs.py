@@ -6,7 +6,7 @@ from typing import Any
 
 from palate.data.log import Log
 from palate.data.reading.logs import read
-from palate.data.reading.records import read_records
+from palate.data.reading.records import table_for
 from palate.errors import InputError, choose
 from palate.evaluate import next_likes, splits
 from palate.evaluate.known_users import rating_accuracy, warm_ranking
@@ -59,7 +59,7 @@ def evaluate_log(
     log = read(log)
     log = dataclasses.replace(log, scale=log.scale.with_like_at(like_at))
     if items is not None:
-        log = dataclasses.replace(log, item_table=read_records(items, "item"))
+        log = dataclasses.replace(log, item_table=table_for(items, "item", log.item_ids))
     if min(len(log.user_ids), len(log.item_ids)) < 3:
         raise InputError(
             f"evaluation needs at least 3 users and 3 items; this log has {log.summary}"
