@@ -44,9 +44,9 @@ class Server:
         self.environment = {**os.environ, "PALATE_ADMIN_KEY": "admin-secret", **environment}
         self.start()
 
-    def start(self):
+    def start(self, port=0):
         self.process = subprocess.Popen(
-            [*self.command, "--port", "0"],
+            [*self.command, "--port", str(port)],
             stdout=subprocess.PIPE,
             text=True,
             env=self.environment,

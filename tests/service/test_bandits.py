@@ -34,7 +34,7 @@ def test_a_batch_its_clicks_and_the_report(serve, store, run, rng):
         assert post(client, "reward", rewards=rewards)["accepted"] == len(clicked)
         guesses = post(client, "predict", contexts=[{"age": 40}, None])["predictions"][0]["arms"]
         assert [one["mean"] for one in guesses] == pytest.approx([0.1, 0.3], abs=0.07)
-        report = client.get("/v1/report").json()
+        report = client.get("/v1/report/findings").json()
         assert (report["decisions"], report["winner"]) == (900, "b")
         assert report["reward"] == pytest.approx(len(clicked) / 900)
         assert json.loads(run("report", store, "--json"))["arms"] == report["arms"]

@@ -20,6 +20,7 @@ from palate.data.reading.table import Table
 from palate.errors import InputError
 from palate.events import stamp
 from palate.store import files, open_store
+from palate.store.rewards import Rewards
 
 _MOST_COPIES = 20  # of a row, on average, when rows are repeated by their weights
 
@@ -192,16 +193,13 @@ def _ids(table: Table, name: str, fault: str = "is no id") -> list[Id]:
 
 def _from_store(store: Any) -> Logged:
     """A decision with no reward earns the served bandit's default, or is left out if it has none."""
-    rewards, firsts = dict[str, float](), dict[str, str]()
-    for event in store.events():
-        id = firsts.get(event.decision, event.decision)
-        if event.kind == "alias":
-            firsts |= json.loads(event.detail)["value"]
-        elif event.kind == "add_reward" or (event.kind == "reward" and id not in rewards):
-            rewards[id] = rewards.get(id, 0) + event.value
     rows = sorted(store.decisions(), key=lambda decision: decision.time)
     if not rows or not rows[0].is_a_bandits:
         raise InputError(f"{store.name}: holds no decisions of a bandit")
+    found = Rewards(rows)
+    for event in store.events():
+        found.hear(event)
+    rewards = {id: sum(earned.values()) for id, earned in found.earned.items()}
     settings = files.from_bytes(store.snapshot_data(), store.name)["settings"]
     default, now = settings["default_reward"], stamp(None, 0)
     # Clicks may still be on their way. Leave those decisions out, unless they are most of the log.
@@ -213,7 +211,7 @@ def _from_store(store: Any) -> Logged:
     requests = [json.loads(row.context) for row in rows]
     return Logged(
         [request["context"] for request in requests],
-        [json.loads(row.items)[0] for row in rows],
+        [row.shown[0] for row in rows],
         np.array([rewards.get(row.id, default) for row in rows]),
         np.array([json.loads(row.propensities)[0] for row in rows]),
         [request["arms"] for request in requests],

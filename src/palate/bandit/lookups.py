@@ -5,6 +5,8 @@ from dataclasses import dataclass
 
 from palate.bandit.changes import checked_reward
 from palate.bandit.deciding import Decider
+from palate.compute import Array
+from palate.data.ids import Id
 from palate.events import stamp
 
 
@@ -29,6 +31,16 @@ class Lookups:
         """The id that a decision was made under, which a user's later requests may have added to."""
         with self._lock:
             return self._decider.state.pending.first_name(decision)
+
+    def waiting(self, time: float) -> tuple[Array, Array, list[Id]]:
+        """For each decision that waits, latest first: its arm's number, and how far its outcome is unknown.
+
+        The third is the arms' ids, by number.
+        """
+        with self._lock:
+            state = self._decider.state
+            arms, unknown = state.pending.still_waiting(time)
+            return arms, unknown, list(state.arms.ids.ids)
 
     def is_news(self, decision: str, reward: float, add: bool) -> bool:
         """Return or raise as `observe` would now."""

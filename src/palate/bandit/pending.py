@@ -41,6 +41,10 @@ def _lapse(facts: Array, start: int, stop: int, now: float, surplus: int) -> tup
     return stop, lapsed
 
 
+def _has_reward(delays: Array) -> Array:
+    return (delays >= 0) & (delays < LAPSED)
+
+
 @dataclass(eq=False)
 class PendingDecisions:
     """Sets what each row of the trials counts as. Its times leave out those when a service was down."""
@@ -207,30 +211,42 @@ class PendingDecisions:
                 facts[row, VALUE] = self.default
                 self.changed.append(row)
 
-    def weigh_silences(self) -> None:
-        """Each silent decision counts as the default reward with its weight as the chance."""
-        if self.events_left > 0 or self.is_weighed or self.default is None:
-            return
+    def _silences(self) -> tuple[Array, Array, Array]:
+        """Some of the latest facts; and the places of those that wait, with the weight of each one's silence."""
         self.oldest += int(np.isnan(self.trials[DELAY][self.oldest :]).argmax())
-        start = max(self.oldest - _EARLIER, 0)
         self.rounds.settle(self.trials.facts)
-        facts = self.trials.facts[start : self.trials.size]
+        facts = self.trials.facts[max(self.oldest - _EARLIER, 0) : self.trials.size]
         delays, ages = facts[:, DELAY].copy(), self.rounds.time - facts[:, TIME]
-        waits, has_reward = np.isnan(delays), (delays >= 0) & (delays < LAPSED)
+        waits, has_reward = np.isnan(delays), _has_reward(delays)
         silent = np.flatnonzero(waits | (delays == LAPSED))
         earned = facts[has_reward, REWARD] != self.default
         weights = silence_weights(ages[silent], delays[has_reward], earned)[waits[silent]]
         rows = np.flatnonzero(waits)
         # A reward for an older decision is no sign that those for younger ones are being sent.
-        weights *= ages[rows] >= ages[has_reward].min(initial=np.inf)
+        return facts, rows, weights * (ages[rows] >= ages[has_reward].min(initial=np.inf))
+
+    def weigh_silences(self) -> None:
+        """Each silent decision counts as the default reward with its weight as the chance."""
+        if self.events_left > 0 or self.is_weighed or self.default is None:
+            return
+        facts, rows, weights = self._silences()
         # The golden ratio spreads the decisions' thresholds evenly.
         counts = facts[rows, NUMBER] * 0.6180339887498949 % 1 < weights
         differs = counts == np.isnan(facts[rows, VALUE])
         facts[rows[differs], VALUE] = np.where(counts[differs], self.default, np.nan)
-        self.changed += (start + rows[differs]).tolist()
+        self.changed += (self.trials.size - len(facts) + rows[differs]).tolist()
+        hits = np.count_nonzero(facts[_has_reward(facts[:, DELAY]), REWARD] != self.default)
         self.events_left = len(facts) / 100
-        self.hit_worth = max(self.events_left / (1 + earned.sum() / 20), 1.0)
+        self.hit_worth = max(self.events_left / (1 + hits / 20), 1.0)
         self.is_weighed = True
+
+    def still_waiting(self, time: float) -> tuple[Array, Array]:
+        """The arm of each decision that waits, latest first, and how far its outcome is unknown."""
+        if not self.waiting:
+            return np.zeros(0, int), np.zeros(0)
+        facts, rows, weights = self._silences()
+        waits = time - self.downtime <= facts[rows, UNTIL]
+        return facts[rows[waits], ARM].astype(int)[::-1], 1 - weights[waits][::-1]
 
     # Dropping
 

@@ -10,8 +10,8 @@ from palate.bandit.state import BanditState, Settings
 from palate.contextual.ensemble import Ensemble
 from palate.contextual.hierarchy.form import Form
 from palate.contextual.hierarchy.hurdle import Hurdle
-from palate.reports.report import Report
-from palate.reports.results import Cell, Plot, Section, Series, show
+from palate.reports.report import Recommendation, Report
+from palate.reports.results import Cell, Figure, Plot, Section, show
 
 _SHOWN = 30  # arms on the page
 
@@ -23,8 +23,8 @@ class BanditReport(Findings, Report):
             f"  {arm}: " + ", ".join(f"{name} {cell}" for name, cell in row.items() if cell)
             for arm, row in self["arms"].rows.items()
         )
-        first, *later = (section.verdict for section in self.sections)
-        return "\n".join([self.about, first, *arms, *later])
+        later = (section.verdict for section in self.sections[1:])
+        return "\n".join([str(self.recommendation), self.about, *arms, *later])
 
 
 def report_on(state: BanditState, settings: Settings) -> BanditReport:
@@ -55,7 +55,11 @@ def report_on(state: BanditState, settings: Settings) -> BanditReport:
         about += " Rewards shifted along the way, so the rates are those since then."
     sections = [_arms(found, amount, are_clicks), _segments(found, amount), _lift(found, amount)]
     return BanditReport(
-        "Which arm is best", about, sections[: 3 if found.gain else 1], **vars(found)
+        "Which arm is best",
+        about,
+        sections[: 3 if found.gain else 1],
+        recommendation=_recommendation(found),
+        **vars(found),
     )
 
 
@@ -63,19 +67,24 @@ def _percent(chance: float) -> str:
     return "over 99%" if chance > 0.995 else "under 1%" if chance < 0.005 else f"{chance:.0%}"
 
 
-def _verdict(found: Findings) -> str:
+def _recommendation(found: Findings) -> Recommendation:
+    wait = "Keep the experiment running"
     if not found.gain:
-        return "No outcome is known yet."
+        return Recommendation(wait, False, "No outcome is known yet.")
     leader = max(found.arms, key=lambda arm: arm.chance_best or 0)
     if sum(arm.chance_best is not None for arm in found.arms) < 2:
-        return f"{leader.arm} is the only arm on offer."
+        return Recommendation("Add an arm", False, f"{leader.arm} is the only arm on offer.")
     chance = _percent(leader.chance_best or 0)
-    if found.winner is not None:
-        return f"{leader.arm} is the winner. Its chance of being best is {chance}."
-    return (
-        f"There is no winner yet. {leader.arm} leads, and its chance of being best is {chance}. "
-        f"A winner needs {SURE:.0%}."
-    )
+    if found.winner is None:
+        reason = (
+            f"There is no winner yet. {leader.arm} leads, and its chance of being best is {chance}."
+        )
+        return Recommendation(wait, False, f"{reason} A winner needs {SURE:.0%}.")
+    reason = f"{leader.arm} is the winner. Its chance of being best is {chance}."
+    if found.segments:
+        reason += " But some visitors prefer another arm."
+        return Recommendation("Let the bandit choose for each visitor", True, reason)
+    return Recommendation(f"Show {leader.arm}", True, reason)
 
 
 def _arms(found: Findings, amount: Callable[[float], str], are_clicks: bool) -> Section:
@@ -100,20 +109,14 @@ def _arms(found: Findings, amount: Callable[[float], str], are_clicks: bool) -> 
         len(found.arms) > _SHOWN
     )
     arms, scale = found.arms[:_SHOWN], 100 if are_clicks else 1
-    section = Section(
-        "arms", "Arms", method, {str(arm.arm): row(arm) for arm in arms}, _verdict(found)
-    )
+    section = Section("arms", "Arms", method, {str(arm.arm): row(arm) for arm in arms})
     if found.gain:
-        names = [str(arm.arm) if len(str(arm.arm)) < 30 else f"{arm.arm!s:.28}…" for arm in arms]
-        reach = [
-            [scale * (arm.rate - arm.low) for arm in arms],
-            [scale * (arm.high - arm.rate) for arm in arms],
-        ]
-        series = Series(
-            "", names, [scale * arm.rate for arm in arms], np.clip(reach, 0, None).tolist()
-        )
+        rates = {
+            str(one.arm): Figure(*(scale * x for x in (one.rate, one.low, one.high)))
+            for one in arms
+        }
         unit = "rate, %" if are_clicks else "reward a decision"
-        section.plots = [Plot("Rates, with 95% intervals", unit, "", [series], "bar")]
+        section.plots = [Plot.of_figures("Rates, with 95% intervals", unit, rates)]
     return section
 
 

@@ -142,4 +142,4 @@ def demo(output: options.Output = Path("report.html"), seed: options.Seed = 0) -
     with terminal.progress():
         report = evaluate_log(world.log, seed=seed, title="Palate on synthetic data")
     page, _ = report.save(output)
-    terminal.say(f"\n{report.sections[0].verdict}\nWrote {page}.")
+    terminal.say(f"\n{report.recommendation}\nWrote {page}.")

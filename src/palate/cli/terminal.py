@@ -72,6 +72,7 @@ def inert(cell: Any) -> Any:
 
 def report(found: Report, output: Any, as_data: bool = False, as_rows: bool = False) -> None:
     """Save a report, and print it as tables, JSON or CSV."""
+    from palate.reports.glossary import meanings
     from palate.reports.results import Figure, show
 
     page, data = found.save(output)
@@ -87,7 +88,10 @@ def report(found: Report, output: Any, as_data: bool = False, as_rows: bool = Fa
         ]
         as_csv(rows, ["section", "method", "metric", "mean", "low", "high"])
     else:
+        if found.recommendation:
+            say(f"{found.recommendation}\n", "bold")
         say(found.about)
+        explained = set[str]()
         for section in found.sections:
             say(f"\n{section.title}", "bold")
             say(section.method, "dim")
@@ -100,6 +104,9 @@ def report(found: Report, output: Any, as_data: bool = False, as_rows: bool = Fa
                         for n, r in section.rows.items()
                     ]
                 )
+            for column, meaning in meanings(c for c in columns if c not in explained).items():
+                say(f"{column}: {meaning}.", "dim")
+            explained.update(columns)
             say(section.verdict)
         say(f"\nWrote {page} and {data}.")
 

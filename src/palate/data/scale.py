@@ -140,6 +140,12 @@ class Scale:
         """As an item that was taken up and not rated does."""
         return ~(values <= 0 if self.like_at is None else values < self.like_at)
 
+    def overrules(self, said: float | str) -> bool:
+        """Whether it takes the place of what the user said of the item before: a rating, or a dislike."""
+        value, outcome = self.event(said) if isinstance(said, str) else self.number(said)
+        is_rating = self.values == "ratings" and value == value
+        return outcome == TAKEN and (is_rating or not self.is_like(said))
+
     def is_click(self, said: float | str) -> bool:
         """Whether a value or a named event shows that the user picked the item out."""
         if self.values != "ratings":

@@ -1,5 +1,6 @@
 """`palate estimate`: candidate policies beside the one that made the log."""
 
+import contextlib
 import functools
 import json
 from collections.abc import Iterable, Iterator
@@ -13,7 +14,8 @@ from palate.bandit.choice import Choice
 from palate.bandit.logs import Logged, is_store, read_decisions
 from palate.compute import Array, steps
 from palate.errors import InputError, choose
-from palate.evaluate.off_policy import METHODS, Worth, cross_fitted, replay, weigh
+from palate.evaluate.candidates import Found, report_on
+from palate.evaluate.off_policy import METHODS, Weighed, cross_fitted, replay, weigh
 from palate.loading import load_for_command
 from palate.policies import Greedy, Hopeful, Policy, Random, by_name
 from palate.policies.picks import is_deterministic, pick
@@ -21,12 +23,20 @@ from palate.recommender.attribution import Shown
 from palate.recommender.cooldown import Cooldown
 from palate.recommender.recommender import Recommender
 from palate.reports.report import Report
-from palate.reports.results import Cell, Figure, Plot, Section, Series
 from palate.store import open_store
 from palate.store.replay import events_of
+from palate.store.rewards import Rewards
 
 _DRAWS = 20  # of a policy with no closed form: noisy for a row, and unbiased over the log
-Found = dict[str, dict[str, Worth]]
+_AS_SAVED = "is judged as it was saved, and learns nothing from this log."
+_AS_SAVED_STORE = (
+    "is judged as it was saved: a file lacks all that the service has learned, which is kept in the "
+    "store. The logging policy is the service itself. To judge a model that has learned from these "
+    "decisions, give its name, as in --model hierarchical."
+)
+_UNREFITTED = (
+    "learns from the store's events as they came, but lacks any refits that the service made."
+)
 
 
 def evaluate_decisions(
@@ -49,7 +59,9 @@ def evaluate_decisions(
         else model
         for name, model in zip(names, given, strict=True)
     }
-    store, found = open_store(source) if is_store(source) else None, Found()
+    found: Found
+    store, found = open_store(source) if is_store(source) else None, {}
+    caveats: dict[str, str] = {}
     if store and (first := next(store.decisions(), None)) and not first.is_a_bandits:
         if not all(isinstance(model, Recommender) for model in loaded.values()) or {
             *(methods or ())
@@ -64,13 +76,16 @@ def evaluate_decisions(
                 found[f"{model}, {name}"] = {
                     m: weigh(rewards, own, m) for m in methods or ["snips"]
                 }
-        return _report(store.name, rewards, found, "likes a slate")
+                caveats[f"{model}, {name}"] = f"{model} {_UNREFITTED}"
+        return report_on(store.name, rewards, found, "likes a slate", caveats)
     log = read_decisions(source, **columns)
     chosen = by_name(policies or ("greedy", "random"))
     for model, candidate in loaded.items():
         for name, worths in _arms(log, candidate, chosen, methods or ["dr", "snips"], seed).items():
             found[f"{model}, {name}"] = worths
-    return _report(log.source, log.rewards, found, "reward a decision", log.weights)
+            if isinstance(candidate, Bandit) and next(iter(worths)) != "replay":
+                caveats[f"{model}, {name}"] = f"{model} {_AS_SAVED_STORE if store else _AS_SAVED}"
+    return report_on(log.source, log.rewards, found, "reward a decision", caveats, log.weights)
 
 
 def _distribution(policy: Policy, choice: Choice) -> Array:
@@ -123,7 +138,7 @@ def _arms(
             else Bandit(model=model, policy=policy, seed=seed)
         )
         found[name] = {
-            method: replay(learner, log, seed)
+            method: Weighed(replay(learner, log, seed))
             if method == "replay"
             else weigh(
                 log.rewards,
@@ -148,33 +163,23 @@ def _slates(
     if not decisions:
         raise InputError(f"{store.name}: holds no slates")
     slates, cooldown, rec.auto_refit = (
-        [json.loads(row.items) for row in decisions],
+        [row.shown for row in decisions],
         Cooldown(rest),
         False,
     )
     # An empty slot earns 0 under any policy, so it has weight 1.
     rewards = np.zeros((len(decisions), max(map(len, slates))))
-    weights, places = (
-        {name: np.ones_like(rewards) for name in chosen},
-        {row.id: at for at, row in enumerate(decisions)},
-    )
+    weights = {name: np.ones_like(rewards) for name in chosen}
     events: Iterator[Any] = store.events()
-    event, apply = next(events, None), rec.rebasing()
+    event, apply, likes = next(events, None), rec.rebasing(), Rewards(decisions, rec)
 
     def catch_up(time: float) -> None:
         nonlocal event
         while event and event.received < time:
-            try:
+            with contextlib.suppress(InputError):  # the service refused it too
                 for change in events_of(event, rec):
                     apply(change)
-                    if (
-                        change.kind in ("rate", "event")
-                        and (at := places.get(change.decision or "")) is not None
-                    ):
-                        slots = np.flatnonzero([str(item) == change.item for item in slates[at]])
-                        rewards[at, slots] = rec.scale.is_like(change.value)
-            except InputError:
-                pass  # the service refused it too
+                likes.hear(event)
             event = next(events, None)
 
     for at in steps("Replaying the store", len(decisions)):
@@ -205,60 +210,7 @@ def _slates(
         if "offset" not in request:
             cooldown.note(row.id, Shown(row.user, row.time, shown))
     catch_up(np.inf)
+    for own, row, shown in zip(rewards, decisions, slates, strict=True):
+        if earned := likes.earned.get(row.id):
+            own[: len(shown)] = [earned.get(str(item), 0) for item in shown]
     return rewards, weights
-
-
-def _report(
-    source: str, rewards: Array, found: Found, unit: str, counts: Array | None = None
-) -> Report:
-    def cell(worth: Worth) -> Cell:
-        return "cannot say" if worth.problem else Figure(worth.value, worth.low, worth.high)  # type: ignore[arg-type]
-
-    methods = list(next(iter(found.values())))
-    logged = Figure.of(rewards.reshape(len(rewards), -1).sum(axis=1))
-    if counts is not None:
-        own = cell(weigh(rewards, np.ones(len(rewards)), "snips", counts=counts))
-        logged = own if isinstance(own, Figure) else logged
-    section = Section(
-        "estimates",
-        unit.capitalize(),
-        f"The verdict goes by {methods[0]}.",
-        {"logging policy": {methods[0]: logged}},
-    )
-    drawn, sentences = {"logging policy": logged}, []
-    for name, worths in found.items():
-        first = worths[methods[0]]
-        section.rows[name] = {
-            **{method: cell(worth) for method, worth in worths.items()},
-            "effective rows": float(round(first.effective_sample_size)),
-            "largest weight": first.largest_weight,
-            "not covered": f"{first.uncovered:.0%}",
-        }
-        if isinstance(figure := cell(first), Figure):
-            drawn[name] = figure
-            how = (
-                "clearly better than"
-                if figure.low > logged.high
-                else "clearly worse than"
-                if figure.high < logged.low
-                else "not clearly different from"
-            )
-            sentences.append(f"{name} is {how} the logging policy.")
-        else:
-            sentences.append(f"The log cannot judge {name}: {first.problem}.")
-    section.verdict = "\n".join(sentences)
-    reach = [min(max(f.high - f.mean, f.mean - f.low), 1e9) for f in drawn.values()]
-    section.plots = [
-        Plot(
-            "Estimates, with the wider side of each interval",
-            unit,
-            "",
-            [Series("", list(drawn), [f.mean for f in drawn.values()], reach)],
-            "bar",
-        )
-    ]
-    return Report(
-        f"What other policies would earn on {Path(source).name}",
-        f"{len(rewards):,} logged decisions. Intervals are 95%.",
-        [section],
-    )

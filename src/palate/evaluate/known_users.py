@@ -12,7 +12,8 @@ from palate.evaluate.lists import compare, known_cases
 from palate.evaluate.new_users import Policies, calibration
 from palate.evaluate.splits import Split, is_dated
 from palate.recommender.recommender import Recommender
-from palate.reports.results import Cell, Figure, Section, half_width, verdict
+from palate.reports.comparison import judge
+from palate.reports.results import Cell, Figure, Section, half_width
 
 
 def warm_ranking(rec: Recommender, split: Split, policies: Policies, k: int = 10) -> Section:
@@ -79,6 +80,7 @@ def rating_accuracy(rec: Recommender, split: Split) -> Section:
     section.rows["Palate"]["90% interval holds"] = Figure.of(
         _by_user(inside.astype(float), test.user_rows)
     )
-    section.verdict = verdict(errors, "RMSE", higher_is_better=False)
     section.plots = [calibration(guess.mean, test.ratings, "Calibration", "rating")]
-    return section
+    # To first order, these average to the RMSE and have its spread.
+    roots = {name: (e + e.mean()) / (2 * math.sqrt(e.mean()) or 1) for name, e in errors.items()}
+    return judge(section, roots, "RMSE", False, list(guesses)[1:])

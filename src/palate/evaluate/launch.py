@@ -14,8 +14,10 @@ from palate.errors import InputError
 from palate.evaluate.new_users import Policies, responder
 from palate.evaluate.splits import Truth
 from palate.recommender.recommender import Recommender
-from palate.reports.results import Figure, Plot, Section, Series, verdict
+from palate.reports.comparison import judge, leading
+from palate.reports.results import Figure, Plot, Section, Series
 
+_BASELINE = "Beta-Thompson (tuned)"
 _MOST_USERS, _MOST_ITEMS = 1000, 2000
 # Each is the prior's mean and its weight in impressions.
 _BETA_PRIORS = ((0.5, 2), (0.03, 10), (0.03, 40), (0.01, 30))
@@ -123,14 +125,15 @@ def launch(rec: Recommender, world: Launch, policies: Policies) -> Section:
         return world.by_recommender(fresh, candidates=world.new_ids)
 
     hits = dict(zip(runs, each("Launch", play, list(runs.values())), strict=True))
-    hits["Beta-Thompson (tuned)"] = world.tuned_beta_thompson()
-    curves = [Series.of(name, hit, name.startswith("Beta")) for name, hit in hits.items()]
-    return Section(
+    hits[_BASELINE] = world.tuned_beta_thompson()
+    curves = [Series.of(name, hit, name == _BASELINE) for name, hit in hits.items()]
+    section = Section(
         "launch",
         "New items",
         f"{len(world.new):,} items are left out of the fit and then added. {len(world.truths):,} "
         f"users visit {world.rounds} times, and get one new item a visit. Here users do teach each other.",
         {name: {"likes a visit": Figure.of(hit.mean(axis=1))} for name, hit in hits.items()},
-        verdict({name: hit.mean(axis=1) for name, hit in hits.items()}, "likes a visit"),
-        [Plot("Likes in each round", "round", "likes a visit", curves)],
+        plots=[Plot("Likes in each round", "round", "likes a visit", leading(curves))],
     )
+    likes = {name: hit.mean(axis=1) for name, hit in hits.items()}
+    return judge(section, likes, "likes a visit", baselines=[_BASELINE])

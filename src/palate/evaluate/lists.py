@@ -12,7 +12,8 @@ from palate.evaluate.new_users import Policies, ranking_cells, under_each
 from palate.evaluate.splits import Split
 from palate.policies.scores import top_places
 from palate.recommender.recommender import Recommender
-from palate.reports.results import Figure, Section, verdict
+from palate.reports.comparison import judge
+from palate.reports.results import Figure, Section
 
 MOST_CASES = 2000
 _CELLS_AT_ONCE = 10_000_000
@@ -98,7 +99,5 @@ def compare(
             f"hit rate@{k}": Figure.of(hit.any(axis=1)),
             "coverage": len(np.unique(lists[name][lists[name] >= 0])) / len(ids),
         }
-    section.verdict = verdict(
-        {name: metrics.ndcg(hit, relevant) for name, hit in found_hits.items()}, f"NDCG@{k}"
-    )
-    return section
+    gains = {name: metrics.ndcg(hit, relevant) for name, hit in found_hits.items()}
+    return judge(section, gains, f"NDCG@{k}", baselines=baselines)

@@ -15,19 +15,21 @@ from palate.evaluate.new_users import BASELINES, open_catalogue, rated_replay
 from palate.policies import POLICIES, Policy, by_name
 from palate.policies.picks import name_of
 from palate.recommender.recommender import Recommender
-from palate.reports.report import Report
+from palate.reports.report import Recommendation, Report
 from palate.reports.results import Section
 
+# Those that are most like serving come first.
 PROTOCOLS = {
-    "open-catalogue": "like",
-    "rated-replay": "rating",
+    "next-period": "like",
+    "next-item": "like",
     "warm-ranking": "like",
+    "open-catalogue": "like",
+    "cart": "like",
+    "rated-replay": "rating",
     "rating-accuracy": "rating",
     "launch": "like",
-    "next-item": "like",
-    "next-period": "like",
-    "cart": "like",
 }
+_ENOUGH_CASES = 100  # for a protocol to decide
 _NEXT = {
     "next-item": next_likes.next_item,
     "next-period": next_likes.next_period,
@@ -119,7 +121,32 @@ def evaluate_log(
             )
     how = "by time" if in_time else f"at random, with seed {seed}"
     about = f"{log.summary}.\nSplit {how}. Intervals are 95%, over users."
+    about += " Those of a section's differences hold together."
     about += "".join(f" The {aim} model is {name_of(models[aim])}." for aim in sorted(models))
     if log.scale.impressions:
         about += " An item that the log never showed to a user counts as a miss, which favours what was shown most."
-    return Report(title, about, sections)
+    if contests := [section for section in sections if section.lead]:
+        deciding = max(
+            contests, key=lambda one: min(one.lead.cases if one.lead else 0, _ENOUGH_CASES)
+        )
+        sections.sort(key=lambda section: section is not deciding)
+    return Report(title, about, sections, recommendation=_recommendation(sections))
+
+
+def _recommendation(sections: list[Section]) -> Recommendation | None:
+    """By the first section."""
+    leads = [section.lead for section in sections if section.lead]
+    if not leads:
+        return None
+    lead, *others = leads
+    ours = "Palate" if lead.ours == "Palate" else f"Palate, with the {lead.ours} policy"
+    reason = (
+        f"The deciding test is “{sections[0].title}”, on {lead.cases:,} cases, "
+        f"where {lead.rival} was the best baseline. There {lead}"
+    )
+    if others:
+        won, lost = sum(x.gap.low > 0 for x in others), sum(x.gap.high < 0 for x in others)
+        reason += (
+            f" Of {len(others)} other tests, Palate clearly wins {won} and clearly loses {lost}."
+        )
+    return Recommendation(f"Use {ours if lead.gap.mean > 0 else lead.rival}", lead.is_clear, reason)

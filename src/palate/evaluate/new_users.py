@@ -15,7 +15,8 @@ from palate.evaluate.splits import Split, Truth, is_dated
 from palate.policies import Policy
 from palate.policies.scores import top_places
 from palate.recommender.recommender import Recommender
-from palate.reports.results import Cell, Figure, Plot, Section, Series, verdict
+from palate.reports.comparison import judge, leading
+from palate.reports.results import Cell, Figure, Plot, Section, Series
 
 BASELINES = (
     *("popularity", "recent popularity", "own frequency", "item mean", "random order"),
@@ -87,12 +88,12 @@ def ranking_cells(hits: Array, relevant: Array) -> dict[str, Cell]:
     }
 
 
-def calibration(predicted: Array, observed: Array, title: str, what: str) -> Plot:
+def calibration(
+    predicted: Array, observed: Array, title: str, what: str, name: str = "Palate"
+) -> Plot:
     bins = np.array_split(np.argsort(predicted), int(np.clip(len(predicted) // 40, 1, 10)))
     x, y = ([float(values[rows].mean()) for rows in bins] for values in (predicted, observed))
-    return Plot(
-        title, f"predicted {what}", f"observed {what}", [Series("Palate", x, y)], "calibration"
-    )
+    return Plot(title, f"predicted {what}", f"observed {what}", [Series(name, x, y)], "calibration")
 
 
 def _ease_sessions(split: Split, length: int) -> Array:
@@ -141,7 +142,6 @@ def open_catalogue(rec: Recommender, split: Split, policies: Policies, length: i
         "New users, open catalogue",
         f"{len(truths)} held-out users each get {length} recommendations, one at a time, from all "
         f"{n_items:,} items. They give their real feedback, or skip an item that they never took up.",
-        verdict=verdict({name: h.sum(axis=1) for name, h in hits.items()}, f"likes at {length}"),
     )
     for name, hit in hits.items():
         section.rows[name] = {
@@ -160,17 +160,22 @@ def open_catalogue(rec: Recommender, split: Split, policies: Policies, length: i
     curves = [Series.of(name, hit.cumsum(axis=1), name in BASELINES) for name, hit in hits.items()]
     first = next(iter(policies))
     section.plots = [
-        Plot("Likes so far", "recommendations", "likes a user", curves),
+        Plot("Likes so far", "recommendations", "likes a user", leading(curves)),
         *(
-            [Plot("Likes beyond popularity's", "recommendations", "gain a user", gains)]
+            [Plot("Likes beyond popularity's", "recommendations", "gain a user", leading(gains))]
             if gains
             else []
         ),
         calibration(
-            means[first].ravel(), hits[first].ravel(), f"Calibration of {first}", "chance of a like"
+            means[first].ravel(),
+            hits[first].ravel(),
+            f"Calibration of {first}",
+            "chance of a like",
+            first,
         ),
     ]
-    return section
+    likes = {name: hit.sum(axis=1) for name, hit in hits.items()}
+    return judge(section, likes, f"likes at {length}", baselines=BASELINES)
 
 
 class Replay(NamedTuple):
@@ -246,7 +251,8 @@ def rated_replay(rec: Recommender, split: Split, policies: Policies) -> Section:
             "discounted regret": Figure.of(replay.discounted(order)),
             **ranking_cells(*replay.hits(order)),
         }
-    section.verdict = verdict({name: r.sum(axis=1) for name, r in regrets.items()}, "regret", False)
     curves = [Series.of(name, r.cumsum(axis=1), name in BASELINES) for name, r in regrets.items()]
-    section.plots = [Plot("Regret so far", "picks", "regret a user", curves)]
-    return section
+    section.plots = [Plot("Regret so far", "picks", "regret a user", leading(curves, False))]
+    return judge(
+        section, {name: r.sum(axis=1) for name, r in regrets.items()}, "regret", False, BASELINES
+    )

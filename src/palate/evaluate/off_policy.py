@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.special import gammaincinv, ndtri
@@ -37,6 +37,11 @@ class Worth:
         if self.problem:
             return f"The log cannot say: {self.problem}."
         return f"{self.value:.4g} ({self.low:.4g} to {self.high:.4g}) by {self.method}"
+
+
+class Weighed(NamedTuple):
+    worth: Worth
+    errors: Array | None = None  # each row's part in its error, for comparing it with another
 
 
 def _numbers(values: Any, what: str, shape: tuple[int, ...] | None = None) -> Array:
@@ -118,7 +123,7 @@ def estimate(
         raise InputError("give the target policy's propensities, or target=")
     wanted = _numbers(target_propensity, "the target propensities", earned.shape)
     _require((wanted >= 0) & (wanted <= 1 + 1e-9), wanted, "the target propensity", "from 0 to 1")
-    return weigh(earned, wanted / logged, method, guesses, never_shown, level)
+    return weigh(earned, wanted / logged, method, guesses, never_shown, level).worth
 
 
 def _target_matrix(
@@ -182,7 +187,7 @@ def weigh(
     never_shown: float = 0.0,
     level: float = 0.95,
     counts: Array | None = None,
-) -> Worth:
+) -> Weighed:
     """`guesses` are a reward model's, for the logged arm and under the target.
 
     `counts` are the decisions that each row stands for, in a log from which some were dropped.
@@ -210,7 +215,7 @@ def weigh(
     elif effective < _FEWEST_EFFECTIVE_ROWS:
         problem = f"only about {effective:.0f} of its rows speak for the target"
     if problem:
-        return Worth(method, None, None, None, effective, largest, uncovered, problem)
+        return Weighed(Worth(method, None, None, None, effective, largest, uncovered, problem))
 
     if method == "snips":
         by_slot = np.einsum("ij,ij->j", weights, rewards) / totals
@@ -237,7 +242,9 @@ def weigh(
     if method == "direct" and guesses is not None:
         # The model's bias is unknown, so its interval is dr's, stretched to hold it.
         value = float(np.mean(shares * guesses[1]))
-    return Worth(method, value, min(low, value), max(high, value), effective, largest, uncovered)
+    worth = Worth(method, value, min(low, value), max(high, value), effective, largest, uncovered)
+    # What the log misses, and a model's bias, are no error of its rows.
+    return Weighed(worth, None if uncovered or method == "direct" else terms)
 
 
 def _interval(
@@ -286,4 +293,4 @@ def replay(bandit: Bandit, log: Any, seed: int = 0) -> Worth:
     # Under full coverage each row is kept with the smallest propensity's chance.
     expected = len(log.arms) * float(chances.min())
     missing = 1 - len(kept) / expected if len(kept) < expected - 3 * math.sqrt(expected) else 0.0
-    return weigh(np.array(kept or [0.0]), np.ones(max(len(kept), 1)), "replay", None, missing)
+    return weigh(np.array(kept or [0.0]), np.ones(max(len(kept), 1)), "replay", None, missing).worth

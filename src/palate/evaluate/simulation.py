@@ -13,8 +13,9 @@ from palate.data.tasks import Task, labelled
 from palate.errors import InputError
 from palate.policies import by_name
 from palate.policies.picks import name_of
-from palate.reports.report import Report
-from palate.reports.results import Figure, Plot, Section, Series, verdict
+from palate.reports.comparison import judge, leading
+from palate.reports.report import Recommendation, Report
+from palate.reports.results import Figure, Plot, Section, Series
 
 type Settings = Mapping[str, Any]  # a Bandit's keyword arguments
 
@@ -88,18 +89,16 @@ def summarise(
             ),
         }
         curves.append(Series.of(name, regrets.cumsum(axis=1), dashed=name == "random"))
-    if totals:
-        section.verdict = verdict(totals, loss, higher_is_better=False)
-        curves.sort(key=lambda curve: curve.y[-1])
-        section.plots = [
-            Plot(
-                f"{loss.capitalize()} so far" + ", best ten" * (len(curves) > 10),
-                "steps",
-                loss,
-                curves[:10],
-            )
-        ]
-    return section
+    if not totals:
+        return section
+    section.plots = [Plot(f"{loss.capitalize()} so far", "steps", loss, leading(curves, False, 4))]
+    return judge(section, totals, loss, higher_is_better=False)
+
+
+def best_in(section: Section) -> Recommendation | None:
+    if not (lead := section.lead):
+        return None
+    return Recommendation(f"Use {lead.ours}", lead.is_clear, f"{section.title}: {lead}")
 
 
 def evaluate_table(
@@ -141,4 +140,5 @@ def evaluate_table(
         title,
         f"{task.contexts.shape[1]} features. Intervals are 95%, over five shuffles.",
         [section],
+        recommendation=best_in(section),
     )

@@ -209,6 +209,11 @@ def is_nested(policy: Policy, scores: Scores) -> bool:
     return isinstance(policy, _Deterministic) and is_builtin(policy) and not is_capped
 
 
+def is_at_random(policy: Policy, turn: Turn) -> bool:
+    """Whether a decision was drawn by lot, and so shows what is earned without the policy."""
+    return turn.coin < policy.share if isinstance(policy, Mixed) else isinstance(policy, Random)
+
+
 @dataclass(frozen=True)
 class Mixed:
     """A policy whose chances are known, but for a `share` of slates that are drawn from among its best items.
@@ -234,7 +239,7 @@ class Mixed:
 
     def __call__(self, scores: Scores, k: int, turn: Turn) -> Array:
         usual, pool = self._options(scores, k, turn)
-        return turn.rng.permutation(pool)[: len(usual)] if turn.coin < self.share else usual
+        return turn.rng.permutation(pool)[: len(usual)] if is_at_random(self, turn) else usual
 
     def chances(self, scores: Scores, picks: Array, turn: Turn) -> Array:
         usual, pool = self._options(scores, len(picks), turn)

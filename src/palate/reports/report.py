@@ -3,11 +3,25 @@
 import dataclasses
 import json
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from palate.reports.results import Section
 from palate.store.files import replacing
+
+
+@dataclass(frozen=True)
+class Recommendation:
+    action: str
+    is_clear: bool  # whether the evidence for it is beyond chance
+    reason: str
+
+    @property
+    def sureness(self) -> str:
+        return "The evidence is clear." if self.is_clear else "The evidence is not conclusive."
+
+    def __str__(self) -> str:
+        return f"{self.action}. {self.sureness} {self.reason}"
 
 
 @dataclass
@@ -15,6 +29,7 @@ class Report:
     title: str
     about: str
     sections: list[Section]
+    recommendation: Recommendation | None = field(default=None, kw_only=True)
 
     def __getitem__(self, key: str) -> Section:
         return {section.key: section for section in self.sections}[key]
@@ -31,9 +46,7 @@ class Report:
         from palate.reports.page import to_html
 
         paths = Path(path).with_suffix(".html"), Path(path).with_suffix(".json")
-        for target, text in zip(
-            paths, (to_html(self.title, self.about, self.sections), self.to_json()), strict=True
-        ):
+        for target, text in zip(paths, (to_html(self), self.to_json()), strict=True):
             with replacing(target) as scratch:
                 scratch.write_text(text, encoding="utf-8")
         return paths

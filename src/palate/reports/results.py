@@ -1,12 +1,12 @@
 """What an evaluation found, ready to print, to save as JSON or to draw."""
 
 import math
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Mapping, Sequence
+from dataclasses import astuple, dataclass, field
 from typing import Any
 
 import numpy as np
-from scipy.special import stdtrit
+from scipy.special import ndtri, stdtrit
 
 from palate.compute import Array
 
@@ -28,10 +28,36 @@ class Figure:
     high: float
 
     @classmethod
-    def of(cls, samples: Any) -> Figure:
+    def of(cls, samples: Any, level: float = 0.95) -> Figure:
         samples = np.asarray(samples, float)
-        mean, reach = float(samples.mean()), float(half_width(samples))
+        mean, reach = float(samples.mean()), float(half_width(samples, level))
         return cls(mean, mean - reach, mean + reach)
+
+    @classmethod
+    def of_sums(cls, count: float, total: float, squares: float) -> Figure:
+        """Wilson's interval if the samples are 0 or 1, which holds for rare clicks; or else Student's."""
+        mean = total / count
+        if math.isclose(total, squares) and 0 <= mean <= 1:
+            extra = float(ndtri(0.975)) ** 2
+            reach = math.sqrt(extra * (total * (1 - mean) + extra / 4))
+            low, high = ((total + extra / 2 + x) / (count + extra) for x in (-reach, reach))
+            return cls(mean, min(max(low, 0.0), mean), max(min(high, 1.0), mean))
+        if count < 2:
+            return cls(mean, -math.inf, math.inf)
+        variance = max(squares - total * mean, 0) / (count - 1)
+        reach = float(stdtrit(count - 1, 0.975)) * math.sqrt(variance / count)
+        return cls(mean, mean - reach, mean + reach)
+
+    def less(self, other: Figure, correlation: float = 0.0) -> Figure:
+        """The difference, with an interval made from both's own (Zou and Donner's MOVER)."""
+
+        def reach(ours: float, theirs: float) -> float:
+            shared = 2 * correlation * ours * theirs if correlation else 0.0
+            return math.sqrt(max(ours * ours + theirs * theirs - shared, 0))
+
+        gap = self.mean - other.mean
+        down = reach(self.mean - self.low, other.high - other.mean)
+        return Figure(gap, gap - down, gap + reach(self.high - self.mean, other.mean - other.low))
 
 
 type Cell = Figure | float | str | None
@@ -42,8 +68,11 @@ def show(cell: Cell) -> str:
         return cell or ""
     if not isinstance(cell, Figure):
         return f"{cell:,.0f}" if abs(cell) >= 1000 else f"{cell:.4g}"
-    size = max(abs(cell.mean), 1e-3)
-    digits = int(np.clip(2 - math.floor(math.log10(size)), 0, 4))
+    reach = cell.high - cell.mean
+    size = max(abs(cell.mean), reach if math.isfinite(reach) else 0) or 1
+    # Three figures, but for those past the fourth decimal that a small number does not need.
+    power = math.floor(math.log10(size))
+    digits = int(np.clip(2 - power, 0, min(max(4, 1 - power), 10)))
     mean, below, above = f"{cell.mean:,.{digits}f}", cell.mean - cell.low, cell.high - cell.mean
     if not math.isfinite(above):
         return mean
@@ -57,7 +86,7 @@ class Series:
     name: str
     x: list[Any]
     y: list[float]
-    reach: list[Any] | None = None  # of the 95% interval each way; for bars, or down and then up
+    reach: list[Any] | None = None  # of the 95% interval each way; or down, and then up
     dashed: bool = False
 
     @classmethod
@@ -75,8 +104,42 @@ class Plot:
     x_label: str
     y_label: str
     series: list[Series]
-    kind: str = "line"  # or "bar", or "calibration"
+    kind: str = "line"  # or "interval", "bar" or "calibration"
     marks: list[float] = field(default_factory=list)  # vertical lines
+
+    @classmethod
+    def of_figures(
+        cls, title: str, unit: str, figures: Mapping[str, Figure], marks: Sequence[float] = ()
+    ) -> Plot:
+        means, lows, highs = np.array([astuple(figure) for figure in figures.values()]).T
+        reach = np.clip([means - lows, highs - means], 0, None).tolist()
+        series = Series("", list(figures), means.tolist(), reach)
+        return cls(title, unit, "", [series], "interval", list(marks))
+
+
+@dataclass(frozen=True)
+class Lead:
+    """How one method stands against a rival, on the same cases."""
+
+    ours: str
+    rival: str
+    measure: str
+    gap: Figure  # positive if ours is better
+    rivals_mean: float
+    cases: int
+
+    @property
+    def is_clear(self) -> bool:
+        return self.gap.low > 0 or self.gap.high < 0
+
+    def __str__(self) -> str:
+        if not self.gap.mean:
+            return f"{self.ours} is level with {self.rival} in {self.measure}."
+        sign, side = (1, "ahead of") if self.gap.mean > 0 else (-1, "behind")
+        gap = Figure(sign * self.gap.mean, *sorted([sign * self.gap.low, sign * self.gap.high]))
+        share = f", or {gap.mean / self.rivals_mean:.1%}" if self.rivals_mean > 0 else ""
+        how = f"is clearly {side}" if self.is_clear else f"may be {side}"
+        return f"{self.ours} {how} {self.rival}: by {show(gap)} in {self.measure}{share}."
 
 
 @dataclass
@@ -87,25 +150,8 @@ class Section:
     rows: dict[str, dict[str, Cell]] = field(default_factory=dict)
     verdict: str = ""
     plots: list[Plot] = field(default_factory=list)
+    lead: Lead | None = None
 
     @property
     def columns(self) -> list[str]:
         return list(dict.fromkeys(column for row in self.rows.values() for column in row))
-
-
-def verdict(samples: Mapping[str, Array], measure: str, higher_is_better: bool = True) -> str:
-    """Who won, from paired samples, allowing for the number of comparisons."""
-    sign = 1 if higher_is_better else -1
-    best, *others = sorted(samples, key=lambda name: -sign * samples[name].mean())
-    level = 1 - 0.05 / max(len(others), 1)
-    gaps = {name: sign * (samples[best] - samples[name]) for name in others}
-    tied = [name for name, gap in gaps.items() if gap.mean() <= half_width(gap, level)]
-    beaten = [name for name in others if name not in tied]
-    if not others:
-        return ""
-    if not tied:
-        return f"{best} won on {measure}, clearly ahead of {beaten[0]} and all others."
-    comma = "; " if "," in "".join(samples) else ", "
-    leaders = f"{comma.join([best, *tied[:-1]])} and {tied[-1]}"
-    rest = f" {best} is clearly ahead of {comma.join(beaten)}." if beaten else ""
-    return f"None clearly won on {measure}: {leaders} are within noise of each other.{rest}"

@@ -2,39 +2,36 @@
 
 import asyncio
 import contextlib
+import functools
 import gc
 import json
 import os
 import sys
 from collections.abc import AsyncIterator
-from pathlib import Path
 from typing import Any
 
-import jinja2
 import prometheus_client
 from fastapi import FastAPI, Request
+from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
-from starlette.responses import HTMLResponse, Response
-from starlette.staticfiles import StaticFiles
+from starlette.responses import PlainTextResponse, Response
 
-import palate
 from palate.errors import InputError, LateReward
 from palate.policies.picks import name_of
 from palate.recommender.recommender import Recommender
-from palate.service import bandit_routes, recommender_routes
+from palate.service import bandit_routes, recommender_routes, replies
 from palate.service.context import Service
+from palate.service.description import problems, specification
 from palate.service.guard import Guard
 from palate.service.journal import Journal
+from palate.service.pages import add_pages
 from palate.service.replica import Replica
-from palate.service.schemas import Problem, QuickRoute, reply
+from palate.service.reporter import Reporter
+from palate.service.routing import QuickRoute, reply, worded
 from palate.service.settings import Settings
 from palate.service.statistics import Statistics
 from palate.store.backends import Unavailable
 from palate.store.database import Store
-
-_PAGES = Path(__file__).parent / "pages"
-_TITLES = {"try": "try it", "dashboard": "dashboard", "docs": "API"}
-_PAGE_POLICY = {"content-security-policy": "default-src 'self'; frame-ancestors 'none'"}
 
 
 def create_app(settings: Settings) -> FastAPI:
@@ -45,61 +42,62 @@ def create_app(settings: Settings) -> FastAPI:
         store.close()
         raise
     journal, statistics = Journal(replica), Statistics()
+    reporter = Reporter(service := Service(settings, journal, statistics))
     is_recommender = isinstance(replica.model, Recommender)
 
     @contextlib.asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
-        tasks = [asyncio.create_task(work) for work in (journal.keep_writing(), replica.keep_up())]
+        chores = journal.keep_writing(), replica.keep_up(), reporter.keep_counting()
+        tasks = list(map(asyncio.create_task, chores))
         yield
         with contextlib.suppress(Unavailable):
             await journal.write()
+            await reporter.count()
         for task in tasks:
             task.cancel()
         store.close()
 
-    problems: Any = {status: {"model": Problem} for status in (400, 401, 403, 410, 413, 422, 503)}
     app = FastAPI(
-        title="Palate",
-        version=palate.__version__,
         lifespan=lifespan,
         docs_url=None,
         redoc_url=None,
-        responses=problems,
+        responses=problems(400, 401, 403, 413, 422, 503),
     )
+    app.openapi = functools.cache(lambda: specification(app))  # type: ignore[method-assign]
     app.router.route_class = QuickRoute
     app.add_middleware(Guard, settings=settings, statistics=statistics)
-    for kind in (InputError, Unavailable, HTTPException):
+    for kind in (InputError, Unavailable, HTTPException, RequestValidationError):
         app.add_exception_handler(kind, _problem)
     routes: Any = recommender_routes if is_recommender else bandit_routes
-    routes.add_routes(app, service := Service(settings, journal, statistics))
+    routes.add_routes(app, service)
     statistics.version.set_function(lambda: replica.model.version)
     if is_recommender:
         # Load the kernels now, not during someone's request.
         replica.model.recommend("warming up", id="warming up", policy=replica.policy).mean.sum()
 
-    @app.delete("/v1/users/{user:id}", **service.admin)
+    @app.delete("/v1/users/{user:id}", response_model=replies.Erased, **service.admin)
     async def erase_user(user: str) -> Response:
         """Erase a user and their aliases from the model, the events, the decisions and the snapshot."""
         names = (await journal.current()).names(user)
         await journal.erase(names)
         return reply({"erased": len(names)})
 
-    @app.get("/health")
+    @app.get("/health", response_model=replies.Health, tags=["monitoring"])
     async def health() -> Response:
         """200 while the store takes writes, and 503 while it does not. Needs no key."""
         if journal.failure:
             return reply({"status": "unavailable", "error": "the store is unavailable"}, 503)
         return reply({"status": "ok", "version": replica.model.version})
 
-    @app.get("/metrics", response_class=Response)
+    @app.get("/metrics", response_class=PlainTextResponse, tags=["monitoring"])
     async def metrics() -> Response:
-        """For Prometheus."""
+        """This process's counts and timings, in Prometheus's text format."""
         return Response(
             prometheus_client.generate_latest(statistics.registry),
             media_type=prometheus_client.CONTENT_TYPE_LATEST,
         )
 
-    @app.get("/v1/status")
+    @app.get("/v1/status", response_model=replies.Status, tags=["monitoring"])
     async def status() -> Response:
         """The model, and this process's last hour."""
         model = replica.model
@@ -115,24 +113,9 @@ def create_app(settings: Settings) -> FastAPI:
             | statistics.summary()
         )
 
-    for path, page in (
-        ("/", "try" if is_recommender else "dashboard"),
-        ("/try", "try"),
-        ("/dashboard", "dashboard"),
-        ("/docs", "docs"),
-    ):
-        app.add_route(path, _page(page))
-    app.mount("/pages", StaticFiles(directory=_PAGES))
+    reporter.add_route(app)
+    add_pages(app, is_recommender)
     return app
-
-
-def _page(name: str) -> Any:
-    frame = jinja2.Environment(
-        loader=jinja2.FileSystemLoader(_PAGES), autoescape=True
-    ).get_template("frame.html")
-    return lambda _: HTMLResponse(
-        frame.render(name=name, title=_TITLES[name]), headers=_PAGE_POLICY
-    )
 
 
 async def _problem(_: Request, error: Exception) -> Response:
@@ -144,6 +127,8 @@ async def _problem(_: Request, error: Exception) -> Response:
         response = reply({"error": "the store is unavailable; retry the same request"}, 503)
         response.headers["retry-after"] = "1"
         return response
+    if isinstance(error, RequestValidationError):
+        return reply({"error": worded(error.errors()[0])}, 422)
     return reply({"error": str(error)}, 410 if isinstance(error, LateReward) else 422)
 
 

@@ -101,6 +101,8 @@ class Decisions:
             for one in choices
         ]
         await self._commit(event, logged)
+        explored = sum(one.explored or 0 for one in logged)
+        self.service.statistics.count(decisions=len(logged), slots=len(logged), explored=explored)
         return _replies(choices)
 
     async def _commit(self, event: EventRow, logged: list[DecisionRow]) -> None:
@@ -126,7 +128,7 @@ class Decisions:
             asked = json.loads(made.context) if made else {}
             if not made or made.user != user or (made.id == name and asked["context"] != context):
                 break
-            (arm,), (chance,) = json.loads(made.items), json.loads(made.propensities)
+            (arm,), (chance,) = made.shown, json.loads(made.propensities)
             guesses = journal.model.predict(context, arms=asked["arms"])
             mean, std = next(guess for own, guess in guesses.items() if str(own) == str(arm))
             chance = chance if made.id == name else 1.0
@@ -179,5 +181,5 @@ class Decisions:
         for event, is_new in zip(events, stored, strict=True):
             if not is_new and event.kind == "reward":
                 service.check(event)  # the one that got there first may have differed
-            service.statistics.count(feedback=is_new, reward=is_new * (event.value or 0))
+            service.statistics.count(feedback=is_new)
         return receipt(stored + [False] * (len(rewards) - len(stored)))

@@ -9,10 +9,12 @@ from starlette.responses import Response
 
 from palate.bandit.bandit import Bandit
 from palate.bandit.findings import Findings
-from palate.service import schemas
+from palate.service import replies, schemas
 from palate.service.bandit_decisions import Decisions
 from palate.service.context import Service, row, to_json
-from palate.service.schemas import Receipt, reply
+from palate.service.description import problems
+from palate.service.replies import Receipt
+from palate.service.routing import reply
 
 
 def describe(bandit: Bandit) -> dict[str, Any]:
@@ -23,20 +25,22 @@ def describe(bandit: Bandit) -> dict[str, Any]:
 def add_routes(app: FastAPI, service: Service) -> None:
     journal, admin, decisions = service.journal, service.admin, Decisions(service)
 
-    @app.post("/v1/choose", response_model=schemas.Choice | schemas.Choices)
+    @app.post("/v1/choose", response_model=replies.Choice | replies.Choices, tags=["deciding"])
     async def choose(body: schemas.Choose) -> Response:
         """An arm for a context, or one for each of `contexts`. The reply comes once it is durable."""
         if body.contexts is not None:
             return reply({"choices": await decisions.make_each(body, body.contexts)})
         return reply((await decisions.make(body.context, body.arms, body.id, body.user))[0])
 
-    @app.post("/v1/rank", response_model=schemas.Choices)
+    @app.post("/v1/rank", response_model=replies.Choices, tags=["deciding"])
     async def rank(body: schemas.Rank) -> Response:
         """An arm for each of k slots, best first. Each is a decision of its own."""
         choices = await decisions.make(body.context, body.arms, body.id, body.user, body.k)
         return reply({"choices": choices})
 
-    @app.post("/v1/predict", response_model=schemas.Guesses | schemas.GuessesOfEach)
+    @app.post(
+        "/v1/predict", response_model=replies.Guesses | replies.GuessesOfEach, tags=["lookups"]
+    )
     async def predict(body: schemas.Predict) -> Response:
         """Each arm's expected reward, for a context or for each of `contexts`. It stores nothing."""
         contexts = [body.context] if body.contexts is None else body.contexts
@@ -47,14 +51,14 @@ def add_routes(app: FastAPI, service: Service) -> None:
         ]
         return reply(found[0] if body.contexts is None else {"predictions": found})
 
-    @app.post("/v1/reward", response_model=Receipt)
+    @app.post("/v1/reward", response_model=Receipt, responses=problems(410), tags=["feedback"])
     async def reward(body: schemas.Reward) -> Response:
         """A decision's reward, which counts once; or several as `rewards`. One that is too late gets 410."""
         return await decisions.reward(body.each())
 
-    @app.get("/v1/report", response_model=Findings)
-    async def report() -> Response:
-        """Each arm's traffic, rate and chance of being best; where the winner differs; and the lift."""
+    @app.get("/v1/report/findings", response_model=Findings, tags=["monitoring"])
+    async def findings() -> Response:
+        """What the model concludes. Each arm's rate and chance of being best, by segment too, and the lift."""
         found = await asyncio.to_thread((await journal.current()).report)
         return reply(
             {field.name: getattr(found, field.name) for field in dataclasses.fields(Findings)}

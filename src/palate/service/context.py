@@ -11,16 +11,18 @@ from starlette.responses import Response
 from palate.data.ids import key
 from palate.errors import InputError
 from palate.policies import Mixed, Policy
+from palate.policies.builtin import is_at_random
 from palate.policies.picks import is_deterministic
 from palate.policies.propensities import Decision
 from palate.service.guard import has_key
 from palate.service.journal import Journal
-from palate.service.schemas import reply
+from palate.service.routing import reply
 from palate.service.settings import MAX_ID_LENGTH, Settings
 from palate.service.statistics import Statistics
 from palate.store.replay import events_of
 from palate.store.schema import DecisionRow, EventRow
 
+_EVEN = 0.5 + 1e-9
 to_json = json.JSONEncoder(separators=(",", ":"), default=str).encode
 
 
@@ -85,11 +87,14 @@ class Service:
         context: Any,
         new: int = 0,
     ) -> DecisionRow:
-        """Count a decision, and give its row for the store."""
-        explored = max(new, sum(chance < 0.5 for chance in chances))
-        self.statistics.count(decisions=1, slots=len(items), explored=explored)
+        """A decision's row for the store. `new` counts its cold items."""
+        at_random = is_at_random(decision.inputs[0], decision.inputs[3])
+        unlikely = sum(chance <= _EVEN for chance in chances)
         shown, version = (to_json(items), to_json(chances)), self.journal.model.version
-        return DecisionRow(id, now, user, *shown, decision.estimated, to_json(context), version)
+        how = int(at_random), len(items) if at_random else max(new, unlikely)
+        return DecisionRow(
+            id, now, user, *shown, decision.estimated, to_json(context), version, *how
+        )
 
     def check(self, event: EventRow) -> None:
         model = self.journal.model

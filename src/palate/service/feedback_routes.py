@@ -1,8 +1,6 @@
 """The routes that take a recommender's feedback."""
 
 import asyncio
-import functools
-import json
 import time
 from typing import Any
 
@@ -15,25 +13,18 @@ from palate.events import A_DAY, stamp
 from palate.recommender.attribution import passed_over
 from palate.service import schemas
 from palate.service.context import Service, receipt, row, stored_key
-from palate.service.schemas import Receipt
+from palate.service.replies import Receipt
 from palate.store.schema import EventRow
 
 
 def add_routes(app: FastAPI, service: Service) -> None:
     journal, cooldown = service.journal, service.journal.cooldown
 
-    @functools.lru_cache(1024)
-    def is_like_in(version: int, said: float | str) -> bool:
-        return bool(journal.model.scale.is_like(said))
-
-    def is_like(said: float | str) -> bool:
-        return is_like_in(journal.model.version, said)  # a new file can bring another scale
-
     async def slate_of(user: str, decision: str) -> list[Any]:
         if page := cooldown.shown.get(decision):
             return page.items if page.user == user else []
         stored = await journal.ask(journal.store.decision, decision)
-        return json.loads(stored.items) if stored and stored.user == user else []
+        return stored.shown if stored and stored.user == user else []
 
     async def event_of(said: schemas.Feedback) -> EventRow:
         user, item = stored_key(said.user, "user"), key(said.item, "item")
@@ -64,7 +55,7 @@ def add_routes(app: FastAPI, service: Service) -> None:
     ) -> Response:
         skips = skip_unknown or any(said.skip_unknown for said in interactions)
         rec = await journal.current() if skips else journal.model
-        taken, events, ignored, unknown = [], [], 0, dict[Any, None]()
+        events, ignored, unknown = [], 0, dict[Any, None]()
         for place, said in enumerate(interactions):
             try:
                 if said.event and rec.scale.ignores(said.event):
@@ -72,7 +63,6 @@ def add_routes(app: FastAPI, service: Service) -> None:
                 elif (skip_unknown or said.skip_unknown) and not rec.has_item(said.item):
                     unknown[said.item] = None
                 else:
-                    taken.append(said)
                     events.append(await event_of(said))
                     await service.check_feedback(events[-1])
             except InputError as error:
@@ -80,25 +70,21 @@ def add_routes(app: FastAPI, service: Service) -> None:
             if place % 200 == 199:
                 await asyncio.sleep(0)
         stored = await journal.commit(events)
-        likes = sum(
-            fresh and not a.skipped and is_like(a.event or a.value or 0)
-            for a, fresh in zip(taken, stored, strict=True)
-        )
-        service.statistics.count(feedback=sum(stored), reward=likes)
+        service.statistics.count(feedback=sum(stored))
         more: dict[str, Any] = {"ignored": ignored} if ignored else {}
         return receipt(stored, **more, **({"unknown": list(unknown)} if skips else {}))
 
-    @app.post("/v1/feedback", response_model=Receipt)
+    @app.post("/v1/feedback", response_model=Receipt, tags=["feedback"])
     async def feedback(body: schemas.Feedback) -> Response:
         """One interaction. The reply comes once it is durable."""
         return await take([body], False, False)
 
-    @app.post("/v1/feedback/batch", response_model=Receipt)
+    @app.post("/v1/feedback/batch", response_model=Receipt, tags=["feedback"])
     async def feedback_batch(body: schemas.FeedbackBatch) -> Response:
         """Many interactions: all are taken, or none."""
         return await take(body.events, True, body.skip_unknown)
 
-    @app.post("/v1/retract", response_model=Receipt)
+    @app.post("/v1/retract", response_model=Receipt, tags=["feedback"])
     async def retract(body: schemas.Pair) -> Response:
         """Take back all that a user did with an item."""
         return await service.record(row("retract", body.user, body.item))

@@ -13,6 +13,7 @@ from palate.service.settings import MAX_BODY_BYTES, Settings, is_loopback
 from palate.service.statistics import Statistics
 
 _HEADERS = [(b"x-content-type-options", b"nosniff"), (b"cache-control", b"no-store")]
+_KEPT = [_HEADERS[0], (b"cache-control", b"no-cache")]  # a browser need not fetch a library twice
 
 
 def has_key(headers: Mapping[bytes, bytes], key: str | None) -> bool:
@@ -41,7 +42,9 @@ class Guard:
         if settings.api_key and not (
             has_key(headers, settings.api_key) or has_key(headers, settings.admin_key)
         ):
-            return 401, "send the API key as 'Authorization: Bearer KEY'"
+            is_wrong = headers.get(b"x-api-key") or headers.get(b"authorization")
+            fault = "the API key is wrong; send the right one" if is_wrong else "send the API key"
+            return 401, f"{fault} as 'Authorization: Bearer KEY'"
         return ("\0" in path and (400, "the path holds a NUL character")) or None
 
     async def _read(self, headers: dict[bytes, bytes], receive: Receive) -> bytes | tuple[int, str]:
@@ -78,7 +81,8 @@ class Guard:
         async def answer(message: Message) -> None:
             nonlocal status
             if message["type"] == "http.response.start":
-                status, message["headers"] = message["status"], [*message["headers"], *_HEADERS]
+                added = _KEPT if scope["path"].startswith("/libraries/") else _HEADERS
+                status, message["headers"] = message["status"], [*message["headers"], *added]
             await send(message)
 
         try:
@@ -86,7 +90,6 @@ class Guard:
                 self.app if isinstance(body, bytes) else JSONResponse({"error": body[1]}, body[0])
             )(scope, replay, answer)
         finally:
-            self.statistics.request(
-                getattr(scope.get("route"), "name", "other"), status, time.perf_counter() - start
-            )
+            route = getattr(scope.get("route"), "name", "other")
+            self.statistics.request(route, scope["path"], status, time.perf_counter() - start)
         return None

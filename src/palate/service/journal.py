@@ -41,7 +41,7 @@ class Journal:
         self._tag = os.urandom(3).hex()  # ends the id of each decision that this process makes
         self._visitors: set[str] = set()  # whose slates from other replicas are wanted
         self._jobs: list[_Job] = []
-        self._last_beat = -HEARTBEAT
+        self._last_beat, self._flushed = -HEARTBEAT, -_TICK
         self._wake, self._writer = asyncio.Event(), ThreadPoolExecutor(1, "journal")
 
     @property
@@ -60,6 +60,11 @@ class Journal:
         self._jobs.append(job)
         self._wake.set()
         return await job.done
+
+    async def flush(self) -> None:
+        """Write the decisions that wait, and catch up with other replicas."""
+        self._flushed = -_TICK
+        await self.commit([])
 
     def decision_id(self, now: float) -> str:
         # Ids that rise with time go at the end of their index.
@@ -106,15 +111,16 @@ class Journal:
         work.result()
 
     async def keep_writing(self) -> None:
-        loop, flushed = asyncio.get_running_loop(), 0.0
+        loop = asyncio.get_running_loop()
         while True:
             timer = loop.call_later(_TICK, self._wake.set)
             await self._wake.wait()
             timer.cancel()
             self._wake.clear()
             if self._jobs or self.decisions or self.store.shared or self._must_beat:
-                flush = loop.time() - flushed >= _TICK or any(job.events for job in self._jobs)
-                flushed = loop.time() if flush else flushed
+                is_due = loop.time() - self._flushed >= _TICK
+                if flush := is_due or any(job.events for job in self._jobs):
+                    self._flushed = loop.time()
                 await self.write(flush)
 
     @property

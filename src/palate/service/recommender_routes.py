@@ -8,10 +8,12 @@ from starlette.responses import Response
 
 from palate.data.reading.records import with_features
 from palate.errors import InputError
+from palate.recommender.inspection import HistoryEntry
 from palate.recommender.recommender import Recommender
-from palate.service import feedback_routes, schemas, slate_routes
+from palate.service import feedback_routes, replies, schemas, slate_routes
 from palate.service.context import Service, row, stored_key
-from palate.service.schemas import Receipt, reply
+from palate.service.replies import Receipt
+from palate.service.routing import reply
 from palate.service.settings import MAX_CELLS, MAX_LISTED
 from palate.store.schema import EventRow
 
@@ -21,12 +23,12 @@ def add_routes(app: FastAPI, service: Service) -> None:
     slate_routes.add_routes(app, service)
     feedback_routes.add_routes(app, service)
 
-    @app.post("/v1/merge", response_model=Receipt)
+    @app.post("/v1/merge", response_model=Receipt, tags=["feedback"])
     async def merge(body: schemas.Merge) -> Response:
         """Give a visitor's interactions to a user."""
         return await service.record(row("merge", body.visitor, said=stored_key(body.user, "user")))
 
-    @app.get("/v1/users", **admin)
+    @app.get("/v1/users", response_model=replies.Users, **admin)
     async def list_users(
         offset: Annotated[int, Query(ge=0)] = 0,
         k: Annotated[int, Query(ge=1, le=MAX_LISTED)] = MAX_LISTED,
@@ -36,14 +38,17 @@ def add_routes(app: FastAPI, service: Service) -> None:
         users = await asyncio.to_thread(lambda: rec.users)
         return reply({"users": users[offset : offset + k], "total": len(users)})
 
-    @app.get("/v1/users/{user:id}")
+    @app.get("/v1/users/{user:id}", response_model=replies.History, tags=["lookups"])
     async def read_user(user: str) -> Response:
         """A user's interactions, oldest first. Misses inferred from clicks are listed apart."""
-        history = (await journal.current()).history(user)
+        rec = await journal.current()
+        history = rec.history(user)
         given = [
-            {**interaction._asdict(), "skipped": interaction.kind == "skipped"}
-            for interaction in history
-            if interaction.kind != "missed"
+            one._asdict()
+            | slate_routes.named(rec, one.item)
+            | {"skipped": one.kind == "skipped", "liked": _is_liked(rec, one)}
+            for one in history
+            if one.kind != "missed"
         ]
         return reply(
             {
@@ -53,12 +58,18 @@ def add_routes(app: FastAPI, service: Service) -> None:
             }
         )
 
-    @app.put("/v1/users/{user:id}", response_model=Receipt)
+    @app.put("/v1/users/{user:id}", response_model=Receipt, tags=["feedback"])
     async def describe_user(user: str, body: schemas.Person) -> Response:
         """Set a user's attributes."""
         return await service.record(
             row("add_users", user, said=with_features([user], [body.attributes], "user"))
         )
+
+    @app.get("/v1/items/{item:id}", response_model=replies.Described, tags=["lookups"])
+    async def read_item(item: str) -> Response:
+        """An item's title and attributes."""
+        rec = await journal.current()
+        return reply(slate_routes.named(rec, item) | {"attributes": rec.attributes(item)})
 
     async def items_event(kind: str, body: schemas.Items) -> EventRow:
         names = {name for entry in body.items for name in entry.attributes}
@@ -96,12 +107,16 @@ def add_routes(app: FastAPI, service: Service) -> None:
         """Stop offering an item."""
         return await service.record(row("remove_items", said=[item]))
 
-    @app.post("/v1/refit", **admin)
+    @app.post("/v1/refit", response_model=replies.Refitted, **admin)
     async def refit(asked: schemas.Refit | None = None, force: bool = False) -> Response:
         """Refit now, while serving. A model that is worse on recent feedback is swapped in only by `force`."""
         await journal.current()
         await journal.upkeep(refit=True, force=force or bool(asked and asked.force))
         return reply(journal.replica.last_refit)
+
+
+def _is_liked(rec: Recommender, entry: HistoryEntry) -> bool:
+    return entry.kind != "skipped" and (entry.value is None or rec.scale.is_like(entry.value))
 
 
 def describe(rec: Recommender) -> dict[str, Any]:

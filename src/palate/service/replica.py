@@ -19,7 +19,7 @@ from palate.store import files
 from palate.store.backends import Unavailable
 from palate.store.database import HEARTBEAT, Store
 from palate.store.replay import events_of
-from palate.store.schema import DecisionRow, EventRow, Snapshot
+from palate.store.schema import DecisionRow, EventRow, Refit, Snapshot
 
 _log = logging.getLogger("palate.service")
 
@@ -67,6 +67,10 @@ class Replica:
                 serving, model, offered or on_offer(model), origin, self.store, self.settings
             )
         self._snapshot(saved)
+        if saved:
+            self.store.note_refit(
+                Refit(time.time(), model.version, True, "took up a new model file")
+            )
 
     @property
     def policy(self) -> Policy:
@@ -194,12 +198,14 @@ class Replica:
                 self._refit_at, self._refit_time = 0, time.monotonic()
                 self._adopt()
                 _log.info("Took up version %d from another replica", self.model.version)
-            if refit or self._refit_is_due():
-                self._refit(force)
+            if done := self._refit(force) if refit or self._refit_is_due() else None:
+                self.last_refit = done._asdict()
             if is_stale(saved):
                 self._snapshot(saved)
+            if done:
+                self.store.note_refit(done)
 
-    def _refit(self, force: bool) -> None:
+    def _refit(self, force: bool) -> Refit:
         before, self._refit_at, self._refit_time = (
             self.model.version,
             self.model.sequence,
@@ -214,13 +220,11 @@ class Replica:
             )
         except InputError as error:
             swapped, outcome = False, f"kept the old model: {error}"
-        self.last_refit = {
-            "swapped": swapped,
-            "outcome": outcome,
-            "version": self.model.version,
-            "time": time.time(),
-        }
+        except Exception as error:
+            _log.exception("A refit failed")
+            swapped, outcome = False, f"failed with {type(error).__name__}; see the service's log"
         _log.info("Refit: %s", outcome)
+        return Refit(time.time(), self.model.version, swapped, outcome)
 
     async def keep_up(self) -> None:
         while True:

@@ -1,23 +1,8 @@
-"""The bodies of requests and responses."""
+"""The bodies of requests."""
 
-import inspect
-import re
-from collections.abc import Callable, Coroutine
 from typing import Annotated, Any, Literal, Self
 
-import pydantic_core
-from fastapi import Request
-from fastapi.routing import APIRoute
-from pydantic import (
-    BaseModel,
-    ConfigDict,
-    Field,
-    StringConstraints,
-    ValidationError,
-    model_validator,
-)
-from starlette.convertors import PathConvertor, register_url_convertor
-from starlette.responses import Response
+from pydantic import BaseModel, ConfigDict, Field, StringConstraints, model_validator
 
 from palate.errors import InputError
 from palate.recommender.boosts import MAX_BOOSTS
@@ -29,9 +14,15 @@ Name = Annotated[
 ]
 Id = Name | int
 Ids = Annotated[list[Id], Field(max_length=MAX_IDS, fail_fast=True)]
-K = Annotated[int, Field(ge=1, le=MAX_K)]
+K = Annotated[int, Field(ge=1, le=MAX_K, description="How many, at most.")]
 Vector = Annotated[list[float], Field(fail_fast=True)]
 Attributes = dict[Name, Any]
+Where = Annotated[
+    Attributes | None,
+    Field(
+        description='Conditions on attributes, such as {"genre": "Horror", "price": {"max": 20}}.'
+    ),
+]
 EventId = Annotated[
     Name | None, Field(description="A retry with the same id and content counts once.")
 ]
@@ -41,64 +32,14 @@ SkipUnknown = Annotated[
 Repeats = Annotated[
     bool | Literal["only"] | None, Field(description="Whether to offer what a user has had.")
 ]
-_IS_JSON = re.compile(r"(?i)application/([^;]*\+)?json\s*(;|$)").match
-_MOST_FAULTS = 1000  # that are worth listing to find the first
-
-
-class AnyText(PathConvertor):
-    regex = r"[\s\S]*"  # Starlette's own stops at a newline
-
-
-register_url_convertor("id", AnyText())
-
-
-def reply(content: Any, status: int = 200) -> Response:
-    """Skips FastAPI's second validation of what was just computed, which costs more than computing it."""
-    return Response(
-        pydantic_core.to_json(content, inf_nan_mode="null"), status, media_type="application/json"
-    )
-
-
-class QuickRoute(APIRoute):
-    """Parses a body straight from its bytes. FastAPI's general path costs as much as a slate."""
-
-    def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
-        parameters = inspect.signature(self.endpoint).parameters
-        if "body" not in parameters:
-            return super().get_route_handler()
-        shape = parameters["body"].annotation
-
-        async def handle(request: Request) -> Response:
-            for guard in self.dependencies:
-                await guard.dependency(request)  # type: ignore[misc]
-            if not _IS_JSON(request.headers.get("content-type", "")):
-                raise InputError("body: send it as JSON, with 'Content-Type: application/json'")
-            try:
-                body = shape.model_validate_json(await request.body())
-            except ValidationError as error:
-                raise InputError(_first_fault(error)) from None
-            return await self.endpoint(body=body, **request.path_params)
-
-        return handle
-
-
-def _first_fault(error: ValidationError) -> str:
-    if error.error_count() > _MOST_FAULTS:
-        return f"body: has {error.error_count():,} fields that are unknown or badly named"
-    first = error.errors(include_url=False, include_context=False, include_input=False)[0]
-    # A union's branches appear in the location, and are no fields.
-    place = [
-        part[:100]
-        for part in map(str, first["loc"])
-        if not part.startswith(("constrained", "list[", "dict["))
-        and part not in ("float", "int", "bool")
-    ]
-    fault = "must be true, false or 'only'" if place == ["repeats"] else first["msg"]
-    return f"{'.'.join(place) or 'body'}: {fault}"
 
 
 class Body(BaseModel):
     model_config = ConfigDict(extra="forbid", strict=True, allow_inf_nan=False)
+
+
+def _example(**body: Any) -> ConfigDict:
+    return ConfigDict(json_schema_extra={"examples": [body]})
 
 
 class Boost(Body):
@@ -112,13 +53,17 @@ class Rules(Body):
     offset: int | None = Field(None, ge=0, le=MAX_OFFSET, description="Makes it a stable page.")
     given: Ids | None = Field(None, description="A cart or a session. Nothing is stored.")
     repeats: Repeats = None
-    candidates: Ids | None = None
-    exclude: Ids | None = None
-    where: Attributes | None = None
+    candidates: Ids | None = Field(None, description="Choose among these alone.")
+    exclude: Ids | None = Field(None, description="Leave these out.")
+    where: Where = None
     boost: Annotated[list[Boost], Field(max_length=MAX_BOOSTS)] | None = None
-    pin: Annotated[list[Id], Field(max_length=MAX_K)] | None = None
-    at_most: dict[Name, int] | None = None
-    variety: float = Field(0.0, ge=0, le=1)
+    pin: Annotated[list[Id], Field(max_length=MAX_K)] | None = Field(
+        None, description="Put these first."
+    )
+    at_most: dict[Name, int] | None = Field(
+        None, description="By attribute, how many items may share a value."
+    )
+    variety: float = Field(0.0, ge=0, le=1, description="Trades rank for items unlike those above.")
     skip_unknown: SkipUnknown = False
 
     def options(self) -> dict[str, Any]:
@@ -131,6 +76,7 @@ _RULES = set(Rules.model_fields)
 
 
 class Recommend(Rules):
+    model_config = _example(user="ana", k=5)
     user: Id | None = None
     k: K = 10
     explain: bool = Field(False, description="Add the interaction that lifted each item most.")
@@ -140,17 +86,23 @@ class Recommend(Rules):
 
 
 class RecommendBatch(Rules):
+    model_config = _example(users=["ana", "bo"], k=3)
     users: list[Id] = Field(max_length=MAX_USERS, fail_fast=True)
     k: K = 10
 
 
 class Feedback(Body):
+    """Give exactly one of value, event and skipped."""
+
+    model_config = _example(user="ana", item=7, value=5, event_id="order-81")
     user: Id
     item: Id
-    value: float | bool | None = None
+    value: float | bool | None = Field(None, description="On the scale of the model's log.")
     event: Name | None = Field(None, description="Such as view or purchase.")
-    skipped: bool = False
-    decision: Name | None = None
+    skipped: bool = Field(False, description="The user saw it, and does not want it.")
+    decision: Name | None = Field(
+        None, description="The slate that it answers. By default, the latest."
+    )
     time: float | Name | None = Field(
         None, description="ISO 8601, or seconds since 1970. By default, now."
     )
@@ -166,16 +118,19 @@ class Feedback(Body):
 
 
 class FeedbackBatch(Body):
+    model_config = _example(events=[{"user": "ana", "item": 7, "event": "view"}])
     events: list[Feedback] = Field(max_length=MAX_BATCH, fail_fast=True)
     skip_unknown: SkipUnknown = False
 
 
 class Pair(Body):
+    model_config = _example(user="ana", item=7)
     user: Id
     item: Id
 
 
 class Explain(Body):
+    model_config = _example(user="ana", item=8)
     user: Id | None = None
     item: Id
     given: Ids | None = None
@@ -183,34 +138,41 @@ class Explain(Body):
 
 
 class Trending(Body):
+    model_config = _example(k=5)
     k: K = 10
-    where: Attributes | None = None
+    where: Where = None
 
 
 class Similar(Trending):
+    model_config = _example(item=7, k=5)
     item: Id
 
 
 class Search(Trending):
+    model_config = _example(query="silent or")
     query: str
 
 
 class Audience(Body):
+    model_config = _example(item=7, k=5)
     item: Id
     k: int = Field(100, ge=1, le=MAX_USERS)
     repeats: Repeats = None
 
 
 class Merge(Body):
+    model_config = _example(visitor="cookie-93", user="ana")
     visitor: Id
     user: Id
 
 
 class Refit(Body):
-    force: bool = False
+    model_config = _example(force=False)
+    force: bool = Field(False, description="Swap the new model in without a trial.")
 
 
 class Person(Body):
+    model_config = _example(attributes={"country": "PT"})
     attributes: Attributes
 
 
@@ -220,6 +182,7 @@ class Item(Body):
 
 
 class Items(Body):
+    model_config = _example(items=[{"item": "sku-1", "attributes": {"title": "The Tenth Moon"}}])
     items: list[Item] = Field(min_length=1, max_length=MAX_BATCH, fail_fast=True)
     event_id: EventId = None
 
@@ -229,7 +192,7 @@ Contexts = Annotated[list[Context], Field(min_length=1, max_length=MAX_BATCH, fa
 
 
 class _AmongArms(Body):
-    context: Context = None
+    context: Context = Field(None, description="Named features, or a list of numbers.")
     arms: Ids | Annotated[dict[Name, Any], Field(max_length=MAX_IDS)] | None = Field(
         None, description="Ids, or ids with features."
     )
@@ -241,6 +204,7 @@ class _Decide(_AmongArms):
 
 
 class Predict(_AmongArms):
+    model_config = _example(context={"device": "phone", "hour": 21})
     contexts: Contexts | None = Field(None, description="A batch, in place of `context`.")
 
     @model_validator(mode="after")
@@ -254,11 +218,13 @@ class Predict(_AmongArms):
 
 
 class Choose(Predict, _Decide):
+    model_config = _example(context={"device": "phone", "hour": 21}, id="visit-93")
     ids: Annotated[list[Name], Field(max_length=MAX_BATCH)] | None = None
     users: Annotated[list[Id | None], Field(max_length=MAX_BATCH)] | None = None
 
 
 class Rank(_Decide):
+    model_config = _example(context={"device": "phone", "hour": 21}, k=2)
     k: K = 3
 
 
@@ -270,6 +236,7 @@ class OneReward(Body):
 
 
 class Reward(OneReward):
+    model_config = _example(decision="visit-93", reward=1)
     decision: Name | None = None  # type: ignore[assignment]
     reward: float | bool | None = None  # type: ignore[assignment]
     rewards: Annotated[list[OneReward], Field(max_length=MAX_BATCH, fail_fast=True)] | None = None
@@ -283,61 +250,6 @@ class Reward(OneReward):
 
 
 class Arm(Body):
+    model_config = _example(arm="video")
     arm: Id
     features: Vector | dict[str, Any] | None = None
-
-
-class Scored(BaseModel):
-    item: Id
-    mean: float
-    std: float
-    propensity: float
-    title: str | None = None
-    reason: dict[str, Any] | None = None
-
-
-class Slate(BaseModel):
-    decision: str
-    items: list[Scored]
-    estimated: bool = Field(description="Whether the propensities come from sampling.")
-    version: int
-    unknown: list[Id] | None = Field(None, description="With skip_unknown.")
-    notes: list[str] | None = Field(None, description="On values that no item has.")
-
-
-class Choice(BaseModel):
-    decision: str
-    arm: Id
-    mean: float
-    std: float
-    propensity: float
-    estimated: bool
-
-
-class Choices(BaseModel):
-    choices: list[Choice]
-
-
-class Guess(BaseModel):
-    arm: Id
-    mean: float
-    std: float
-
-
-class Guesses(BaseModel):
-    arms: list[Guess]
-
-
-class GuessesOfEach(BaseModel):
-    predictions: list[Guesses]
-
-
-class Receipt(BaseModel):
-    accepted: int
-    duplicates: int
-    ignored: int | None = Field(None, description="Events such as refunds, if there were any.")
-    unknown: list[Id] | None = Field(None, description="With skip_unknown.")
-
-
-class Problem(BaseModel):
-    error: str

@@ -12,9 +12,9 @@ from palate.recommender.attribution import Shown
 from palate.recommender.lookups import Found
 from palate.recommender.recommender import Recommender
 from palate.recommender.slate import Slate
-from palate.service import schemas
+from palate.service import replies, schemas
 from palate.service.context import Service, stored_key
-from palate.service.schemas import reply
+from palate.service.routing import reply
 from palate.service.settings import MAX_K
 
 
@@ -57,7 +57,7 @@ def _listed(rec: Recommender, found: Found) -> Response:
 def add_routes(app: FastAPI, service: Service) -> None:
     journal, cooldown = service.journal, service.journal.cooldown
 
-    @app.post("/v1/recommend", response_model=schemas.Slate)
+    @app.post("/v1/recommend", response_model=replies.Slate, tags=["deciding"])
     async def recommend(body: schemas.Recommend) -> Response:
         """A slate for a user, who may be new; or for the items that are `given`, with or without one."""
         user = None if body.user is None else stored_key(body.user, "user")
@@ -74,9 +74,9 @@ def add_routes(app: FastAPI, service: Service) -> None:
         items = _scored(rec, slate)
         if is_logged:
             chances, context = slate.propensity.tolist(), {**request, "k": body.k}
-            journal.decisions.append(
-                service.describe(id, now, user, slate, slate.items, chances, context, len(new))
-            )
+            logged = service.describe(id, now, user, slate, slate.items, chances, context, len(new))
+            journal.decisions.append(logged)
+            service.statistics.count(decisions=1, slots=len(items), explored=logged.explored or 0)
         for entry in items if body.explain else ():
             reasons = await asyncio.to_thread(
                 _reasons, rec, user, entry["item"], 3, body.given, body.skip_unknown
@@ -85,7 +85,7 @@ def add_routes(app: FastAPI, service: Service) -> None:
         about = {"estimated": slate.estimated, "version": rec.version, **_remarks(body, slate)}
         return reply({"decision": id, "items": items, **about})
 
-    @app.post("/v1/recommend/batch")
+    @app.post("/v1/recommend/batch", response_model=replies.Slates, tags=["deciding"])
     async def recommend_batch(body: schemas.RecommendBatch) -> Response:
         """A slate for each of many users, as for a mailing. They are not logged, and have no cooldown."""
         rec, id = await journal.current(), journal.decision_id(time.time())
@@ -108,13 +108,13 @@ def add_routes(app: FastAPI, service: Service) -> None:
 
         return await asyncio.to_thread(answer)
 
-    @app.post("/v1/trending")
+    @app.post("/v1/trending", response_model=replies.Found, tags=["lookups"])
     async def trending(body: schemas.Trending) -> Response:
         """The items that most users have liked lately."""
         rec = await journal.current()
         return _listed(rec, await asyncio.to_thread(rec.trending, body.k, where=body.where))
 
-    @app.post("/v1/search")
+    @app.post("/v1/search", response_model=replies.Found, tags=["lookups"])
     async def search(body: schemas.Search) -> Response:
         """Items by the words of their titles, or parts of words, in any case or accents."""
         rec = await journal.current()
@@ -122,7 +122,7 @@ def add_routes(app: FastAPI, service: Service) -> None:
             rec, await asyncio.to_thread(rec.search, body.query, body.k, where=body.where)
         )
 
-    @app.post("/v1/audience")
+    @app.post("/v1/audience", response_model=replies.Audience, tags=["lookups"])
     async def audience(body: schemas.Audience) -> Response:
         """The users who are likeliest to like an item."""
         rec = await journal.current()
@@ -132,7 +132,7 @@ def add_routes(app: FastAPI, service: Service) -> None:
             {"users": [{"user": user, "mean": mean, "std": std} for user, mean, std in rows]}
         )
 
-    @app.post("/v1/similar")
+    @app.post("/v1/similar", response_model=replies.Similar, tags=["lookups"])
     async def similar(body: schemas.Similar) -> Response:
         """Items like this one."""
         rec = await journal.current()
@@ -143,7 +143,7 @@ def add_routes(app: FastAPI, service: Service) -> None:
         ]
         return reply({"items": items})
 
-    @app.post("/v1/explain")
+    @app.post("/v1/explain", response_model=replies.Reasons, tags=["lookups"])
     async def explain(body: schemas.Explain) -> Response:
         """The user's interactions that moved this item's score most."""
         return reply(

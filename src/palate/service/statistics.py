@@ -1,4 +1,4 @@
-"""What one process has served, for Prometheus and for the dashboard."""
+"""What one process has served, for Prometheus and for `/v1/status`."""
 
 import functools
 import time
@@ -8,8 +8,11 @@ from typing import Any
 import numpy as np
 import prometheus_client as prometheus
 
+from palate.store.tallies import MINUTE
+
 _BUCKET_SECONDS, _BUCKETS = 10, 360
-_TIMED = ("recommend", "choose")
+_TIMED = ("recommend", "choose", "rank")
+_WATCHING = ("/v1/status", "/v1/report")  # a dashboard's own errors are not the service's
 
 
 class Statistics:
@@ -28,7 +31,7 @@ class Statistics:
         about = {
             "decisions": "Slates and choices",
             "slots": "Items shown",
-            "explored": "Slots given to random or new items",
+            "explored": "Slots that were random, new, or had at most an even chance",
             "feedback": "Interactions and rewards",
         }
         self._counters = {
@@ -40,6 +43,7 @@ class Statistics:
         )
         self._buckets: OrderedDict[int, Counter[str]] = OrderedDict()
         self._latencies: deque[float] = deque(maxlen=2000)
+        self.unsaved_errors = Counter[tuple[float, str]]()  # by minute, until the store has them
 
     def count(self, **amounts: float) -> None:
         start = int(time.time()) // _BUCKET_SECONDS * _BUCKET_SECONDS
@@ -53,9 +57,14 @@ class Statistics:
             if amount and name in self._counters:
                 self._counters[name].inc(amount)
 
-    def request(self, route: str, status: int, seconds: float) -> None:
+    def request(self, route: str, path: str, status: int, seconds: float) -> None:
         self._seconds(route, status).observe(seconds)
-        if route in _TIMED:
+        if status >= 400:
+            if path.startswith("/v1/") and not path.startswith(_WATCHING):
+                name = "failed" if status >= 500 else "refused"
+                self.unsaved_errors[time.time() // MINUTE * MINUTE, name] += 1
+                self.count(**{name: 1})
+        elif route in _TIMED:
             self._latencies.append(seconds)
 
     def summary(self) -> dict[str, Any]:

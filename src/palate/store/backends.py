@@ -82,15 +82,24 @@ class Backend:
         table: sa.TableClause,
         rows: Sequence[Sequence[Any]],
         unless_there: bool = False,
+        adding: tuple[str, ...] = (),
     ) -> None:
+        """Where a row is there already, the columns in `adding` add to its own. The rest are its key."""
         # Many rows a statement: the driver gives up the GIL for each, and waits to get it back.
         for some in in_parts(rows, len(table.c)):
             values = tuple(itertools.chain.from_iterable(some))
-            connection.exec_driver_sql(self._insertion(table, len(some), unless_there), values)
+            statement = self._insertion(table, len(some), unless_there, adding)
+            connection.exec_driver_sql(statement, values)
 
-    def _compile_insertion(self, table: sa.TableClause, rows: int, unless_there: bool) -> str:
+    def _compile_insertion(
+        self, table: sa.TableClause, rows: int, unless_there: bool, adding: tuple[str, ...]
+    ) -> str:
         blanks: Any = [[sa.bindparam(None) for _ in table.c] for _ in range(rows)]
         insert = type(self)._insert(table).values(blanks)
+        if adding:
+            sums = {name: table.c[name] + insert.excluded[name] for name in adding}
+            key = [column.name for column in table.c if column.name not in adding]
+            insert = insert.on_conflict_do_update(index_elements=key, set_=sums)
         return str(
             (insert.on_conflict_do_nothing() if unless_there else insert).compile(self.engine)
         )

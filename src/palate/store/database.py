@@ -15,7 +15,8 @@ from alembic.runtime.migration import MigrationContext
 from palate.errors import InputError
 from palate.store import schema
 from palate.store.backends import backend_for, in_parts
-from palate.store.schema import VOID, DecisionRow, EventRow, Snapshot
+from palate.store.counting import Counting
+from palate.store.schema import VOID, DecisionRow, EventRow, Refit, Snapshot
 
 HEARTBEAT = 1.0  # seconds between a service's writes, when it has nothing else to write
 _PART_BYTES = 32 << 20
@@ -26,7 +27,7 @@ _LAST = sa.select(sa.func.coalesce(sa.func.max(_events.sequence), 0))
 _RECEIVED = sa.select(schema.receipts).where(
     schema.receipts.c.fingerprint.in_(sa.bindparam("some", expanding=True))
 )
-_DECISION = sa.select(schema.decisions).where(_decisions.id == sa.bindparam("id"))
+_DECISION = sa.select(*_decisions[:8]).where(_decisions.id == sa.bindparam("id"))
 _SNAPSHOT = sa.select(*_snapshots[Snapshot._fields]).where(_snapshots.part == 0)
 _visitors = (
     sa.func.unnest(sa.cast(sa.bindparam("users"), sa.ARRAY(sa.Text)))
@@ -55,6 +56,7 @@ class Store:
         self._backend = backend = backend_for(location, create)
         self.name, self.shared = backend.name, backend.shared
         self.close, self.upkeep, self.scrub = backend.close, backend.upkeep, backend.scrub
+        self.counting = Counting(backend)
         try:
             if claimed:
                 backend.claim()
@@ -118,11 +120,12 @@ class Store:
                 stored.append(EventRow(next(sequences), *event[1:]) if is_new else None)
                 unseen.discard(fingerprint)
             insert(connection, schema.events, list(filter(None, stored)))
-            insert(connection, schema.decisions, decisions, unless_there=True)
-            for table, some in itertools.product(
-                (schema.events, schema.decisions), in_parts(erase)
-            ):
-                connection.execute(sa.delete(table).where(table.c.user.in_(some)))
+            if decisions:
+                self.counting.admit(connection, decisions)
+                insert(connection, schema.decisions, decisions, unless_there=True)
+            for some in in_parts(erase):
+                connection.execute(sa.delete(schema.events).where(_events.user.in_(some)))
+                self.counting.delete(connection, "user", some)
         return stored
 
     def _beat(self, connection: sa.Connection, least_downtime: float | None) -> None:
@@ -166,24 +169,22 @@ class Store:
         )
 
     def decisions(self) -> Iterator[DecisionRow]:
-        return map(
-            DecisionRow._make, itertools.chain.from_iterable(self._pages(schema.decisions, ""))
-        )
+        pages = self._pages(schema.logged_decisions, "")
+        return itertools.starmap(DecisionRow, itertools.chain.from_iterable(pages))
 
     def decision(self, id: str) -> DecisionRow | None:
-        return next(map(DecisionRow._make, self._backend.read(_DECISION, id=id)), None)
+        return next(itertools.starmap(DecisionRow, self._backend.read(_DECISION, id=id)), None)
 
     def slates(self, users: list[str], since: float, but: str) -> Sequence[Any]:
         """Each user's latest (user, time, id, items), but for ids that end so. PostgreSQL only."""
         return self._backend.read(_SLATES, users=users, since=since, own=f"%{but}")
 
     def drop_decisions(self, ids: Sequence[str]) -> None:
-        with self._backend.transaction(ordered=False) as connection:
-            for some in in_parts(ids):
-                connection.execute(sa.delete(schema.decisions).where(_decisions.id.in_(some)))
+        with self._backend.transaction() as connection:
+            self.counting.delete(connection, "id", ids)
 
     def expire(self, before: float) -> None:
-        """Drop old decisions, a few at a time so that feedback does not wait."""
+        """Drop old decisions, a few at a time so that feedback does not wait. Their tallies stay."""
         some = sa.select(_decisions.id).where(_decisions.time < before).limit(5000)
         for _ in range(1000):
             with self._backend.transaction(quick=False) as connection:
@@ -191,6 +192,22 @@ class Store:
                     sa.delete(schema.decisions).where(_decisions.id.in_(some))
                 ).rowcount:
                     return
+
+    def latest_decision(self) -> float | None:
+        return self._backend.read(sa.select(sa.func.max(_decisions.time)))[0][0]
+
+    # Refits
+
+    def note_refit(self, refit: Refit) -> None:
+        row = refit.time, refit.version, int(refit.swapped), refit.outcome
+        with self._backend.transaction(quick=False, ordered=False) as connection:
+            self._backend.insert(connection, schema.refits, [row], unless_there=True)
+
+    def refits(self, since: float, limit: int) -> list[Refit]:
+        """The latest first."""
+        times = schema.refits.c.time
+        query = sa.select(schema.refits).where(times >= since).order_by(times.desc()).limit(limit)
+        return [Refit(a, b, bool(c), d) for a, b, c, d in self._backend.read(query)]
 
     # The snapshot
 
@@ -248,13 +265,15 @@ class Store:
             schema.receipts: b"",
             schema.origins: "",
             schema.snapshots: -1,
+            schema.refits: 0,
         }
-        beats = self._backend.read(sa.select(schema.heartbeat))[0][0]
         before = self._activity()
         with target.transaction(quick=False) as connection:
             if connection.scalar(_LAST) or connection.execute(_SNAPSHOT).first():
                 raise InputError(f"{other.name}: already holds data, and must be empty")
-            connection.execute(sa.update(schema.heartbeat).values(beats=beats))
+            for table in (schema.heartbeat, schema.counted, schema.tallies, schema.item_totals):
+                connection.execute(sa.delete(table))
+                target.insert(connection, table, self._backend.read(sa.select(table), quick=False))
             for table, start in tables.items():
                 for page in self._pages(table, start):
                     if table is schema.decisions:  # SQLite has no booleans

@@ -7,8 +7,9 @@ import polars as pl
 
 from palate.store import frames
 from palate.store.database import Store
-from palate.store.schema import VOID, DecisionRow, EventRow
+from palate.store.schema import VOID, EventRow, logged_decisions
 
+_LOGGED = tuple(logged_decisions.c.keys())
 _TYPES = {
     "sequence": pl.Int64,
     "version": pl.Int64,
@@ -21,7 +22,7 @@ _TYPES = {
 def export(store: Store, path: Path, decisions: bool = False) -> int:
     """Write Parquet or CSV, by the path's suffix. Returns the number of rows."""
     rows, fields = (
-        (store.decisions(), DecisionRow._fields)
+        ((row[: len(_LOGGED)] for row in store.decisions()), _LOGGED)
         if decisions
         else ((row for row in store.events() if row.kind != VOID), EventRow._fields)
     )

@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
@@ -55,6 +55,18 @@ class DecisionRow(NamedTuple):
     estimated: bool
     context: str
     version: int
+    at_random: int | None = None  # 1 for the random share
+    explored: int | None = None  # slots
+    rewards: str | None = None  # JSON, once the tallies have counted any
+
+    @property
+    def shown(self) -> list[Any]:
+        return json.loads(self.items)
+
+    @property
+    def earned(self) -> dict[str, float]:
+        """By item or arm."""
+        return json.loads(self.rewards) if self.rewards else {}
 
     @property
     def is_a_bandits(self) -> bool:
@@ -67,14 +79,40 @@ class Snapshot(NamedTuple):
     origin: str  # the checksum of the model file that it descends from
 
 
+class Sums(NamedTuple):
+    number: float = 0  # of decisions, of an item's showings, or of errors
+    slots: float = 0
+    explored: float = 0
+    rewarded: float = 0  # how many of those have a reward
+    reward: float = 0.0
+    squares: float = 0.0
+
+    @classmethod
+    def of_reward(cls, reward: float) -> Sums:
+        return cls(rewarded=1, reward=reward, squares=reward**2)
+
+
+class Refit(NamedTuple):
+    time: float
+    version: int
+    swapped: bool
+    outcome: str
+
+
 def _table(name: str, *columns: str) -> sa.TableClause:
-    """The first column is the key. The migrations hold the types."""
+    """The key comes first. The migrations hold the types."""
     return sa.table(name, *map(sa.column, columns))
 
 
 events = _table("events", *EventRow._fields)
 decisions = _table("decisions", *DecisionRow._fields)
+# What every schema has, for those who read a store and do not migrate it.
+logged_decisions = _table("decisions", *DecisionRow._fields[:8])
 snapshots = _table("snapshots", "part", *Snapshot._fields, "data")
 receipts = _table("receipts", "fingerprint")  # outlive an erasure, so that a retry cannot undo it
 origins = _table("origins", "checksum")  # of every model file that has been served
 heartbeat = _table("heartbeat", "beats")
+tallies = _table("tallies", "span", "kind", "start", "name", *Sums._fields)
+item_totals = _table("item_totals", "name", "span", *Sums._fields)
+counted = _table("counted", "sequence", "time")
+refits = _table("refits", *Refit._fields)

@@ -16,8 +16,9 @@ from palate.evaluate.splits import Split, Truth
 from palate.factor.svi import NNMF, SVINNMF, SVIPMF
 from palate.policies import UCB, Decay
 from palate.recommender.recommender import Recommender
-from palate.reports.report import Report
-from palate.reports.results import Cell, Figure, Plot, Section, Series, half_width
+from palate.reports.comparison import leading
+from palate.reports.report import Recommendation, Report
+from palate.reports.results import Cell, Figure, Lead, Plot, Section, Series, half_width
 
 # Each policy's defaults are the paper's: α = λ = 0.5 and ε = τ = 0.1.
 _HEURISTIC = {"exploit": "greedy", "ε-greedy": "epsilon-greedy", "Boltzmann": "boltzmann"}
@@ -76,7 +77,15 @@ def study(log: Log, finetune: bool = False, iterations: int = 2000, seed: int = 
         "Baccas, Du, Lin, Soon and Teoh's study, rerun on MovieLens (GroupLens). A positive is a "
         f"rating of 3 or more. Intervals are 95%, over users. Seed {seed}."
     )
-    return Report("Uncertainty Guided Recommendation with Bandits", about, sections)
+    lead: Any = sections[-1].lead
+    advice = Recommendation(
+        f"With the paper's model, use {lead.ours if lead.gap.low > 0 else lead.rival}",
+        lead.is_clear,
+        f"Of the policies that explore, {lead.ours} did best on the full data. {lead}",
+    )
+    return Report(
+        "Uncertainty Guided Recommendation with Bandits", about, sections, recommendation=advice
+    )
 
 
 def dense_subset(log: Log) -> Log:
@@ -307,7 +316,12 @@ def _twenty_users(
             for m in (*methods, _DEFAULT, "Random")
         ]
         section.plots.append(
-            Plot(f"Figure {figure}: regret of {group} policies", "picks", "regret a user", curves)
+            Plot(
+                f"Figure {figure}: regret of {group} policies",
+                "picks",
+                "regret a user",
+                leading(curves, False, len(curves)),
+            )
         )
     for at, measure in enumerate(("MSE on unseen items", "entropy of the user's belief")):
         values = {
@@ -347,13 +361,9 @@ def _everyone(name: str, log: Log, recipe: SVIPMF, seed: int, folds: int = 5) ->
     better = ", ".join(method for method in explorers if gaps[method].mean() < -reach[method])
     worse = ", ".join(method for method in explorers if gaps[method].mean() > reach[method])
     figures = {method: Figure.of(gap) for method, gap in gaps.items()}
-    shown = [*explorers, _DEFAULT, "item mean"]
-    bars = Series(
-        "",
-        shown,
-        [figures[m].mean for m in shown],
-        [figures[m].high - figures[m].mean for m in shown],
-    )
+    best = min(explorers, key=lambda method: gaps[method].mean())
+    gain = Figure.of(-gaps[best], 1 - 0.05 / len(explorers))
+    shown = {method: figures[method] for method in (*explorers, _DEFAULT, "item mean")}
     return Section(
         f"exploration_{name.lower()}",
         f"Does exploration help? {name}",
@@ -361,5 +371,6 @@ def _everyone(name: str, log: Log, recipe: SVIPMF, seed: int, folds: int = 5) ->
         f"{folds} folds, for {length} picks.",
         {m: {"regret": Figure.of(regrets[m]), "beyond exploit's": figures[m]} for m in regrets},
         f"Clearly better than exploiting: {better or 'no policy'}. Clearly worse: {worse or 'none'}.",
-        [Plot("Regret beyond exploit's", "regret a user (lower is better)", "", [bars], "bar")],
+        [Plot.of_figures("Regret beyond exploit's", "regret a user (lower is better)", shown, [0])],
+        Lead(best, "exploit", "regret", gain, float(regrets["exploit"].mean()), len(gaps[best])),
     )

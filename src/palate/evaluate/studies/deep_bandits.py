@@ -11,9 +11,9 @@ from palate.contextual import recipes
 from palate.data import datasets, tasks
 from palate.data.log import Log
 from palate.data.tasks import Task
-from palate.evaluate.simulation import Run, Settings, compare, summarise
+from palate.evaluate.simulation import Run, Settings, best_in, compare, summarise
 from palate.reports.report import Report
-from palate.reports.results import Figure, Plot, Section, Series
+from palate.reports.results import Figure, Plot, Section
 
 TABLES = {
     "shuttle": "shuttle/shuttle.trn",
@@ -127,7 +127,9 @@ def study(
         f"and LeCun, Cortes and Burges. No method sees an unchosen arm's reward. Intervals "
         f"are 95%, over {seeds} shuffles."
     )
-    return Report("Deep Bayesian Recommendation Systems", about, sections)
+    return Report(
+        "Deep Bayesian Recommendation Systems", about, sections, recommendation=best_in(sections[0])
+    )
 
 
 def _figures(name: str, task: Task, found: dict[str, list[Run] | str]) -> Section:
@@ -149,10 +151,8 @@ def _figures(name: str, task: Task, found: dict[str, list[Run] | str]) -> Sectio
         figures = {method: Figure.of([of(run) for run in runs]) for method, runs in ran.items()}
         for method, figure in figures.items():
             section.rows[method][measure] = figure
-        reach = [min(f.high - f.mean, f.mean) * (f.high < np.inf) for f in figures.values()]
-        bars = Series(measure, list(figures), [figure.mean for figure in figures.values()], reach)
         section.plots.insert(
-            place, Plot(measure[0].upper() + measure[1:], measure, "", [bars], "bar")
+            place, Plot.of_figures(measure[0].upper() + measure[1:], measure, figures)
         )
     return section
 

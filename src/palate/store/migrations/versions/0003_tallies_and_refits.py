@@ -1,0 +1,57 @@
+import sqlalchemy as sa
+from alembic import op
+
+revision = "0003"
+down_revision = "0002"
+
+
+def _sums() -> list[sa.Column[float] | sa.Column[int]]:
+    counts = ("number", "slots", "explored", "rewarded")
+    return [
+        *(sa.Column(name, sa.BigInteger, nullable=False) for name in counts),
+        *(sa.Column(name, sa.Double, nullable=False) for name in ("reward", "squares")),
+    ]
+
+
+def upgrade() -> None:
+    op.add_column("decisions", sa.Column("at_random", sa.SmallInteger))
+    op.add_column("decisions", sa.Column("explored", sa.Integer))
+    op.add_column("decisions", sa.Column("rewards", sa.Text))
+    answered = sa.text('rewards IS NOT NULL AND "user" IS NOT NULL')
+    op.create_index(
+        "answered_decisions",
+        "decisions",
+        ["user"],
+        sqlite_where=answered,
+        postgresql_where=answered,
+    )
+    op.create_table(
+        "tallies",
+        sa.Column("span", sa.Integer, primary_key=True),
+        sa.Column("kind", sa.Text, primary_key=True),
+        sa.Column("start", sa.BigInteger, primary_key=True),
+        sa.Column("name", sa.Text, primary_key=True),
+        *_sums(),
+        sqlite_with_rowid=False,
+    )
+    op.create_table(
+        "item_totals",
+        sa.Column("name", sa.Text, primary_key=True),
+        sa.Column("span", sa.Integer, primary_key=True),
+        *_sums(),
+        sqlite_with_rowid=False,
+    )
+    # Nothing is counted yet. A service catches up in the background.
+    counted = op.create_table(
+        "counted",
+        sa.Column("sequence", sa.BigInteger, primary_key=True, autoincrement=False),
+        sa.Column("time", sa.Double, nullable=False),
+    )
+    op.bulk_insert(counted, [{"sequence": 0, "time": 0.0}])
+    op.create_table(
+        "refits",
+        sa.Column("time", sa.Double, primary_key=True),
+        sa.Column("version", sa.Integer, nullable=False),
+        sa.Column("swapped", sa.SmallInteger, nullable=False),
+        sa.Column("outcome", sa.Text, nullable=False),
+    )
