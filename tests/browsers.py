@@ -25,9 +25,17 @@ def start(name):
     if not (program and (found := shutil.which(driver, path=drivers))):
         pytest.skip(f"{name} and {driver} are not both installed")
     if name == "firefox":
-        kind, service, options = webdriver.Firefox, webdriver.FirefoxService, webdriver.FirefoxOptions()
+        kind, service, options = (
+            webdriver.Firefox,
+            webdriver.FirefoxService,
+            webdriver.FirefoxOptions(),
+        )
     else:
-        kind, service, options = webdriver.Chrome, webdriver.ChromeService, webdriver.ChromeOptions()
+        kind, service, options = (
+            webdriver.Chrome,
+            webdriver.ChromeService,
+            webdriver.ChromeOptions(),
+        )
         is_root = hasattr(os, "geteuid") and os.geteuid() == 0
         options.arguments.extend(QUIET.split() + ["--no-sandbox"] * is_root)
     options.add_argument("--headless")
@@ -50,7 +58,9 @@ class Browser:
 
     def texts(self, selector):
         """Of the elements that are shown."""
-        shown = "[...document.querySelectorAll(arguments[0])].filter((one) => one.checkVisibility())"
+        shown = (
+            "[...document.querySelectorAll(arguments[0])].filter((one) => one.checkVisibility())"
+        )
         return self.run(f"return {shown}.map((one) => one.innerText)", selector)
 
     def until(self, is_so):
@@ -70,7 +80,9 @@ class Browser:
         """On a phone and on a desktop. PALATE_SCREENSHOTS names a folder for pictures."""
         for width in (1280, 390):
             self.resize(width)
-            self.until(lambda: self.run("return document.documentElement.scrollWidth <= innerWidth"))
+            self.until(
+                lambda: self.run("return document.documentElement.scrollWidth <= innerWidth")
+            )
             if folder := os.environ.get("PALATE_SCREENSHOTS"):
                 time.sleep(0.6)
                 self.resize(width, min(self.run("return document.body.scrollHeight") + 40, 6000))

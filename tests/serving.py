@@ -1,6 +1,8 @@
 """The service in this process, or real `palate serve` processes on loopback, for tests and benchmarks."""
 
+import contextlib
 import os
+import signal
 import subprocess
 import sys
 import urllib.parse
@@ -64,12 +66,25 @@ class Server:
     def kill(self):
         if self.process.poll() is None:
             os.killpg(self.process.pid, 9)
-        self.process.communicate()
+        self.process.wait()
+        self.process.stdout.close()
         self.client.close()
 
     def restart(self):
         self.kill()
         self.start()
+
+    @contextlib.contextmanager
+    def stopped(self):
+        self.kill()
+        yield
+        self.start(self.url.rpartition(":")[2])
+
+    @contextlib.contextmanager
+    def frozen(self):
+        self.process.send_signal(signal.SIGSTOP)
+        yield
+        self.process.send_signal(signal.SIGCONT)
 
     def __enter__(self):
         return self

@@ -111,3 +111,16 @@ def test_the_best_of_very_many_arms_is_reported_whoever_offers_it(rng):
         [{}] * 8200, arms, rng.random(8200) < np.where(arms, 0.02, 0.5)
     )
     assert bandit.report().winner == 0
+
+
+def test_clicks_that_are_steadily_late_are_no_change():
+    rng, due, time = np.random.default_rng(4), [], 1.7e9
+    bandit, rates = palate.Bandit(list("abc"), wait=600, seed=4), {"a": 0.3, "b": 0.18, "c": 0.08}
+    for _ in range(300):
+        time += 10 + rng.exponential(0.2)
+        choices = bandit.choose([{}] * 40, time=time)
+        due.append([one for one in choices if rng.random() < rates[one.arm]])
+        if len(due) > 3:
+            bandit.observe(due.pop(0), 1, time=time + 0.1)
+    report = bandit.report()
+    assert "shifted" not in report.about and report.arms[0].rate == pytest.approx(0.3, abs=0.02)

@@ -3,10 +3,12 @@ import json
 
 import numpy as np
 import pytest
+from scipy import stats
 
 import palate
 from palate.evaluate import baselines, evaluate_log, metrics, splits
-from palate.reports.results import verdict
+from palate.reports.comparison import judge
+from palate.reports.results import Figure, Section
 
 
 @pytest.fixture(scope="module")
@@ -59,8 +61,18 @@ def test_ease_is_a_ridge_regression_of_each_item_on_the_others(world):
 def test_a_verdict_claims_only_clear_wins(rng):
     shared = 10 * rng.normal(size=100)
     noisy = {name: shared + rng.normal(size=100) for name in "ab"}
-    assert verdict(noisy, "likes").startswith("None clearly won")
-    assert verdict({**noisy, "c": shared + 1}, "likes").startswith("c won")
+
+    def judged(samples, **options):
+        rows = {name: {"likes": Figure.of(own)} for name, own in samples.items()}
+        return judge(Section("", "", "", rows), samples, "likes", **options)
+
+    assert judged(noisy).verdict.startswith("None clearly won")
+    section = judged({**noisy, "c": shared + 1}, baselines=["c"])
+    assert section.verdict.startswith("c won") and next(iter(section.rows)) == "c"
+    paired = stats.ttest_rel(shared + 1, noisy["a"]).confidence_interval(0.975)
+    gap = section.rows["a"]["behind the leader"]
+    assert (gap.low, gap.high) == pytest.approx(paired)
+    assert str(section.lead).startswith("a is clearly behind c")
 
 
 @pytest.mark.parametrize(

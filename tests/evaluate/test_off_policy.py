@@ -6,12 +6,15 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from logs_with_truth import WORLDS, coverage
+from serving import in_process, post
 from starlette.testclient import TestClient
 
 import palate
 from palate import policies
 from palate.bandit import vowpal
 from palate.bandit.logs import Logged
+from palate.evaluate.candidates import report_on
+from palate.evaluate.off_policy import weigh
 from palate.loading import load_served
 from palate.policies import propensities
 from palate.policies.scores import Scores
@@ -168,6 +171,33 @@ def test_any_vowpal_text_reads_or_is_refused(pieces):
         )
     except palate.InputError as error:
         assert str(error).startswith("log: ")
+
+
+@pytest.mark.parametrize("rate", [0.02, 0.4])
+def test_a_switch_is_advised_for_a_real_gain_and_rarely_otherwise(rate, rng):
+    def advice(gain):
+        is_rare = rng.random(3000) < 0.1
+        rewards = (rng.random(3000) < rate + gain * is_rare) * 1.0
+        weights = {
+            share: np.where(is_rare, share / 0.1, (1 - share) / 0.9) for share in (0, 0.3, 1)
+        }
+        found = {str(x): {"snips": weigh(rewards, own, "snips")} for x, own in weights.items()}
+        return report_on("log", rewards, found, "reward", {})
+
+    assert np.mean([advice(0).recommendation.is_clear for _ in range(300)]) < 0.05
+    report = advice(0.3)
+    assert report.recommendation.action == "Switch to 1"
+    assert list(report["estimates"].rows) == ["logging policy", "1", "0.3", "0"]
+    (drawn,) = report["estimates"].plots[1].series
+    lows = [row["snips"].low for row in report["estimates"].rows.values()]
+    assert np.subtract(drawn.y, drawn.reach[0]) == pytest.approx(lows)
+
+
+def test_the_served_file_is_said_to_lack_what_the_service_learned(run, bandit_model):
+    with in_process(bandit_model, "palate.db") as client:
+        post(client, "choose", contexts=[{}] * 60)
+    printed = run("estimate", "palate.db", "--model", bandit_model)
+    assert "lacks all that the service has learned" in printed and "dr: doubly robust" in printed
 
 
 def test_the_command_on_a_vowpal_log(run, rng):

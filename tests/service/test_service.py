@@ -420,7 +420,7 @@ def test_schemathesis_finds_no_server_error(which, request, tmp_path):
     with Server(request.getfixturevalue(which), "--store", tmp_path / "db") as server:
         options = [
             "--checks",
-            "not_a_server_error",
+            "not_a_server_error,response_schema_conformance",
             "--max-examples",
             "12",
             "--seed",

@@ -1,36 +1,17 @@
 """`palate estimate`'s report: the candidates in order, and whether to switch to the best."""
 
-import math
 from collections.abc import Mapping
 from pathlib import Path
 
 import numpy as np
-from scipy.special import ndtri
 
 from palate.compute import Array
-from palate.evaluate.off_policy import Weighed, Worth, weigh
+from palate.evaluate.off_policy import Weighed, weigh
 from palate.reports.report import Recommendation, Report
 from palate.reports.results import Cell, Figure, Plot, Section, show
 
 type Found = dict[str, dict[str, Weighed]]  # by candidate and method
 _LOGGED = "logging policy"
-
-
-def _figure(worth: Worth) -> Figure | None:
-    return None if worth.problem else Figure(worth.value, worth.low, worth.high)  # type: ignore[arg-type]
-
-
-def _difference(ours: Weighed, theirs: Weighed, comparisons: int) -> Figure:
-    """Both rest on the same rows, so much of their error is shared. It has Bonferroni's correction."""
-    correlation = 0.0
-    if ours.errors is not None and theirs.errors is not None:
-        sizes = math.sqrt((ours.errors @ ours.errors) * (theirs.errors @ theirs.errors))
-        correlation = float(ours.errors @ theirs.errors) / sizes if sizes else 0.0
-    first, second = _figure(ours.worth), _figure(theirs.worth)
-    assert first and second
-    mean, low, high = vars(first.less(second, correlation)).values()
-    wider = float(ndtri(1 - 0.025 / comparisons) / ndtri(0.975))
-    return Figure(mean, mean - wider * (mean - low), mean + wider * (high - mean))
 
 
 def report_on(
@@ -45,15 +26,17 @@ def report_on(
     method = next(iter(next(iter(found.values()))))
     logged = weigh(rewards, np.ones_like(rewards), "snips", counts=counts)
     firsts = {name: own[method] for name, own in found.items()}
-    figures = {name: figure for name, own in firsts.items() if (figure := _figure(own.worth))}
-    level = _figure(logged.worth)
+    figures = {name: figure for name, own in firsts.items() if (figure := own.figure)}
+    level = logged.figure
     ranked = sorted(figures, key=lambda name: -figures[name].mean) if level else []
-    gains = {name: _difference(firsts[name], logged, len(ranked)) for name in ranked}
+    gains = {name: firsts[name].less(logged, 1 - 0.05 / len(ranked)) for name in ranked}
 
     def cell(weighed: Weighed) -> Cell:
-        return _figure(weighed.worth) or "cannot say"
+        return weighed.figure or "cannot say"
 
-    section = Section("estimates", unit.capitalize(), f"Best first, by {method}.")
+    section = Section(
+        "estimates", unit.capitalize(), f"Best first, by the first estimate: {method}."
+    )
     section.rows[_LOGGED] = {method: level or Figure.of(rewards.reshape(len(rewards), -1).sum(1))}
     for name in dict.fromkeys([*ranked, *found]):
         first = firsts[name].worth
@@ -113,7 +96,7 @@ def _recommendation(
         is_clear = all(gain.high < 0 for gain in gains.values())
         return Recommendation(keep, is_clear, f"The best candidate ({best}) {reason}{caveat}")
     if rival := next((name for name in gains if name != best), None):
-        gap = _difference(firsts[best], firsts[rival], len(gains) - 1)
+        gap = firsts[best].less(firsts[rival], 1 - 0.05 / (len(gains) - 1))
         reason += (
             f" It is {_beside(gap)} the next candidate ({rival}): the difference is {show(gap)}."
         )

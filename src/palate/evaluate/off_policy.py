@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,6 +14,7 @@ from palate.compute import Array, steps
 from palate.contextual.batches import as_rows, checked_batch
 from palate.data.ids import Id, as_list, plain
 from palate.errors import InputError, choose, whole
+from palate.reports.results import Figure
 
 METHODS = ("ips", "snips", "dr", "direct")
 _CAUTION = 1.12  # a variance that is itself estimated is too small when the value is
@@ -40,8 +41,29 @@ class Worth:
 
 
 class Weighed(NamedTuple):
+    """An estimate, and what is needed to compare it with another from the same rows."""
+
     worth: Worth
-    errors: Array | None = None  # each row's part in its error, for comparing it with another
+    errors: Array | None = None  # each row's part in its error
+    stakes: Array | None = None  # how far each slot's reward could move it, times the rows
+
+    @property
+    def figure(self) -> Figure | None:
+        worth: Any = self.worth
+        return None if worth.problem else Figure(worth.value, worth.low, worth.high)
+
+    def less(self, other: Weighed, level: float) -> Figure:
+        """The paired difference. It allows for one more reward where the two differ most."""
+        assert self.figure and other.figure
+        gap, low, high = astuple(self.figure.less(other.figure))
+        spreads = np.array([gap - low, high - gap]) / ndtri(0.975)
+        if self.errors is not None and other.errors is not None:
+            n, jump = len(self.errors), np.abs(np.subtract(self.stakes, other.stakes)).max()  # type: ignore[arg-type]
+            spreads[:] = math.sqrt(
+                _CAUTION * (self.errors - other.errors).var() / n + (jump / n) ** 2
+            )
+        down, up = (ndtri((1 + level) / 2) * spreads).tolist()
+        return Figure(gap, gap - down, gap + up)
 
 
 def _numbers(values: Any, what: str, shape: tuple[int, ...] | None = None) -> Array:
@@ -243,8 +265,9 @@ def weigh(
         # The model's bias is unknown, so its interval is dr's, stretched to hold it.
         value = float(np.mean(shares * guesses[1]))
     worth = Worth(method, value, min(low, value), max(high, value), effective, largest, uncovered)
-    # What the log misses, and a model's bias, are no error of its rows.
-    return Weighed(worth, None if uncovered or method == "direct" else terms)
+    if uncovered or method == "direct":  # neither what the log misses nor a bias is in its rows
+        return Weighed(worth)
+    return Weighed(worth, terms, weights * (most - least))
 
 
 def _interval(

@@ -5,8 +5,8 @@ from collections.abc import Iterable
 
 _MEANINGS = {
     "behind the leader": (
-        "the difference from the first row, on the same cases. That is far more exact than the rows' "
-        "own intervals, which can overlap though one row is clearly ahead"
+        "the difference from the first row, on the same cases. Go by this, since two rows' own "
+        "intervals can overlap though one is clearly ahead"
     ),
     "gain": "the difference from the logging policy, on the same decisions",
     "NDCG": "hits, with more credit for those near the top, as a share of the best possible",

@@ -97,13 +97,14 @@ class Painter:
             colour = self._looks.get(name, (_PLAIN,))[0]
             axes.errorbar(mean, at, xerr=reach[:, None], fmt="o", color=colour, capsize=3, ms=5)
             label = name if len(name) <= _LETTERS else f"{name[: _LETTERS - 1]}…"
+            axes.axhline(at + 0.3, color="#e6e8ee", linewidth=0.8)
             blank = {"facecolor": "white", "linewidth": 0, "pad": 0}
-            axes.text(0, at - 0.25, label, transform=axes.get_yaxis_transform(), bbox=blank)
-        axes.set(yticks=[], ylim=(len(series.x) - 0.6, -0.8))
+            axes.text(0, at - 0.22, label, transform=axes.get_yaxis_transform(), bbox=blank)
+        axes.set(yticks=[], ylim=(len(series.x) - 0.7, -0.7))
         axes.spines["left"].set_visible(False)
         axes.grid(axis="x", alpha=0.2)
         axes.locator_params("x", nbins=5)
-        return 0.8 + 2 * _LINE_HEIGHT * len(series.x), {}
+        return 0.6 + 2.2 * _LINE_HEIGHT * len(series.x), {}
 
     def _bars(self, axes: Any, plot: Plot) -> tuple[float, dict[str, Any]]:
         columns = [series.y for series in plot.series]

@@ -48,16 +48,13 @@ class Figure:
         reach = float(stdtrit(count - 1, 0.975)) * math.sqrt(variance / count)
         return cls(mean, mean - reach, mean + reach)
 
-    def less(self, other: Figure, correlation: float = 0.0) -> Figure:
-        """The difference, with an interval made from both's own (Zou and Donner's MOVER)."""
-
-        def reach(ours: float, theirs: float) -> float:
-            shared = 2 * correlation * ours * theirs if correlation else 0.0
-            return math.sqrt(max(ours * ours + theirs * theirs - shared, 0))
-
+    def less(self, other: Figure) -> Figure:
+        """The difference from an independent figure, with Newcombe's interval."""
         gap = self.mean - other.mean
-        down = reach(self.mean - self.low, other.high - other.mean)
-        return Figure(gap, gap - down, gap + reach(self.high - self.mean, other.mean - other.low))
+        down = math.hypot(self.mean - self.low, other.high - other.mean)
+        return Figure(
+            gap, gap - down, gap + math.hypot(self.high - self.mean, other.mean - other.low)
+        )
 
 
 type Cell = Figure | float | str | None

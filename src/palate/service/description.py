@@ -58,7 +58,7 @@ def specification(app: FastAPI) -> dict[str, Any]:
     found["security"] = [{name: []} for name in _SCHEMES]
     for path, methods in found["paths"].items():
         for route in methods.values():
-            route["summary"] = route["description"].split(". ")[0].rstrip(".")
+            route["summary"] = route["description"].split(". ")[0].rstrip(".").replace("`", "")
             impossible = [] if "requestBody" in route else ["400", "413"]
             if path == "/health":
                 route["security"], impossible = [], [*impossible, "401", "422"]

@@ -5,9 +5,11 @@ import math
 import numpy as np
 
 from palate.compute import Array, inline, kernel
+from palate.contextual.trials import DELAY, VALUE
 
 _SURE = 8.0  # the log of the odds at which a change is believed
 _FEWEST = 20  # rows since it
+_SAMPLED = 128  # rows, past which only some are looked at
 
 
 @inline
@@ -15,6 +17,21 @@ def _log_odds(slope: float, curvature: float, squares: float) -> float:
     """Of a shift ~ N(0, 1) in the score, against none. Residuals wider than expected count for less."""
     precision = max(curvature, squares) + 1
     return (slope * slope / precision - math.log(precision)) / 2
+
+
+@kernel
+def settled_rows(facts: Array, size: int) -> int:
+    """How many come before the longest run of latest rows of which half still count as nothing.
+
+    There clicks can be counted a little ahead of their misses, which would look like a change.
+    """
+    length = unknown = longest = 0
+    while length < min(size, 2 * unknown + _SAMPLED):
+        row, step = size - 1 - length, 1 + length // _SAMPLED
+        length += step
+        unknown += step * (math.isnan(facts[row, VALUE]) and math.isnan(facts[row, DELAY]))
+        longest = length if 2 * unknown >= length else longest
+    return max(size - longest, 0)
 
 
 @kernel

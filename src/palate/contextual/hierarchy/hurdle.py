@@ -11,6 +11,7 @@ from scipy.special import expit
 from palate.compute import Array, boxed
 from palate.contextual.forecasts import Forecasts
 from palate.contextual.hierarchy.amounts import smears
+from palate.contextual.hierarchy.changes import settled_rows
 from palate.contextual.hierarchy.design import Side
 from palate.contextual.hierarchy.form import Form
 from palate.contextual.hierarchy.posterior import RELEVANCE, Draws
@@ -233,8 +234,9 @@ class Hurdle:
         self.features.extend(raw, np.array(self.slots.of_arms(), np.int64), self.usual)
 
     def _follow_changes(self, reach: int) -> None:
+        settled = self.trials.facts[: settled_rows(self.trials.facts, self.trials.size)]
         for at, part in enumerate(self.parts):
-            if (first := part.find_change(self.trials[ARM], self.trials[TIME], reach)) >= 0:
+            if (first := part.find_change(settled[:, ARM], settled[:, TIME], reach)) >= 0:
                 part.begin_anew(self._rows(np.arange(first, self.trials.size))[at][1])
                 self.at_change = max(self.learned - (self.trials.size - first), 1)
                 self.at_tuning = self.learned

@@ -1,5 +1,6 @@
 // The dashboard's charts. Plotly reads markup in labels, so no user's text goes into one.
-const COLOURS = { policy: "#2f6fde", random: "#c9791a", failed: "#d23b3b", refused: "#8a8f99" };
+const style = getComputedStyle(document.documentElement);
+const COLOURS = Object.fromEntries(["policy", "random", "failed", "refused"].map((name) => [name, style.getPropertyValue(`--${name}`)]));
 
 // Plotly shows a time as it is written, so shift it to the reader's zone. Days are the store's, in UTC.
 function timeIn(report) {
@@ -21,20 +22,19 @@ function draw(id, report, traces, yaxis) {
     plot_bgcolor: "transparent",
     hovermode: "x",
     barmode: "stack",
-    showlegend: traces.length > 1,
-    legend: { orientation: "h", x: 0, y: 1, yanchor: "bottom", traceorder: "normal", itemclick: false, itemdoubleclick: false },
-    xaxis: { ...axis, type: "date", tickformat, hoverformat: tickformat, nticks: 7, range: [at(first - report.seconds), at(last + report.seconds)] },
+    showlegend: false, // the page has its own, which wraps
+    xaxis: { ...axis, type: "date", tickformat, hoverformat: tickformat, nticks: Math.min(8, document.getElementById(id).clientWidth / 70 | 0), range: [at(first - report.seconds), at(last + report.seconds)] },
     yaxis: { ...axis, rangemode: "tozero", exponentformat: "none", ...yaxis },
   }, { responsive: true, displayModeBar: false });
 }
 
 // A band has a shape for each run of points, so that it is not drawn across a gap.
-function withBand(name, points, colour, style) {
+function withBand(name, points, colour, options) {
   const runs = [[]];
   for (const point of points) point.high == null ? runs.push([]) : runs.at(-1).push(point);
   const outline = runs.flatMap((run) => [...run.map(({ x, high }) => [x, high]), ...run.toReversed().map(({ x, low }) => [x, low]), [null, null]]);
-  const band = { x: outline.map(([x]) => x), y: outline.map(([, y]) => y), mode: "lines", fill: "toself", fillcolor: `${colour}26`, line: { color: `${colour}40`, width: 1 }, hoverinfo: "skip", showlegend: false };
-  return [band, { name, x: points.map(({ x }) => x), y: points.map(({ reward }) => reward), marker: { color: colour, size: 6 }, yhoverformat: ".3~g", ...style }];
+  const band = { x: outline.map(([x]) => x), y: outline.map(([, y]) => y), mode: "lines", fill: "toself", fillcolor: `${colour}26`, line: { color: `${colour}40`, width: 1 }, hoverinfo: "skip" };
+  return [band, { name, x: points.map(({ x }) => x), y: points.map(({ reward }) => reward), marker: { color: colour, size: 6 }, yhoverformat: ".3~g", ...options }];
 }
 
 export function drawCharts(report, unit) {
@@ -52,8 +52,8 @@ export function drawCharts(report, unit) {
   const [least, most] = [Math.min(...values), Math.max(...values)];
   const room = 0.3 * (most - least) || 1;
   draw("reward-chart", report, [
-    ...withBand("Random share", control, COLOURS.random, { mode: "lines", line: { dash: "dash" }, legendrank: 2 }),
-    ...withBand("Policy", own, COLOURS.policy, { mode: "lines+markers", legendrank: 1 }),
+    ...withBand("Random share", control, COLOURS.random, { mode: "lines", line: { dash: "dash" } }),
+    ...withBand("Policy", own, COLOURS.policy, { mode: "lines+markers" }),
   ], { title: { text: unit }, range: [least < 0 ? least - room : -room / 10, most + room] });
 
   const bars = (name, field, color) => ({ name, type: "bar", x, y: periods.map((period) => period[field]), marker: { color } });
