@@ -18,6 +18,7 @@ SUITES = (
     "deep_bandits",
     "catalogue",
     "service",
+    "dashboard",
     "scaling_out",
     "off_policy",
     "reading",

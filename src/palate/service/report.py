@@ -13,7 +13,7 @@ from palate.reports.results import Figure
 from palate.service.slate_routes import named
 from palate.store.database import Store
 from palate.store.schema import Sums
-from palate.store.tallies import ERROR, WINDOWS, Window
+from palate.store.windows import WINDOWS, Window
 
 _GROUPS = ("policy", "random")
 _POOLED = 6  # periods in a step of the control
@@ -112,8 +112,8 @@ def _by_period(
 ) -> Mapping[str, Array]:
     """For each group of decisions and each kind of error, its sums as (periods, sums)."""
     found = defaultdict[str, Array](lambda: np.zeros((window.periods, len(Sums._fields))))
-    unsaved = [(ERROR, name, time, Sums(count)) for (time, name), count in errors.items()]
-    for _, name, time, sums in (*store.counting.periods(window, now), *unsaved):
+    unsaved = [(time, name, Sums(count)) for (time, name), count in errors.items()]
+    for time, name, sums in (*store.counting.periods(window, now), *unsaved):
         if (at := int(time - window.start(now)) // window.span) >= 0:
             found[name][min(at, window.periods - 1)] += sums  # another clock may be ahead
     return found

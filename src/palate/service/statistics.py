@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import prometheus_client as prometheus
 
-from palate.store.tallies import MINUTE
+from palate.store.windows import MINUTE
 
 _BUCKET_SECONDS, _BUCKETS = 10, 360
 _TIMED = ("recommend", "choose", "rank")

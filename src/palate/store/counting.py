@@ -7,10 +7,11 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from palate.store import rewards, schema, tallies
+from palate.store import item_tallies, rewards, schema, tallies
 from palate.store.backends import Backend, in_parts
 from palate.store.schema import DecisionRow, EventRow, Sums
-from palate.store.tallies import Changes, Window
+from palate.store.tallies import Changes
+from palate.store.windows import Window
 
 # Feedback waits while a step is written, so a step is short.
 _ROWS, _ITEM_BYTES = 3000, 200_000
@@ -35,9 +36,10 @@ class Counting:
 
     # Within a commit
 
-    def admit(self, connection: sa.Connection, decisions: Sequence[DecisionRow]) -> None:
-        """Just before decisions are inserted, count those whose time has been passed."""
-        until = connection.scalar(sa.select(_counted.time))
+    def admit(
+        self, connection: sa.Connection, decisions: Sequence[DecisionRow], until: float
+    ) -> None:
+        """Just before decisions are inserted, count those that the tallies have passed, being at `until`."""
         if late := {row.id: row for row in reversed(decisions) if row.time <= until}:
             for stored in _where(connection, _decisions.id, list(late)):
                 del late[stored.id]
@@ -48,7 +50,7 @@ class Counting:
         """Delete the decisions that have one of these ids or users, and their part in the tallies."""
         counted = _where(connection, _decisions[column], values, _decisions.time <= _UNTIL)
         (changes := Changes(time.time())).count(counted, -1)
-        changes.write(self._backend, connection)
+        changes.write(self._backend, connection, tidily=True)
         for some in in_parts(values):
             connection.execute(sa.delete(schema.decisions).where(_decisions[column].in_(some)))
 
@@ -57,19 +59,19 @@ class Counting:
     def step(self, recommender: Any, errors: Mapping[tuple[float, str], int]) -> bool:
         """Count some of what is new, and errors by their time and name. True if more is left."""
         read, now = self._backend.read, time.time()
-        if not (errors or self._oldest_uncounted() or read(tallies.aged(now, 1))):
+        if not (errors or self._oldest_uncounted() or read(item_tallies.aged(now))):
             return False
         with self._backend.transaction(quick=False) as connection:
             changes = Changes(now := time.time())
             for (moment, name), count in errors.items():
-                changes.add(moment, tallies.ERROR, name, Sums(count))
-            changes.age(aged := connection.execute(tallies.aged(now, _ROWS)).all())
+                changes.add(moment, name, Sums(count))
+            more_aged = changes.age(connection)
             sequence, until = connection.execute(sa.select(schema.counted)).one()
             sequence, more_events = _count_events(connection, changes, recommender, sequence, until)
             until, more_decisions = _count_decisions(connection, changes, until, now)
             connection.execute(sa.update(schema.counted).values(sequence=sequence, time=until))
-            changes.write(self._backend, connection)
-        return more_events or more_decisions or len(aged) == _ROWS
+            changes.write(self._backend, connection, tidily=more_aged)
+        return more_events or more_decisions or more_aged
 
     def _oldest_uncounted(self) -> float | None:
         times = [EventRow(*row).received for row in self._backend.read(_NEXT_EVENT)]
@@ -80,16 +82,11 @@ class Counting:
         oldest = self._oldest_uncounted()
         return oldest if oldest and now - oldest > _STALE_AFTER else None
 
-    def periods(self, window: Window, now: float) -> list[tuple[str, str, int, Sums]]:
-        """The kind, name, start and sums of traffic and errors. A period may come in parts."""
-        rows = self._backend.read(tallies.periods(window, now), quick=False)
-        return [(kind, name, start, Sums(*sums)) for kind, name, start, *sums in rows]
+    def periods(self, window: Window, now: float) -> list[tuple[int, str, Sums]]:
+        return tallies.periods(self._backend, window, now)
 
     def top_items(self, window: Window, by: str, k: int) -> tuple[dict[Any, Sums], int]:
-        """Those that lead in one of the sums, and how many were shown in all."""
-        rows = self._backend.read(tallies.top_items(window, by, k), quick=False)
-        found = {json.loads(name): Sums(*map(float, sums)) for name, _, *sums in rows}
-        return found, rows[0][1] if rows else 0
+        return item_tallies.leaders(self._backend, window, by, k)
 
 
 def _where(

@@ -24,6 +24,7 @@ _PAGE = 20_000  # rows
 
 _events, _decisions, _snapshots = schema.events.c, schema.decisions.c, schema.snapshots.c
 _LAST = sa.select(sa.func.coalesce(sa.func.max(_events.sequence), 0))
+_PROGRESS = sa.select(_LAST.scalar_subquery(), schema.counted.c.time)
 _RECEIVED = sa.select(schema.receipts).where(
     schema.receipts.c.fingerprint.in_(sa.bindparam("some", expanding=True))
 )
@@ -113,16 +114,16 @@ class Store:
             for some in in_parts(list(unseen)):
                 unseen.difference_update(connection.scalars(_RECEIVED, {"some": some}))
             insert(connection, schema.receipts, [(fingerprint,) for fingerprint in unseen])
-            sequences = itertools.count(connection.scalar(_LAST) + 1 if events else 0)
+            last, counted_until = connection.execute(_PROGRESS).one()
+            sequences = itertools.count(last + 1)
             stored: list[EventRow | None] = []
             for event, fingerprint in zip(events, fingerprints, strict=True):
                 is_new = fingerprint is None or fingerprint in unseen
                 stored.append(EventRow(next(sequences), *event[1:]) if is_new else None)
                 unseen.discard(fingerprint)
             insert(connection, schema.events, list(filter(None, stored)))
-            if decisions:
-                self.counting.admit(connection, decisions)
-                insert(connection, schema.decisions, decisions, unless_there=True)
+            self.counting.admit(connection, decisions, counted_until)
+            insert(connection, schema.decisions, decisions, unless_there=True)
             for some in in_parts(erase):
                 connection.execute(sa.delete(schema.events).where(_events.user.in_(some)))
                 self.counting.delete(connection, "user", some)
@@ -271,7 +272,7 @@ class Store:
         with target.transaction(quick=False) as connection:
             if connection.scalar(_LAST) or connection.execute(_SNAPSHOT).first():
                 raise InputError(f"{other.name}: already holds data, and must be empty")
-            for table in (schema.heartbeat, schema.counted, schema.tallies, schema.item_totals):
+            for table in (schema.heartbeat, schema.counted, schema.tallies, schema.item_tallies):
                 connection.execute(sa.delete(table))
                 target.insert(connection, table, self._backend.read(sa.select(table), quick=False))
             for table, start in tables.items():

@@ -87,10 +87,6 @@ class Sums(NamedTuple):
     reward: float = 0.0
     squares: float = 0.0
 
-    @classmethod
-    def of_reward(cls, reward: float) -> Sums:
-        return cls(rewarded=1, reward=reward, squares=reward**2)
-
 
 class Refit(NamedTuple):
     time: float
@@ -112,7 +108,7 @@ snapshots = _table("snapshots", "part", *Snapshot._fields, "data")
 receipts = _table("receipts", "fingerprint")  # outlive an erasure, so that a retry cannot undo it
 origins = _table("origins", "checksum")  # of every model file that has been served
 heartbeat = _table("heartbeat", "beats")
-tallies = _table("tallies", "span", "kind", "start", "name", *Sums._fields)
-item_totals = _table("item_totals", "name", "span", *Sums._fields)
+tallies = _table("tallies", "span", "start", "name", *Sums._fields)
+item_tallies = _table("item_tallies", "span", "start", "part", "data")
 counted = _table("counted", "sequence", "time")
 refits = _table("refits", *Refit._fields)

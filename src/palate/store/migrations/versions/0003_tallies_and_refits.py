@@ -5,14 +5,6 @@ revision = "0003"
 down_revision = "0002"
 
 
-def _sums() -> list[sa.Column[float] | sa.Column[int]]:
-    counts = ("number", "slots", "explored", "rewarded")
-    return [
-        *(sa.Column(name, sa.BigInteger, nullable=False) for name in counts),
-        *(sa.Column(name, sa.Double, nullable=False) for name in ("reward", "squares")),
-    ]
-
-
 def upgrade() -> None:
     op.add_column("decisions", sa.Column("at_random", sa.SmallInteger))
     op.add_column("decisions", sa.Column("explored", sa.Integer))
@@ -28,18 +20,20 @@ def upgrade() -> None:
     op.create_table(
         "tallies",
         sa.Column("span", sa.Integer, primary_key=True),
-        sa.Column("kind", sa.Text, primary_key=True),
         sa.Column("start", sa.BigInteger, primary_key=True),
         sa.Column("name", sa.Text, primary_key=True),
-        *_sums(),
-        sqlite_with_rowid=False,
+        *(
+            sa.Column(name, sa.BigInteger, nullable=False)
+            for name in ("number", "slots", "explored", "rewarded")
+        ),
+        *(sa.Column(name, sa.Double, nullable=False) for name in ("reward", "squares")),
     )
     op.create_table(
-        "item_totals",
-        sa.Column("name", sa.Text, primary_key=True),
+        "item_tallies",
         sa.Column("span", sa.Integer, primary_key=True),
-        *_sums(),
-        sqlite_with_rowid=False,
+        sa.Column("start", sa.BigInteger, primary_key=True),
+        sa.Column("part", sa.Integer, primary_key=True),
+        sa.Column("data", sa.LargeBinary, nullable=False),
     )
     # Nothing is counted yet. A service catches up in the background.
     counted = op.create_table(
