@@ -3,7 +3,8 @@
 A store of 10 million decisions, spread evenly over 30 days, of which one in ten has a reward. The recommender is fitted
 on Gowalla, and its slates are ten items drawn by popularity from all 40,981. The bandit has 100 arms. The decisions
 are written with no tallies, as in a store that has just been migrated. A service then counts them, and is asked for
-each window 20 times, with 20 new decisions and two rewards before each request. The figures are the median and the slowest, over HTTP.
+each window 20 times, with 20 new decisions and two rewards before each request. The figures are the median and the
+slowest, over HTTP.
 """
 
 import json

@@ -189,6 +189,8 @@ def routes(folder):
             "GET /health": None,
             "GET /metrics": None,
             "GET /v1/status": None,
+            "GET /v1/report": None,
+            "GET /v1/items/{item}": None,
             "POST /v1/recommend": lambda turn: {"user": f"c{turn % 3000}"},
             "POST /v1/recommend explain": lambda t: {"user": f"c{t % 3000}", "explain": True},
             "POST /v1/feedback": lambda turn: {**pair(turn), "value": 5},

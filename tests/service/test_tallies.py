@@ -10,7 +10,7 @@ from scipy import stats
 from serving import ADMIN, in_process, items, post, user_url
 
 import palate
-from palate.reports.results import Figure
+from palate.service.timeline import Outcomes
 from palate.store import counting
 from palate.store.database import Store
 from palate.store.schema import DecisionRow
@@ -41,15 +41,18 @@ def bandit(tmp_path, **settings):
 
 
 def test_intervals_from_sums_are_wilsons_and_students(rng):
+    def outcomes(rewards):
+        return Outcomes(len(rewards), len(rewards), rewards.sum(), rewards @ rewards)
+
     for clicks in (0, 3, 200):
+        found = (own := outcomes(1.0 * (np.arange(200) < clicks))).figure(own)
         wilson = stats.binomtest(clicks, 200).proportion_ci(method="wilson")
-        found = Figure.of_sums(200, clicks, clicks)
         assert (found.low, found.high) == pytest.approx(wilson)
-    amounts = rng.normal(-3, 2, 30)
-    found = Figure.of_sums(30, amounts.sum(), amounts @ amounts)
-    assert (found.low, found.high) == pytest.approx(
-        stats.ttest_1samp(amounts, 0).confidence_interval()
-    )
+    found = (own := outcomes(amounts := rng.normal(-3, 2, 30))).figure(own)
+    students = stats.ttest_1samp(amounts, 0).confidence_interval()
+    assert (found.low, found.high) == pytest.approx(students)
+    # Twenty visits with no purchase do not show that the mean is under 1.
+    assert outcomes(np.zeros(20)).figure(outcomes(50.0 * (np.arange(1000) < 20))).high > 1
 
 
 def test_a_like_counts_once_and_only_for_its_slate(serve):

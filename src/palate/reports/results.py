@@ -34,17 +34,18 @@ class Figure:
         return cls(mean, mean - reach, mean + reach)
 
     @classmethod
-    def of_sums(cls, count: float, total: float, squares: float) -> Figure:
-        """Wilson's interval if the samples are 0 or 1, which holds for rare clicks; or else Student's."""
-        mean = total / count
-        if math.isclose(total, squares) and 0 <= mean <= 1:
-            extra = float(ndtri(0.975)) ** 2
-            reach = math.sqrt(extra * (total * (1 - mean) + extra / 4))
-            low, high = ((total + extra / 2 + x) / (count + extra) for x in (-reach, reach))
-            return cls(mean, min(max(low, 0.0), mean), max(min(high, 1.0), mean))
+    def of_share(cls, count: float, share: float) -> Figure:
+        """Wilson's interval, which holds for rare clicks."""
+        extra = float(ndtri(0.975)) ** 2
+        reach = math.sqrt(extra * (count * share * (1 - share) + extra / 4))
+        low, high = ((count * share + extra / 2 + x) / (count + extra) for x in (-reach, reach))
+        return cls(share, min(max(low, 0.0), share), max(min(high, 1.0), share))
+
+    @classmethod
+    def of_moments(cls, count: float, mean: float, variance: float) -> Figure:
+        """Student's interval."""
         if count < 2:
             return cls(mean, -math.inf, math.inf)
-        variance = max(squares - total * mean, 0) / (count - 1)
         reach = float(stdtrit(count - 1, 0.975)) * math.sqrt(variance / count)
         return cls(mean, mean - reach, mean + reach)
 

@@ -23,7 +23,7 @@ function draw(id, report, traces, yaxis) {
     hovermode: "x",
     barmode: "stack",
     showlegend: false, // the page has its own, which wraps
-    xaxis: { ...axis, type: "date", tickformat, hoverformat: tickformat, nticks: Math.min(8, document.getElementById(id).clientWidth / 70 | 0), range: [at(first - report.seconds), at(last + report.seconds)] },
+    xaxis: { ...axis, type: "date", tickformat, hoverformat: tickformat, nticks: Math.round(document.getElementById(id).clientWidth / 55), range: [at(first - report.seconds), at(last + report.seconds)] },
     yaxis: { ...axis, rangemode: "tozero", exponentformat: "none", ...yaxis },
   }, { responsive: true, displayModeBar: false });
 }
