@@ -58,6 +58,16 @@ def test_ease_is_a_ridge_regression_of_each_item_on_the_others(world):
     )
 
 
+def test_the_page_opens_with_the_deciding_result(world, tmp_path):
+    protocols = ["rated-replay", "warm-ranking"]
+    report = evaluate_log(world.log, protocols=protocols, policies=["balanced", "greedy", "random"])
+    lead = report.sections[0].lead
+    assert lead.cases >= 100 > report["rated_replay"].lead.cases
+    assert ("Palate" if lead.gap.mean > 0 else lead.rival) in report.recommendation.action
+    page = report.save(tmp_path / "report")[0].read_text()
+    assert page.index(report.recommendation.action) < page.index("<section")
+
+
 def test_a_verdict_claims_only_clear_wins(rng):
     shared = 10 * rng.normal(size=100)
     noisy = {name: shared + rng.normal(size=100) for name in "ab"}

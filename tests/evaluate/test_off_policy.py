@@ -197,6 +197,7 @@ def test_the_served_file_is_said_to_lack_what_the_service_learned(run, bandit_mo
     with in_process(bandit_model, "palate.db") as client:
         post(client, "choose", contexts=[{}] * 60)
     printed = run("estimate", "palate.db", "--model", bandit_model)
+    assert "every reward is 0" in printed and "not conclusive" in printed
     assert "lacks all that the service has learned" in printed and "dr: doubly robust" in printed
 
 

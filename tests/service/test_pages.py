@@ -103,7 +103,8 @@ def test_a_recommenders_pages(browser, model, tmp_path):
         page.choose("#answers li", "2")
         page.click("#again")
         assert page.answers == {}
-        page.press("u")
+        page.click("#again")
+        page.press("uu")
         assert page.answers == {first: "5", second: "2"}
 
         new = {"item": "a/new?", "attributes": {"title": MARKUP}}
@@ -111,6 +112,9 @@ def test_a_recommenders_pages(browser, model, tmp_path):
         browser.find("#search").send_keys("onerror")
         browser.until(lambda: browser.texts("#found .name") == [MARKUP])
         page.choose("#found li", "3")
+        browser.find("#top select").send_keys(Keys.DOWN)
+        page.press([Keys.ESCAPE])
+        assert len(page.answers) == 3
         page.click("#more")
         browser.shows("#found-note", f"More like {third}")
         page.click("#answers .name")
@@ -119,7 +123,7 @@ def test_a_recommenders_pages(browser, model, tmp_path):
 
         browser.driver.get(f"{server.url}/dashboard")
         browser.shows("#cold td", MARKUP)
-        assert browser.texts("#tiles b")[:2] == ["0.167", "6"]
+        assert browser.texts("#tiles b")[:2] == ["0.143", "7"]
         assert browser.texts("#reward-chart .ytick") and browser.shows("#health .good")
         browser.check_looks("dashboard")
 

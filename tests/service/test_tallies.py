@@ -72,6 +72,7 @@ def test_a_like_counts_once_and_only_for_its_slate(serve):
         assert likes_after(item=first, value=4, decision=id) == 1
         assert likes_after(item=0, value=5, decision=id) == 1
         assert likes_after(item=second, value=5, time=1e9) == 1
+        assert likes_after(user="bo", item=second, value=5, decision=id) == 1
         assert likes_after(item=first, value=1) == 0
         post(client, "merge", visitor="ana", user="ines")
         assert likes_after(user="ines", item=first, value=5) == 1

@@ -81,6 +81,7 @@ def test_a_store_opens_whole_and_lives_on(stem, said, serve):
     for _ in range(2):
         with serve() as client:
             assert of_service(client) == said
+            assert client.get("/v1/report").json()["stale_since"] is None
     if stem.stem == "shop":
         route, old = (
             "feedback",

@@ -28,7 +28,8 @@ def report_on(
     firsts = {name: own[method] for name, own in found.items()}
     figures = {name: figure for name, own in firsts.items() if (figure := own.figure)}
     level = logged.figure
-    ranked = sorted(figures, key=lambda name: -figures[name].mean) if level else []
+    problem = logged.worth.problem if np.ptp(rewards) else f"every reward is {rewards.max():g}"
+    ranked = [] if problem else sorted(figures, key=lambda name: -figures[name].mean)
     gains = {name: firsts[name].less(logged, 1 - 0.05 / len(ranked)) for name in ranked}
 
     def cell(weighed: Weighed) -> Cell:
@@ -53,7 +54,7 @@ def report_on(
         for place, name in enumerate(ranked, 1)
     ]
     sentences += [
-        f"The log cannot judge {name}: {(own.worth.problem or logged.worth.problem)}."
+        f"The log cannot judge {name}: {problem or own.worth.problem}."
         for name, own in firsts.items()
         if name not in ranked
     ]
@@ -66,7 +67,7 @@ def report_on(
         ]
     return Report(
         f"What other policies would earn on {Path(source).name}",
-        f"{len(rewards):,} logged decisions. Intervals are 95%, and those of the gains hold together.",
+        f"Logged decisions: {len(rewards):,}. Intervals are 95%, and those of the gains hold together.",
         [section],
         recommendation=_recommendation(firsts, gains, unit, caveats),
     )

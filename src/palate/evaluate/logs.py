@@ -146,7 +146,5 @@ def _recommendation(sections: list[Section]) -> Recommendation | None:
     )
     if others:
         won, lost = sum(x.gap.low > 0 for x in others), sum(x.gap.high < 0 for x in others)
-        reason += (
-            f" Of {len(others)} other tests, Palate clearly wins {won} and clearly loses {lost}."
-        )
-    return Recommendation(f"Use {ours if lead.gap.mean > 0 else lead.rival}", lead.is_clear, reason)
+        reason += f" Of the other tests ({len(others)}), Palate clearly wins {won} and clearly loses {lost}."
+    return Recommendation.of(ours if lead.gap.mean > 0 else lead.rival, lead.is_clear, reason)

@@ -98,7 +98,7 @@ def summarise(
 def best_in(section: Section) -> Recommendation | None:
     if not (lead := section.lead):
         return None
-    return Recommendation(f"Use {lead.ours}", lead.is_clear, f"{section.title}: {lead}")
+    return Recommendation.of(lead.ours, lead.is_clear, f"{section.title}: {lead}")
 
 
 def evaluate_table(

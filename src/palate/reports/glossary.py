@@ -17,7 +17,7 @@ _MEANINGS = {
     "coverage": "the share of the catalogue that was shown to anyone",
     "chance said": "the mean chance of a like that Palate gave, which should be near the precision",
     "RMSE": "the root mean squared error of predicted ratings",
-    "discounted regret": "regret, with each later pick counting 1% less",
+    "discounted regret": "the best order's ratings less those received, with each later pick counting 1% less",
     "ips": "logged rewards, each weighted by how much likelier the candidate was to make that choice",
     "snips": "the mean logged reward, weighted by how much likelier the candidate was to make each choice",
     "dr": "doubly robust: a model's guess of the reward, corrected by its weighted errors on the log",

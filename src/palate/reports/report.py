@@ -16,6 +16,10 @@ class Recommendation:
     is_clear: bool  # whether the evidence for it is beyond chance
     reason: str
 
+    @classmethod
+    def of(cls, leader: str, is_clear: bool, reason: str) -> Recommendation:
+        return cls(f"{'Use' if is_clear else 'Lean towards'} {leader}", is_clear, reason)
+
     @property
     def sureness(self) -> str:
         return "The evidence is clear." if self.is_clear else "The evidence is not conclusive."

@@ -71,11 +71,11 @@ def show(cell: Cell) -> str:
     # Three figures, but for those past the fourth decimal that a small number does not need.
     power = math.floor(math.log10(size))
     digits = int(np.clip(2 - power, 0, min(max(4, 1 - power), 10)))
-    mean, below, above = f"{cell.mean:,.{digits}f}", cell.mean - cell.low, cell.high - cell.mean
+    mean, below, above = f"{cell.mean:z,.{digits}f}", cell.mean - cell.low, cell.high - cell.mean
     if not math.isfinite(above):
         return mean
     if abs(above - below) > 0.1 * (above + below):
-        return f"{mean} ({cell.low:,.{digits}f} to {cell.high:,.{digits}f})"
+        return f"{mean} ({cell.low:z,.{digits}f} to {cell.high:z,.{digits}f})"
     return f"{mean} ± {(above + below) / 2:,.{digits}f}"
 
 

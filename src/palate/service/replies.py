@@ -224,6 +224,7 @@ class Period(Earned):
     """The reward is that of its decisions, whenever it came."""
 
     start: int = Field(description="In seconds since 1970.")
+    rewarded: int = Field(description="The decisions that have had any reward or rating.")
     policy: Earned
     random: Earned
     exploring: float | None

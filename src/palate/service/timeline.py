@@ -12,6 +12,7 @@ from palate.store.schema import Sums
 from palate.store.windows import Window
 
 GROUPS, ERRORS = ("policy", "random"), ("failed", "refused")
+_FEWEST = 30  # outcomes of each group, for a comparison
 _POOLED = 6  # periods in a step of the control
 
 
@@ -99,14 +100,17 @@ class Timeline:
             "start": self._starts[part][0],
             **Outcomes.pooled(groups.values()).earned(self.whole, self._floor),
             **{group: own.earned(self.whole, self._floor) for group, own in groups.items()},
+            "rewarded": self._total(GROUPS, "rewarded", part),
             "exploring": self._total(GROUPS, "explored", part) / slots if slots else None,
             **{error: self._total([error], "number", part) for error in ERRORS},
         }
 
     def gain(self) -> Figure | None:
-        policy, random = (self._group(group).figure(self.whole) for group in GROUPS)
-        gain = policy.less(random) if policy and random else None
-        return gain if gain and math.isfinite(gain.high) else None
+        groups = [self._group(group) for group in GROUPS]
+        policy, random = (
+            own.figure(self.whole) if own.known >= _FEWEST else None for own in groups
+        )
+        return policy.less(random) if policy and random else None
 
     def control(self) -> list[dict[str, Any]]:
         return [

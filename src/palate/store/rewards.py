@@ -58,9 +58,12 @@ class Rewards:
         if overrules and pair in self._answered:
             for id in self._answered[pair]:
                 self.earned[id][item] = float(is_like)
-        elif slate and (is_like or overrules) and item in map(str, slate.shown):
+        elif slate and (is_like or overrules) and self._has_shown(slate, *pair):
             self.earned.setdefault(slate.id, {})[item] = float(is_like)
             self._answered[pair].add(slate.id)
+
+    def _has_shown(self, slate: DecisionRow, user: str, item: str) -> bool:
+        return self._owner(slate.user) == user and item in map(str, slate.shown)
 
     def _owner(self, user: str | None) -> str:
         return self._recommender.names(user)[0] if user else ""

@@ -44,7 +44,13 @@ class Changes:
                 slates = json.loads(f"[{','.join(row.items for row in rows)}]")
                 shown = Counter(itertools.chain.from_iterable(slates))
                 explored = sum(row.explored or 0 for row in rows)
-                self._add(period, group, Sums(len(rows), shown.total(), explored), sign)
+                # Those from before schema 0003 do not say whether they explored.
+                slots = sum(
+                    len(own)
+                    for own, row in zip(slates, rows, strict=True)
+                    if row.explored is not None
+                )
+                self._add(period, group, Sums(len(rows), slots, explored), sign)
                 self._items.show(period, shown, sign)
 
     def credit(self, row: DecisionRow, sign: int = 1) -> None:

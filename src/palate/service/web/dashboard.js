@@ -36,7 +36,7 @@ function warnings(report) {
     refit?.outcome.startsWith("failed") && ["bad", `The last refit ${refit.outcome}.`],
     report.latest_decision == null ? ["warn", "No decision has been made yet."]
       : now - report.latest_decision > QUIET && ["warn", `No decision has been made since ${when(report.latest_decision)}.`],
-    report.decisions >= 1000 && !report.reward && !report.waiting && ["warn", "No decision has earned anything. Is feedback being sent?"],
+    report.decisions >= 1000 && !report.rewarded && ["warn", "No decision has had a reward. Is feedback being sent?"],
   ].filter(Boolean);
 }
 

@@ -45,12 +45,14 @@ function setBusy(busy) {
 
 async function refresh() {
   if (!visitor) await begin();
+  const focused = document.activeElement.closest(".items")?.id;
   const [next, top] = await Promise.all([visitor.card(), visitor.ask({ k: 10, preview: true, explain: true }), visitor.readAnswers()]);
   drawCard(next);
   drawTop(top.items);
   byId("count").textContent = `Your answers: ${visitor.answers.size}`;
   byId("answers").replaceChildren(...[...visitor.answers.values()].reverse().map((entry) => row(entry)));
   drawFound();
+  if (focused) byId(focused).querySelector(".name")?.focus({ preventScroll: true });
   isCurrent = true;
 }
 
@@ -94,6 +96,12 @@ function row(entry, ...details) {
   const options = new Map([["", given ? "No answer" : "Rate…"], ...choices.toReversed(), [UNWANTED, "Not for me"]]);
   if (given && !options.has(given)) options.set(given, given);
   const select = make("select", { name: entry.item, ariaLabel: `Your answer for ${nameOf(entry)}` }, ...[...options].map(([value, label]) => new Option(label, value, false, value === given)));
+  // On a closed list, an arrow would answer at once.
+  select.onkeydown = (press) => {
+    if (!press.key.startsWith("Arrow") || select.matches(":open")) return;
+    press.preventDefault();
+    select.showPicker();
+  };
   select.onchange = () => {
     const { value } = select;
     act(() => visitor.answer(entry.item, value));

@@ -61,9 +61,12 @@ export class Visitor {
   // The step is noted first: an outage may leave it half done, and then Undo mends it.
   async answer(item, answer) {
     await this.readAnswers();
-    this.own.steps.push({ item, before: this.answers.get(item)?.answer });
+    const { steps } = this.own;
+    const isRetry = steps.at(-1)?.unfinished && steps.at(-1).item === item;
+    if (!isRetry) steps.push({ item, before: this.answers.get(item)?.answer, unfinished: true });
     this.save();
     await this.set(item, answer);
+    steps.at(-1).unfinished = false;
     if (item === this.own.card) this.own.card = null;
   }
 
@@ -74,7 +77,7 @@ export class Visitor {
   }
 
   startAgain() {
-    this.own = { ...stranger(), steps: [{ earlier: { ...this.own, steps: this.own.steps.filter((step) => !step.earlier) } }] };
+    this.own = { ...stranger(), steps: [{ earlier: this.own }] };
   }
 
   // A step is dropped only once it has been undone.
