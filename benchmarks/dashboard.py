@@ -39,7 +39,12 @@ def fill(location, pool, k):
             asked = f"{at:012x}", when, f"u{at // 50}", shown, "[1]", False, "{}", 1
             rows.append((*asked, at_random, at_random, earned))
         with backend.transaction(quick=False) as connection:
-            backend.insert(connection, schema.decisions, rows)
+            if backend.shared:  # many times quicker
+                with connection.connection.cursor().copy("COPY decisions FROM STDIN") as copy:
+                    for row in rows:
+                        copy.write_row(row)
+            else:
+                backend.insert(connection, schema.decisions, rows)
     backend.close()
 
 

@@ -35,6 +35,9 @@ def upgrade() -> None:
         sa.Column("part", sa.Integer, primary_key=True),
         sa.Column("data", sa.LargeBinary, nullable=False),
     )
+    if op.get_bind().dialect.name == "postgresql":
+        # It is compressed already, and PostgreSQL would be slow to try again.
+        op.execute("ALTER TABLE item_tallies ALTER COLUMN data SET STORAGE EXTERNAL")
     # Nothing is counted yet. A service catches up in the background.
     counted = op.create_table(
         "counted",
