@@ -20,6 +20,8 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 def test_page(page, run, ratings_csv, world, request):
     if "text=" in page.read_text("utf-8").partition("```python")[2].partition("```")[0]:
         request.getfixturevalue("sentence_model")
+    if page.stem == "evaluating":  # every protocol plays each user many times
+        pl.read_csv(ratings_csv).filter(pl.col("user") < 80).write_csv(ratings_csv)
     rows = (
         f"{item},{genre},{item % 30},{item % 4 > 0}\n" for item, genre in enumerate(world.genres)
     )

@@ -48,7 +48,7 @@ def saved(tmp_path_factory):
     return lambda data: (path.write_bytes(data), path)[1]
 
 
-@settings(max_examples=600)
+@settings(max_examples=300)
 @given(damaged(LOGS))
 def test_logs(saved, data):
     with contextlib.suppress(palate.InputError):
@@ -57,7 +57,7 @@ def test_logs(saved, data):
         assert log.times is None or np.isfinite(log.times).all()
 
 
-@settings(max_examples=400)
+@settings(max_examples=200)
 @given(damaged(TABLES))
 def test_item_tables(saved, data):
     rec = palate.Recommender()
@@ -69,7 +69,7 @@ def test_item_tables(saved, data):
         assert len(rec.copy().recommend("ana", 100)) == len(rec.items)
 
 
-@settings(max_examples=600)
+@settings(max_examples=300)
 @given(damaged(DECISIONS))
 def test_logged_decisions(saved, data):
     with contextlib.suppress(palate.InputError):

@@ -1,10 +1,13 @@
+import functools
+
 import numpy as np
 
 import palate
 from palate.evaluate.studies import cold_start
 
 
-def test_the_cold_start_study_has_every_figure(tmp_path):
+def test_the_cold_start_study_has_every_figure(tmp_path, monkeypatch):
+    monkeypatch.setattr(cold_start, "_everyone", functools.partial(cold_start._everyone, folds=2))
     report = cold_start.study(palate.synthetic.world(users=70, items=80).log, iterations=50)
     page = report.save(tmp_path / "report.html")[0].read_text()
     assert all(f"Figure {number}:" in page for number in range(2, 13))

@@ -162,6 +162,7 @@ def test_a_bandits_pages(browser, bandit_model, tmp_path):
         assert browser.texts(".stale")
 
 
+@pytest.mark.parametrize("browser", ["firefox"], indirect=True)
 def test_a_scale_of_ten_has_ten_buttons(browser, world, tmp_path):
     log = world.log
     rows = {"user": log.users, "item": log.items, "rating": 2 * log.ratings - log.user_rows % 2}

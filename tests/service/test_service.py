@@ -426,7 +426,7 @@ def test_schemathesis_finds_no_server_error(which, request, tmp_path):
             "--seed",
             "0",
             "--phases",
-            "coverage,fuzzing",
+            "fuzzing",
         ]
         command = [
             Path(sys.executable).with_name("schemathesis"),

@@ -100,7 +100,7 @@ def test_a_store_with_rules_can_be_replayed(model, tmp_path, run):
                 value=1,
                 decision=slate["decision"],
             )
-    assert "30 logged decisions" in run(
+    assert "Logged decisions: 30." in run(
         "estimate", "store.db", "--model", model, "--policy", "greedy"
     )
 

@@ -124,9 +124,13 @@ def test_late_clicks_count_for_their_decisions(tmp_path, clock, rng):
         assert rates == pytest.approx([0.3] * 7, abs=0.04)
         assert (found["waiting"], found["exploring"]) == (960 - clicked.total(), 1)
         assert found["random"]["decisions"] == 960
+        clock.now = NOON + 240
+        newest = post(client, "choose", contexts=[{}] * 20)["choices"][0]
+        post(client, "reward", decision=newest["decision"], reward=0)
+        assert report(client)["periods"][-1]["reward"] is None
         clock.now += 4000
         found = report(client, "day")
-        assert (found["waiting"], found["reward"]) == (0, clicked.total() / 960)
+        assert (found["waiting"], found["reward"]) == (0, clicked.total() / 980)
         assert report(client)["decisions"] == 0
 
 

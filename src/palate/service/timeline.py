@@ -71,7 +71,7 @@ class Timeline:
         floor: float,
     ) -> None:
         self._starts = range(window.start(now), int(now) + 1, window.span)
-        self._sums, self._floor = sums, floor
+        self._sums, self._floor, self._has_default = sums, floor, default is not None
         silences = {
             group: np.subtract(sums[group].number, sums[group].rewarded) for group in GROUPS
         }
@@ -93,13 +93,19 @@ class Timeline:
     def _total(self, names: Iterable[str], field: str, part: slice) -> int:
         return int(sum(getattr(self._sums[name], field)[part].sum() for name in names))
 
+    def _earned(self, outcomes: Outcomes, part: slice) -> dict[str, Any]:
+        """While most of a period still waits, its first clicks would make a spike."""
+        if self._has_default and part != slice(None) and outcomes.known < outcomes.decisions / 2:
+            outcomes = outcomes._replace(known=0)
+        return outcomes.earned(self.whole, self._floor)
+
     def over(self, part: slice) -> dict[str, Any]:
         groups = {group: self._group(group, part) for group in GROUPS}
         slots = self._total(GROUPS, "slots", part)
         return {
             "start": self._starts[part][0],
-            **Outcomes.pooled(groups.values()).earned(self.whole, self._floor),
-            **{group: own.earned(self.whole, self._floor) for group, own in groups.items()},
+            **self._earned(Outcomes.pooled(groups.values()), part),
+            **{group: self._earned(own, part) for group, own in groups.items()},
             "rewarded": self._total(GROUPS, "rewarded", part),
             "exploring": self._total(GROUPS, "explored", part) / slots if slots else None,
             **{error: self._total([error], "number", part) for error in ERRORS},
@@ -113,10 +119,11 @@ class Timeline:
         return policy.less(random) if policy and random else None
 
     def control(self) -> list[dict[str, Any]]:
+        parts = (slice(at, at + _POOLED) for at in range(0, len(self._starts), _POOLED))
         return [
-            {"start": self._starts[at], "end": self._starts[at] + _POOLED * self._starts.step}
-            | self._group("random", slice(at, at + _POOLED)).earned(self.whole, self._floor)
-            for at in range(0, len(self._starts), _POOLED)
+            {"start": self._starts[part].start, "end": self._starts[part].stop}
+            | self._earned(self._group("random", part), part)
+            for part in parts
         ]
 
 

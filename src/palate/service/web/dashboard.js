@@ -62,11 +62,11 @@ function drawTiles(report, status, unit) {
   const tiles = [
     [unit, figure(report.reward), report.high == null ? "no interval yet" : `95%: ${interval(report)}`],
     ["Decisions", count(report.decisions), `${count(report.random.decisions)} at random`],
-    report.arms ? ["Waiting", count(report.waiting), "may still get a reward"]
+    report.arms ? ["Waiting", count(report.waiting), "for a reward"]
       : ["Coverage", percent(Math.min(1, report.shown / report.offered) || 0), `${count(report.shown)} of ${counted(report.offered, "item")}`],
     ["Exploring", percent(report.exploring), "of slots"],
     ["Failed requests", count(report.failed), `and ${count(report.refused)} refused`],
-    ["Latency, this process", latency.p50 == null ? "–" : `${figure(latency.p50)} ms`, latency.p99 == null ? "no requests yet" : `p99 ${figure(latency.p99)} ms`],
+    ["Latency here", latency.p50 == null ? "–" : `${figure(latency.p50)} ms`, latency.p99 == null ? "no requests yet" : `p99 ${figure(latency.p99)} ms`],
   ];
   byId("tiles").replaceChildren(...tiles.map(([name, value, more]) => make("div", "panel", make("span", "quiet", name), make("b", "", value), make("span", "quiet", more))));
 }
