@@ -75,16 +75,17 @@ def _recommendation(found: Findings) -> Recommendation:
     if sum(arm.chance_best is not None for arm in found.arms) < 2:
         return Recommendation("Add an arm", False, f"{leader.arm} is the only arm on offer.")
     chance = _percent(leader.chance_best or 0)
+    reason = f"{leader.arm} is the winner. Its chance of being best is {chance}."
     if found.winner is None:
         reason = (
             f"There is no winner yet. {leader.arm} leads, and its chance of being best is {chance}."
         )
-        return Recommendation(wait, False, f"{reason} A winner needs {SURE:.0%}.")
-    reason = f"{leader.arm} is the winner. Its chance of being best is {chance}."
+        reason += f" A winner needs {SURE:.0%}."
     if found.segments:
-        reason += " But some visitors prefer another arm."
+        reason += " But some visitors clearly prefer another arm."
         return Recommendation("Let the bandit choose for each visitor", True, reason)
-    return Recommendation(f"Show {leader.arm}", True, reason)
+    is_clear = found.winner is not None
+    return Recommendation(f"Show {leader.arm}" if is_clear else wait, is_clear, reason)
 
 
 def _arms(found: Findings, amount: Callable[[float], str], are_clicks: bool) -> Section:
