@@ -59,8 +59,8 @@ def evaluate_decisions(
         else model
         for name, model in zip(names, given, strict=True)
     }
-    found: Found
-    store, found = open_store(source) if is_store(source) else None, {}
+    store = open_store(source) if is_store(source) else None
+    found: Found = {}
     caveats: dict[str, str] = {}
     if store and (first := next(store.decisions(), None)) and not first.is_a_bandits:
         if not all(isinstance(model, Recommender) for model in loaded.values()) or {

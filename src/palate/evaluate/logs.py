@@ -125,11 +125,9 @@ def evaluate_log(
     about += "".join(f" The {aim} model is {name_of(models[aim])}." for aim in sorted(models))
     if log.scale.impressions:
         about += " An item that the log never showed to a user counts as a miss, which favours what was shown most."
-    if contests := [section for section in sections if section.lead]:
-        deciding = max(
-            contests, key=lambda one: min(one.lead.cases if one.lead else 0, _ENOUGH_CASES)
-        )
-        sections.sort(key=lambda section: section is not deciding)
+    cases = [min(one.lead.cases, _ENOUGH_CASES) if one.lead else 0 for one in sections]
+    if cases:
+        sections.insert(0, sections.pop(cases.index(max(cases))))
     return Report(title, about, sections, recommendation=_recommendation(sections))
 
 

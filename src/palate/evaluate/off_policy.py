@@ -45,7 +45,8 @@ class Weighed(NamedTuple):
 
     worth: Worth
     errors: Array | None = None  # each row's part in its error
-    stakes: Array | None = None  # how far each slot's reward could move it, times the rows
+    weights: Any = None
+    reward_range: float = 0.0
 
     @property
     def figure(self) -> Figure | None:
@@ -58,7 +59,10 @@ class Weighed(NamedTuple):
         gap, low, high = astuple(self.figure.less(other.figure))
         spreads = np.array([gap - low, high - gap]) / ndtri(0.975)
         if self.errors is not None and other.errors is not None:
-            n, jump = len(self.errors), np.abs(np.subtract(self.stakes, other.stakes)).max()  # type: ignore[arg-type]
+            n, jump = (
+                len(self.errors),
+                np.abs(self.weights - other.weights).max() * self.reward_range,
+            )
             spreads[:] = math.sqrt(
                 _CAUTION * (self.errors - other.errors).var() / n + (jump / n) ** 2
             )
@@ -267,7 +271,7 @@ def weigh(
     worth = Worth(method, value, min(low, value), max(high, value), effective, largest, uncovered)
     if uncovered or method == "direct":  # neither what the log misses nor a bias is in its rows
         return Weighed(worth)
-    return Weighed(worth, terms, weights * (most - least))
+    return Weighed(worth, terms, weights, most - least)
 
 
 def _interval(

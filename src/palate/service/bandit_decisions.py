@@ -101,8 +101,8 @@ class Decisions:
             for one in choices
         ]
         await self._commit(event, logged)
-        explored = sum(one.explored or 0 for one in logged)
-        self.service.statistics.count(decisions=len(logged), slots=len(logged), explored=explored)
+        for one in logged:
+            self.service.statistics.decided(one, slots=1)
         return _replies(choices)
 
     async def _commit(self, event: EventRow, logged: list[DecisionRow]) -> None:

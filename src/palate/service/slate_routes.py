@@ -76,7 +76,7 @@ def add_routes(app: FastAPI, service: Service) -> None:
             chances, context = slate.propensity.tolist(), {**request, "k": body.k}
             logged = service.describe(id, now, user, slate, slate.items, chances, context, len(new))
             journal.decisions.append(logged)
-            service.statistics.count(decisions=1, slots=len(items), explored=logged.explored or 0)
+            service.statistics.decided(logged, len(items))
         for entry in items if body.explain else ():
             reasons = await asyncio.to_thread(
                 _reasons, rec, user, entry["item"], 3, body.given, body.skip_unknown

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import prometheus_client as prometheus
 
+from palate.store.schema import DecisionRow
 from palate.store.windows import MINUTE
 
 _BUCKET_SECONDS, _BUCKETS = 10, 360
@@ -56,6 +57,9 @@ class Statistics:
             bucket[name] += amount  # type: ignore[assignment]
             if amount and name in self._counters:
                 self._counters[name].inc(amount)
+
+    def decided(self, row: DecisionRow, slots: int) -> None:
+        self.count(decisions=1, slots=slots, explored=row.explored or 0)
 
     def request(self, route: str, path: str, status: int, seconds: float) -> None:
         self._seconds(route, status).observe(seconds)

@@ -28,7 +28,9 @@ _PROGRESS = sa.select(_LAST.scalar_subquery(), schema.counted.c.time)
 _RECEIVED = sa.select(schema.receipts).where(
     schema.receipts.c.fingerprint.in_(sa.bindparam("some", expanding=True))
 )
-_DECISION = sa.select(*_decisions[:8]).where(_decisions.id == sa.bindparam("id"))
+_DECISION = sa.select(schema.logged_decisions).where(
+    schema.logged_decisions.c.id == sa.bindparam("id")
+)
 _SNAPSHOT = sa.select(*_snapshots[Snapshot._fields]).where(_snapshots.part == 0)
 _visitors = (
     sa.func.unnest(sa.cast(sa.bindparam("users"), sa.ARRAY(sa.Text)))
@@ -208,7 +210,9 @@ class Store:
         """The latest first."""
         times = schema.refits.c.time
         query = sa.select(schema.refits).where(times >= since).order_by(times.desc()).limit(limit)
-        return [Refit(a, b, bool(c), d) for a, b, c, d in self._backend.read(query)]
+        return [
+            Refit(*row)._replace(swapped=bool(row.swapped)) for row in self._backend.read(query)
+        ]
 
     # The snapshot
 

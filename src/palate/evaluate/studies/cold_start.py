@@ -18,7 +18,7 @@ from palate.policies import UCB, Decay
 from palate.recommender.recommender import Recommender
 from palate.reports.comparison import leading
 from palate.reports.report import Recommendation, Report
-from palate.reports.results import Cell, Figure, Lead, Plot, Section, Series, half_width
+from palate.reports.results import Cell, Figure, Lead, Plot, Section, Series
 
 # Each policy's defaults are the paper's: α = λ = 0.5 and ε = τ = 0.1.
 _HEURISTIC = {"exploit": "greedy", "ε-greedy": "epsilon-greedy", "Boltzmann": "boltzmann"}
@@ -357,12 +357,11 @@ def _everyone(name: str, log: Log, recipe: SVIPMF, seed: int, folds: int = 5) ->
     regrets = {method: np.concatenate([part[method] for part in parts]) for method in parts[0]}
     gaps = {method: np.subtract(values, regrets["exploit"]) for method, values in regrets.items()}
     explorers = [method for method in (*_HEURISTIC, *_GUIDED, *_FUTURE) if method != "exploit"]
-    reach = {method: half_width(gaps[method], 1 - 0.05 / len(explorers)) for method in explorers}
-    better = ", ".join(method for method in explorers if gaps[method].mean() < -reach[method])
-    worse = ", ".join(method for method in explorers if gaps[method].mean() > reach[method])
+    gains = {method: Figure.of(-gaps[method], 1 - 0.05 / len(explorers)) for method in explorers}
+    better = ", ".join(method for method, gain in gains.items() if gain.low > 0)
+    worse = ", ".join(method for method, gain in gains.items() if gain.high < 0)
     figures = {method: Figure.of(gap) for method, gap in gaps.items()}
-    best = min(explorers, key=lambda method: gaps[method].mean())
-    gain = Figure.of(-gaps[best], 1 - 0.05 / len(explorers))
+    best = max(gains, key=lambda method: gains[method].mean)
     shown = {method: figures[method] for method in (*explorers, _DEFAULT, "item mean")}
     return Section(
         f"exploration_{name.lower()}",
@@ -372,5 +371,12 @@ def _everyone(name: str, log: Log, recipe: SVIPMF, seed: int, folds: int = 5) ->
         {m: {"regret": Figure.of(regrets[m]), "beyond exploit's": figures[m]} for m in regrets},
         f"Clearly better than exploiting: {better or 'no policy'}. Clearly worse: {worse or 'none'}.",
         [Plot.of_figures("Regret beyond exploit's", "regret a user (lower is better)", shown, [0])],
-        Lead(best, "exploit", "regret", gain, float(regrets["exploit"].mean()), len(gaps[best])),
+        Lead(
+            best,
+            "exploit",
+            "regret",
+            gains[best],
+            float(regrets["exploit"].mean()),
+            len(gaps[best]),
+        ),
     )
