@@ -18,6 +18,8 @@ SUITES = (
     "deep_bandits",
     "catalogue",
     "service",
+    "many_users",
+    "kills",
     "dashboard",
     "scaling_out",
     "off_policy",

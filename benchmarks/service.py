@@ -11,7 +11,6 @@ import tempfile
 import time
 from pathlib import Path
 
-from crashes import crash_repeatedly
 from serving import Server
 
 import palate
@@ -66,7 +65,7 @@ def resident(server):
 
 def run():
     with tempfile.TemporaryDirectory() as folder:
-        model, small = Path(folder, "model.palate"), Path(folder, "small.palate")
+        model = Path(folder, "model.palate")
         palate.Recommender().fit(log("ml-1m")).save(model)
         with Server(model, "--store", Path(folder, "db")) as server:
             load(server, "/v1/recommend", ASK, seconds=3)
@@ -129,12 +128,3 @@ def run():
             )
         each = Path(folder, "other").stat().st_size / total
         yield Row("The store's size, over those slates", "", f"{each:.0f} bytes")
-        palate.Recommender().fit(palate.synthetic.world().log).save(small)
-        acknowledged, lost, doubled = crash_repeatedly(small, Path(folder, "killed"), 50)
-        figures = f"of {acknowledged:,} acknowledged, {lost} lost and {doubled} doubled"
-        yield Row(
-            "`kill -9` 50 times, amid refits and snapshots",
-            "none lost or doubled",
-            figures,
-            not lost + doubled,
-        )

@@ -12,6 +12,8 @@ from starlette.testclient import TestClient
 
 from palate.service.app import create_app
 from palate.service.settings import Settings
+from palate.service.stored_model import whole
+from palate.store.database import Store
 
 ADMIN = {"authorization": "Bearer admin-secret"}
 
@@ -20,6 +22,12 @@ def in_process(model, store, **settings):
     settings = {"admin_key": "admin-secret", "refit_every": 0, **settings}
     app = create_app(Settings(str(model), str(store), **settings))
     return TestClient(app, base_url="http://127.0.0.1")
+
+
+def served(store):
+    """A store's recommender, whole."""
+    with contextlib.closing(Store(str(store))) as opened:
+        return whole(opened)[1]
 
 
 def post(client, route, headers=None, **body):

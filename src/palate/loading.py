@@ -1,6 +1,5 @@
 """`palate.load`."""
 
-import contextlib
 import os
 from typing import Any
 
@@ -8,7 +7,7 @@ from palate.bandit.bandit import Bandit
 from palate.errors import InputError
 from palate.policies import Policy, absent, from_command_line
 from palate.recommender.recommender import Recommender
-from palate.store import files, open_store
+from palate.store import files
 
 
 def load(path: str | os.PathLike[str], *, model: Any = None, policy: Any = None) -> Any:
@@ -22,27 +21,13 @@ def load_for_command(
     """A file with someone's own policy opens without it, until something must be picked."""
     state = files.read(path)
     chosen = from_command_line(policy) if policy else stand_in(state)
-    return _named(path, _of_kind(path, state, kind), None, chosen)
+    check_kind(path, state, kind)
+    return _named(path, state, None, chosen)
 
 
-def load_served(location: str, kind: type | None = None) -> Any:
-    """The model that a store's service has: its snapshot, with every event since."""
-    from palate.store.replay import events_of
-
-    with contextlib.closing(open_store(location)) as store:
-        state = _of_kind(store.name, files.from_bytes(store.snapshot_data(), store.name), kind)
-        model = _named(store.name, state, None, stand_in(state))
-        for row in store.events(model.sequence):
-            with contextlib.suppress(InputError):  # the service refused it too
-                for event in events_of(row, model):
-                    model.apply(event)
-    return model
-
-
-def _of_kind(source: object, state: dict[str, Any], kind: type | None) -> dict[str, Any]:
+def check_kind(source: object, state: dict[str, Any], kind: type | None) -> None:
     if kind and (needed := kind.__name__.lower()) != state["kind"]:
         raise InputError(f"{source}: holds a {state['kind']}, and this command needs a {needed}")
-    return state
 
 
 def stand_in(state: dict[str, Any]) -> Policy | None:

@@ -15,11 +15,11 @@ from palate.bandit import vowpal
 from palate.bandit.logs import Logged
 from palate.evaluate.candidates import report_on
 from palate.evaluate.off_policy import weigh
-from palate.loading import load_served
 from palate.policies import propensities
 from palate.policies.scores import Scores
 from palate.service.app import create_app
 from palate.service.settings import Settings
+from palate.service.stored_model import load_bandit
 
 
 def test_estimators_on_a_worked_example():
@@ -308,7 +308,7 @@ def test_a_bandits_store_knows_its_offers_and_counts_once(run):
         ] * 5 + [["a"]] * 5
     palate.load("model.palate").fit("palate.db").save("taught.palate")
     with serve("taught.palate"):
-        assert load_served("palate.db").report().decisions == 10
+        assert load_bandit("palate.db").report().decisions == 10
 
 
 def test_files_of_one_name_are_told_apart_and_other_reports_kept(run, rng):

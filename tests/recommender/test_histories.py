@@ -105,8 +105,7 @@ def test_packed_histories_agree_with_lists(calls):
         elif call == "scan":
             scans.append((histories.scan(), dict(lists)))
         elif call == "finish" and scans:
-            finish, then = scans.pop(what)
-            table = finish()
+            (table,), then = scans.pop(what)
             found = {
                 id: table.of(row).rows()
                 for row, id in enumerate(table.users.ids)

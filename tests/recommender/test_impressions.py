@@ -8,7 +8,7 @@ from click_logs import click_log, held
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
-from serving import items, post
+from serving import items, post, served
 
 import palate
 from palate.store.database import Store
@@ -32,8 +32,7 @@ def test_clicks_down_one_slate_are_whole_clicks(serve, store, rng, tmp_path):
                     decision=slate["decision"],
                 )
             post(client, "refit", {"x-api-key": "admin-secret"})
-    (tmp_path / "now").write_bytes(Store(store).snapshot_data())
-    rec = palate.load(tmp_path / "now")
+    rec = served(store)
     for user, slate in enumerate(slates):
         found = {item: answer[:2] for item, answer in held(rec, f"u{user}").items()}
         assert found == dict(zip(items(slate), [(1, 1), (0, 1), (1, 1), (1, 1)], strict=False))

@@ -95,7 +95,7 @@ def test_a_user_has_one_decision_which_adds_up_and_can_be_erased(serve, store):
         assert client.get("/v1/report").json()["decisions"] == 0
     kept = Store(store)
     assert "ana" not in str([*kept.events(), *kept.decisions()])
-    assert b"ana@" not in kept.snapshot_data()
+    assert b"ana@" not in kept.generations.snapshot()
 
 
 def test_a_ranking_survives_retries_and_restarts(serve):

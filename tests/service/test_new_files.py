@@ -6,15 +6,10 @@ import numpy as np
 import polars as pl
 import pytest
 from click_logs import click_log, held
-from serving import ADMIN, Server, answers, in_process, items, post
+from serving import ADMIN, Server, answers, in_process, items, post, served
 
 import palate
 from palate.store.database import Store
-
-
-def snapshot(store, tmp_path):
-    (tmp_path / "snapshot").write_bytes(Store(store).snapshot_data())
-    return palate.load(tmp_path / "snapshot")
 
 
 def patch(client, item, **attributes):
@@ -24,13 +19,13 @@ def patch(client, item, **attributes):
 
 def test_the_demo_touches_no_store_and_leaves_nothing(model, run, tmp_path):
     with in_process(model, tmp_path / "db"):
-        before = Store(str(tmp_path / "db")).snapshot()
+        before = Store(str(tmp_path / "db")).generations.head()
     (scratch := tmp_path / "scratch").mkdir()
     with Server("--demo", PALATE_STORE=str(tmp_path / "db"), TMPDIR=str(scratch)) as demo:
         assert any(scratch.iterdir())
         demo.process.terminate()
         assert demo.process.wait(60) == -signal.SIGTERM
-    assert (Store(str(tmp_path / "db")).snapshot(), list(scratch.iterdir())) == (before, [])
+    assert (Store(str(tmp_path / "db")).generations.head(), list(scratch.iterdir())) == (before, [])
     assert "no --store" in run("serve", "--demo", "--store", tmp_path / "db", fails=True)
 
 
@@ -42,7 +37,7 @@ def test_an_old_or_unrelated_file_is_refused_unless_forced(serve, model, likes, 
     for file in (model, tmp_path / "newer"):
         with serve(file) as client:
             post(client, "feedback", user="ana", item=1, value=5)
-    before = Store(store).snapshot()
+    before = Store(store).generations.head()
     for file, fault in (
         (model, "moved on"),
         (tmp_path / "other ids", "other items"),
@@ -50,7 +45,7 @@ def test_an_old_or_unrelated_file_is_refused_unless_forced(serve, model, likes, 
     ):
         with pytest.raises(palate.InputError, match=f"{fault}.*--force"):
             serve(file)
-    assert Store(store).snapshot() == before
+    assert Store(store).generations.head() == before
     for force in (True, False):
         with serve(model, force=force) as client:
             assert (answers(client, "ana"), client.get("/health").json()["version"]) == ({1: 5}, 3)
@@ -81,7 +76,7 @@ def test_the_later_of_the_file_and_an_event_stands(serve, likes, store, tmp_path
         patch(client, 3, price=4)
     with serve(tmp_path / "newer") as client:
         assert answers(client, "ana") == {5002: 5}
-    rec = snapshot(store, tmp_path)
+    rec = served(store)
     found = {item: rec.attributes(item) for item in (5001, 5002, 1, 2, 3)}
     assert {item: own["price"] for item, own in found.items()} == {
         5001: 10,
@@ -102,7 +97,7 @@ def test_changing_a_files_users_does_not_renew_its_prices(serve, likes, store, t
     likes.forget(3)
     likes.refit().save(tmp_path / "priced")
     with serve(tmp_path / "priced"):
-        assert snapshot(store, tmp_path).attributes(1)["price"] == 5
+        assert served(store).attributes(1)["price"] == 5
 
 
 def test_an_old_retraction_leaves_a_later_answer(serve, likes, tmp_path):
@@ -149,7 +144,7 @@ def test_a_fit_on_the_stores_export_counts_nothing_twice(
     totals = []
     for file in ("without", "newer"):
         with serve(tmp_path / file):
-            rec = snapshot(store, tmp_path)
+            rec = served(store)
         found = {
             (user, str(item)): own[:2] for user in users for item, own in held(rec, user).items()
         }
@@ -166,9 +161,9 @@ def test_a_file_that_has_seen_the_stores_events_counts_them_once(serve, store, r
                 client, "feedback", user="ana", item=3, value=value, decision=decision, event_id="e"
             )
         post(client, "refit", ADMIN)
-    snapshot(store, tmp_path).refit().save(tmp_path / "newer")
+    served(store).refit().save(tmp_path / "newer")
     with serve(tmp_path / "newer"):
-        assert held(snapshot(store, tmp_path), "ana")[3][:2] == (0.4, 5)
+        assert held(served(store), "ana")[3][:2] == (0.4, 5)
 
 
 def test_a_file_with_no_items_takes_them_from_the_store(serve, tmp_path):

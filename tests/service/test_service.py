@@ -174,7 +174,7 @@ def test_erasure_leaves_no_trace(serve, store, likes, tmp_path):
         assert client.delete("/v1/users/secret-login", headers=ADMIN).json() == {"erased": 2}
         client.delete("/v1/users/3", headers=ADMIN).raise_for_status()
         kept = Store(store)
-        traces = [kept.snapshot_data(), repr([*kept.events(), *kept.decisions()]).encode()]
+        traces = [kept.generations.snapshot(), repr([*kept.events(), *kept.decisions()]).encode()]
         assert not any(
             b"secret-" in data
             for data in traces + [file.read_bytes() for file in tmp_path.glob("store.db*")]

@@ -200,7 +200,7 @@ def _from_store(store: Any) -> Logged:
     for event in store.events():
         found.hear(event)
     rewards = {id: sum(earned.values()) for id, earned in found.earned.items()}
-    settings = files.from_bytes(store.snapshot_data(), store.name)["settings"]
+    settings = files.from_bytes(store.generations.snapshot(), store.name)["settings"]
     default, now = settings["default_reward"], stamp(None, 0)
     # Clicks may still be on their way. Leave those decisions out, unless they are most of the log.
     settled = [row for row in rows if now - row.time > settings["wait"]]

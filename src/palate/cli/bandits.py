@@ -9,7 +9,7 @@ import typer
 import palate
 from palate.cli import options, terminal
 from palate.cli.updates import changing
-from palate.errors import InputError
+from palate.errors import InputError, import_extra
 
 app = typer.Typer()
 Context = Annotated[
@@ -164,12 +164,14 @@ def report(
 ) -> None:
     """Say which of a bandit's arms is best, and for whom, and write that as a page."""
     from palate.bandit.logs import is_store
-    from palate.loading import load_for_command, load_served
+    from palate.loading import load_for_command
 
     for suffix in (".html", ".json"):
         options.check_output(output.with_suffix(suffix), Path(source))
     with terminal.progress():
-        found = (load_served if is_store(source) else load_for_command)(
-            source, kind=palate.Bandit
-        ).report()
+        if is_store(source):
+            served = import_extra("palate.service.stored_model", "server", "a store")
+            found = served.load_bandit(source).report()
+        else:
+            found = load_for_command(source, kind=palate.Bandit).report()
     terminal.report(found, output, as_json)

@@ -45,6 +45,9 @@ def serve(
     refit_every: Annotated[str, typer.Option(help="0 for only on request.")] = "1h",
     retention: Annotated[str, typer.Option(help="Of logged decisions.")] = "30d",
     snapshot_every: Annotated[int, typer.Option(min=1, help="Events.")] = 100_000,
+    ray: Annotated[
+        str | None, typer.Option(help="Refit on this Ray cluster: HOST:PORT, auto or local.")
+    ] = None,
     force: Annotated[
         bool,
         typer.Option(
@@ -76,6 +79,7 @@ def serve(
             admin_key or None,
             random_share=random_share,
             snapshot_every=snapshot_every,
+            ray=ray,
             force=force,
             **{name: options.seconds(text) or 0.0 for name, text in durations.items()},
         )

@@ -57,11 +57,11 @@ class Attributes:
     columns: dict[str, Column] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        self._names = {_bare(name): name for name in reversed(self.columns)}
+        self._names = {bare(name): name for name in reversed(self.columns)}
 
     def own_name(self, name: str) -> str:
         """ "In Stock" is the attribute "in_stock"."""
-        return name if name in self.columns else self._names.get(_bare(name), name)
+        return name if name in self.columns else self._names.get(bare(name), name)
 
     def setting(self, rows: Array, cells: Mapping[str, Any]) -> Callable[[], None]:
         """Check some cells, and return the function that sets them. A blank leaves the old cell."""
@@ -78,7 +78,7 @@ class Attributes:
                     values = np.array([*map(column.labels.add, labels.ids), -1], np.int32)[values]
                 column.put(rows[places], values)
                 self.columns[name] = column
-                self._names.setdefault(_bare(name), name)
+                self._names.setdefault(bare(name), name)
 
         return set_cells
 
@@ -92,7 +92,7 @@ class Attributes:
         for name in self.columns.keys() & {*map(self.own_name, names)}:
             if self.columns[name].is_blank:
                 del self.columns[name]
-                self._names.pop(_bare(name), None)
+                self._names.pop(bare(name), None)
 
     def copy(self) -> Attributes:
         return Attributes({name: column.copy() for name, column in self.columns.items()})
@@ -129,7 +129,7 @@ def check_count(attributes: int) -> None:
 
 
 @functools.lru_cache(16_384)
-def _bare(name: str) -> str:
+def bare(name: str) -> str:
     return re.sub(r"[\s_]", "", str(name).lower())
 
 

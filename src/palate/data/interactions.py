@@ -69,6 +69,23 @@ class Interactions(NamedTuple):
         table = np.frombuffer(records, _RECORD)
         return cls(*(table[name].copy() for name in Interaction._fields))
 
+    def to_bytes(self) -> bytes:
+        table = np.empty(self.size, _RECORD)
+        for name, column in zip(Interaction._fields, self, strict=True):
+            table[name] = column
+        return table.tobytes()
+
+    def compact(self) -> Interactions:
+        """With a broadcast for each column that is one number throughout."""
+        return Interactions(self.items, *(_concatenated([column], 1) for column in self[1:]))
+
+    @classmethod
+    def concatenated(cls, parts: Sequence[Interactions]) -> Interactions:
+        items, *others = zip(*parts, strict=True)
+        return cls(
+            np.concatenate(items), *(_concatenated(own, _WORTH_BROADCASTS) for own in others)
+        )
+
     @property
     def size(self) -> int:
         return len(self.items)
@@ -84,16 +101,7 @@ class Interactions(NamedTuple):
         return Interactions(items, *others)
 
     def joined(self, other: Interactions) -> Interactions:
-        def join(mine: Array, theirs: Array) -> Array:
-            if (
-                mine.strides == (0,)
-                and len(mine) >= _WORTH_BROADCASTS
-                and (theirs == mine[0]).all()
-            ):
-                return _repeated(mine, len(mine) + len(theirs))
-            return np.concatenate([mine, theirs])
-
-        return Interactions(*map(join, self, other, strict=True))
+        return self.concatenated([self, other])
 
 
 NO_INTERACTIONS = Interactions.from_bytes(b"")
@@ -102,6 +110,13 @@ _WORTH_BROADCASTS = 50_000  # rows
 
 def _repeated(column: Array, size: int) -> Array:
     return np.broadcast_to(column[0], size)
+
+
+def _concatenated(columns: Sequence[Array], fewest_to_broadcast: int) -> Array:
+    size, longest = sum(map(len, columns)), max(columns, key=len)
+    if size >= fewest_to_broadcast and all((own == longest[0]).all() for own in columns):
+        return _repeated(longest, size)
+    return np.concatenate(columns)
 
 
 def merged(events: Interactions, scale: Scale) -> Interactions:

@@ -24,7 +24,7 @@ from palate.recommender.cooldown import Cooldown
 from palate.recommender.recommender import Recommender
 from palate.reports.report import Report
 from palate.store import open_store
-from palate.store.replay import events_of
+from palate.store.replay import digest, events_of
 from palate.store.rewards import Rewards
 
 _DRAWS = 20  # of a policy with no closed form: noisy for a row, and unbiased over the log
@@ -172,12 +172,13 @@ def _slates(
     weights = {name: np.ones_like(rewards) for name in chosen}
     events: Iterator[Any] = store.events()
     event, apply, likes = next(events, None), rec.rebasing(), Rewards(decisions, rec)
+    names = {digest(name): name for name in rec.names()}  # of those whom an erasure may concern
 
     def catch_up(time: float) -> None:
         nonlocal event
         while event and event.received < time:
             with contextlib.suppress(InputError):  # the service refused it too
-                for change in events_of(event, rec):
+                for change in events_of(event, names):
                     apply(change)
                 likes.hear(event)
             event = next(events, None)

@@ -10,7 +10,7 @@ import numpy as np
 from palate import gaussian
 from palate.compute import Array, inline, kernel, span
 from palate.factor import search
-from palate.factor.model import FactorPosterior, Observations, Pool
+from palate.factor.model import FactorPosterior, Observations, Pool, UserPriors
 from palate.factor.output import Output
 from palate.factor.search import NOISE, OFFSET, UNOBSERVED_WEIGHT, VARIANCE
 from palate.policies.scores import Bonus, Scores
@@ -37,7 +37,7 @@ class Factors(FactorPosterior):
     table: Array  # (items, 5) float32, from `item_table`
     known_precision: Array  # (rank,)
     known: Array  # (users,) bool: those whom the fit knew more about than their observations
-    information: Array  # (users, rank) float32: prior precision × prior mean
+    information: Array  # (users or 1 for all, rank) float32: prior precision × prior mean
     output: Output
 
     @classmethod
@@ -65,7 +65,7 @@ class Factors(FactorPosterior):
         known, information = 0.0, np.zeros(self.vectors.shape[1])
         if self.knows(user):
             known = retained
-            information += retained * self.information[user]
+            information += retained * self.information[user % len(self.information)]
         elif prior_mean is not None:
             information += prior_mean
         targets = self.output.scores_of(observations.targets)
@@ -105,7 +105,15 @@ class Factors(FactorPosterior):
 
     def forget(self, user: int) -> None:
         if self.knows(user):
-            self.known[user], self.information[user] = False, 0
+            self.known[user] = False
+            if len(self.information) == len(self.known):
+                self.information[user] = 0
+
+    def user_priors(self) -> UserPriors:
+        return UserPriors(self.known, self.information)
+
+    def with_user_priors(self, priors: UserPriors) -> Factors:
+        return replace(self, known=priors.known, information=priors.rows.astype(np.float32))
 
     def with_loadings(self, items: Array, loadings: Array) -> Factors:
         """With some items' intercepts and leading slopes replaced."""

@@ -12,7 +12,7 @@ from palate.errors import InputError, whole
 from palate.factor import search
 from palate.factor.coordinate_ascent import CoordinateAscent, Prior
 from palate.factor.factors import Factors
-from palate.factor.model import Evidence, FactorPosterior, Observations, Pool, Posterior
+from palate.factor.model import Evidence, FactorPosterior, Observations, Pool, Posterior, UserPriors
 from palate.factor.pmf import PMF
 from palate.factor.rows import Rows
 from palate.factor.solver import scores
@@ -133,6 +133,16 @@ class Ensemble(FactorPosterior):
     def forget(self, user: int) -> None:
         for member in self.members:
             member.forget(user)
+
+    def user_priors(self) -> UserPriors:
+        rows = np.hstack([member.information for member in self.members])
+        return UserPriors(self.members[0].known, rows)
+
+    def with_user_priors(self, priors: UserPriors) -> Ensemble:
+        parts = zip(self.members, np.hsplit(priors.rows, len(self.members)), strict=True)
+        return Ensemble(
+            [one.with_user_priors(UserPriors(priors.known.copy(), rows)) for one, rows in parts]
+        )
 
     def loadings(self) -> Array:
         return sum(member.loadings() for member in self.members) / len(self.members)  # type: ignore[return-value]

@@ -57,7 +57,7 @@ def with_impressions(
     table = item_table(vectors, loadings[:, 0], variance, own_noise, table[:, UNOBSERVED_WEIGHT])
     # A logged user's unobserved items were priced at the old loadings.
     weighted = vectors * (table[:, UNOBSERVED_WEIGHT] / table[:, NOISE])[:, None]
-    information = np.outer(factors.known, -table[:, OFFSET] @ weighted)
+    information = (-table[:, OFFSET] @ weighted)[None]
     known_precision = (weighted * vectors).sum(axis=0, dtype=float)
     link = factors.output.link.copy()
     predicted, seen = weights @ np.interp(scores, *link), shown.weights[shown.by_user.liked].sum()

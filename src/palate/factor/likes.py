@@ -174,7 +174,7 @@ class Components:
         precision, rotation = np.linalg.eigh((weighted.T @ vectors).astype(float))
         rotation, in_log = rotation[:, ::-1].astype(np.float32), self.evidence.in_log
         known = self.included & (True if in_log is None else in_log)
-        information = np.outer(known, -(self.mean.astype(np.float32) @ weighted) @ rotation)
+        information = -(self.mean.astype(np.float32) @ weighted)[None] @ rotation
         vectors = vectors @ rotation
         table = item_table(vectors, self.mean, item_variance, noise, unobserved)
         output = Output.clipped(0, 1, typical, rate=0.1)

@@ -3,7 +3,7 @@
 import enum
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol, Self
 
 import numpy as np
 
@@ -147,6 +147,11 @@ class Pool(NamedTuple):
         return inside[mask[inside]]
 
 
+class UserPriors(NamedTuple):
+    known: Array  # (users,) bool
+    rows: Array  # (users, any), or one row that all who are known share
+
+
 class Posterior(Serialisable):
     """A fitted model. The least that it gives is a user's `belief`, and `scores` from that.
 
@@ -179,6 +184,16 @@ class Posterior(Serialisable):
 
     def forget(self, user: int) -> None:
         """Erase that prior."""
+
+    def user_priors(self) -> UserPriors | None:
+        """All that it holds of single users, so that a service can keep that in its store.
+
+        None if that cannot be taken out.
+        """
+
+    def with_user_priors(self, priors: UserPriors) -> Self:
+        """The same fit, with these users in place of its own."""
+        raise NotImplementedError
 
 
 class FactorPosterior(Posterior):

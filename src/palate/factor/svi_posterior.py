@@ -1,5 +1,6 @@
 """Serving a trained SVI model: in closed form for PMF, and from posterior samples otherwise."""
 
+import copy
 import functools
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -12,7 +13,7 @@ from palate import gaussian
 from palate.compute import Array
 from palate.factor import search
 from palate.factor.factors import Factors
-from palate.factor.model import Evidence, FactorPosterior, Observations, Pool, Posterior
+from palate.factor.model import Evidence, FactorPosterior, Observations, Pool, Posterior, UserPriors
 from palate.factor.output import Output
 from palate.factor.svi import SVIPMF
 from palate.factor.svi_trainer import Data, Params, initial, prior_variance, score, train
@@ -241,6 +242,15 @@ class Sampled(FactorPosterior):
     def forget(self, user: int) -> None:
         if self.knows(user):
             self.known[user], self.user_weights[user], self.information[user] = False, 0, 0
+
+    def user_priors(self) -> UserPriors:
+        return UserPriors(self.known, np.hstack([self.user_weights, self.information]))
+
+    def with_user_priors(self, priors: UserPriors) -> Sampled:
+        other, shape = copy.copy(self), (len(priors.known), priors.rows.shape[1])
+        other.known, rows = priors.known, np.broadcast_to(priors.rows, shape).astype(float)
+        other.user_weights, other.information = np.hsplit(rows, 2)
+        return other
 
     def loadings(self) -> Array:
         values, slopes = _linearise(self.recipe, self.shared, self.origin, np.arange(self.n_items))

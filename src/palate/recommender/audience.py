@@ -45,16 +45,20 @@ def audience(
         closeness = as_reasons(ties(state, item, True), np.arange(len(state.catalogue.ids))).sum(
             axis=0
         )
-    table = scan()
-    rows, ids = _eligible(state, table, item, repeats), table.users.ids
-    if len(rows) > (most := max(_FEWEST_SCORED, _SCORED_A_PLACE * k)):
-        rows = rows[np.sort(top_places(_affinity(state, table, closeness)[rows], most))]
-    found = np.empty((2, len(rows)))
-    for at in steps("Scoring users", len(rows)):
+    users, affinities = list[Id](), np.empty(0)
+    for table in scan:
+        if len(rows := _eligible(state, table, item, repeats)):
+            affinities = np.append(affinities, _affinity(state, table, closeness)[rows])
+            users += map(table.users.ids.__getitem__, rows.tolist())
+            kept = np.sort(top_places(affinities, max(_FEWEST_SCORED, _SCORED_A_PLACE * k)))
+            users, affinities = [users[at] for at in kept.tolist()], affinities[kept]
+    state.users.histories.fetch(map(str, users))
+    found = np.empty((2, len(users)))
+    for at in steps("Scoring users", len(users)):
         with lock:
-            found[:, at : at + 1] = state.reported(state.beliefs.glance(str(ids[rows[at]])), asked)
+            found[:, at : at + 1] = state.reported(state.beliefs.glance(str(users[at])), asked)
     best = top_places(found[0], k)
-    return Audience([ids[row] for row in rows[best].tolist()], *found[:, best])
+    return Audience([users[at] for at in best.tolist()], *found[:, best])
 
 
 def _eligible(state: ModelState, table: HistoryTable, item: int, repeats: bool | str) -> Array:

@@ -51,16 +51,15 @@ def best_for(
 ) -> Iterator[tuple[Array, Array] | None]:
     """Each user's rows, and their means over their standard deviations; or None if theirs is no plain case."""
     fitted, ranking, histories = state.fitted, state.ranking, state.users.histories
-    factors = fitted.posterior
-    assert ranking and isinstance(factors, Factors)
-    events = histories.gather(users)
+    assert ranking and isinstance(fitted.posterior, Factors)
+    events, (factors, rows) = histories.gather(users), state.users.in_fit(fitted.posterior, users)
     pairs, decay = events.merged(fitted.encoding.scale, len(state.catalogue.ids)), state.user_decay
     timelines = Timelines.of(
         events, pairs, fitted.encoding, decay, ranking.horizon, factors.n_items
     )
-    rows, observed = np.array(list(map(histories.row, users))), fitted.encoding.rows(pairs, decay)
+    observed = fitted.encoding.rows(pairs, decay)
 
-    is_plain = np.array(list(map(factors.knows, rows.tolist())))
+    is_plain = np.array(list(map(factors.knows, rows)))
     is_plain[pairs.owners[~fitted.is_seen(pairs.rows.items)]] = False
     is_plain &= np.bincount(pairs.owners, observed.targets > LEAST_LIKE, len(users)) > 0
     outcomes, ranker = pairs.rows.outcomes, ranking.rankers[KNOWN]
@@ -69,7 +68,7 @@ def best_for(
     shared: Any = (
         (ranker.network, ranker.curve, ranker.root, ranking.tables(KNOWN), ranking.signals.knots),
         (factors.vectors, factors.table, 1 + factors.known_precision, factors.information),
-        (rows, timelines.starts, timelines.entries, barred.starts, barred.rows.items),
+        (np.array(rows), timelines.starts, timelines.entries, barred.starts, barred.rows.items),
         (observed.starts, observed.columns, observed.targets, observed.weights),
         (_offer(state, k, rules).pool.allowed, rules.excluded, picks, reported),
     )
@@ -111,7 +110,7 @@ def _rank(
     for user in users:
         own, pulls = (
             slice(starts[user], starts[user + 1]),
-            information[rows[user]].astype(np.float64),
+            information[rows[user] % len(information)].astype(np.float64),
         )
         belief = belief_given(
             vectors, table, prior, pulls, 1.0, items[own], targets[own], weights[own]

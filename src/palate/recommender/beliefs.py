@@ -75,13 +75,16 @@ class BeliefCache:
     def __len__(self) -> int:
         return len(self._cached)
 
+    def users(self) -> list[str]:
+        return list(self._cached)
+
     def __getitem__(self, user: str) -> CachedUser:
         cached = self._cached.get(user)
         if cached is not None:
             self._cached.move_to_end(user)
             return cached
         events = self._users.histories.get(user)
-        if events is NO_INTERACTIONS and user not in self._users.profiles.ids.rows:
+        if events is NO_INTERACTIONS and not self._users.attributes(user):
             return self._stranger
         cached = self._cached[user] = self.build(user, events)
         if len(self._cached) > self._capacity:
@@ -122,7 +125,7 @@ class BeliefCache:
 
     def given(self, user: str, observations: Observations, retained: float) -> Any:
         """The belief that a user would have with these observations."""
-        posterior, row = self._fitted.posterior, self._users.histories.row(user)
+        posterior, (row,) = self._users.in_fit(self._fitted.posterior, [user])
         prior_mean = None if posterior.knows(row) else self._users.prior_mean(user)
         return posterior.belief(row, observations, retained, prior_mean)
 

@@ -1,6 +1,5 @@
 """What each kind of event does to a recommender's state."""
 
-import functools
 from collections.abc import Callable
 
 from palate.data.attributes import Records
@@ -22,15 +21,14 @@ def prepare(state: ModelState, event: Event) -> Callable[[], object]:
     if kind == "event" and state.fitted.encoding.scale.ignores(event.value):
         return lambda: None
     if kind in INTERACTIONS:
-        return functools.partial(
-            state.observe, users.owner(event.user), interactions_of(state, event)
-        )
+        name, events = key(event.user, "the user"), interactions_of(state, event)
+        return lambda: state.observe(users.resolve(name), events)
     if kind == "retract":
         user, item = users.owner(event.user), catalogue.row(event.item)
         return lambda: state.retract(user, item)
     if kind == "merge":
         visitor, user = key(event.user, "the visitor"), users.owner(event.value)
-        if users.aliases.get(visitor, user) != user:
+        if users.resolve(visitor) not in (visitor, user):
             raise InputError(f"visitor {visitor!r} is already merged into another user")
         return lambda: state.merge(visitor, user, event.time)
     if kind == "forget":

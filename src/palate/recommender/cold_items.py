@@ -109,6 +109,10 @@ class ColdItems:
         if self.terms.get(item, {}).pop(user, None) is not None:
             self._rebuild(self.place(item))
 
+    def forget(self, user: str) -> None:
+        for item in self.terms:
+            self.unlearn(item, user)
+
     def rename(self, items: Array, old: str, new: str) -> None:
         for item in items.tolist():
             if old in (terms := self.terms.get(item, {})):

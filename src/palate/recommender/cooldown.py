@@ -64,10 +64,6 @@ class Cooldown:
             if decision not in self.shown:
                 self.note(decision, Shown(user, time, json.loads(items)))
 
-    def erase(self, is_erased: Callable[[str], bool]) -> None:
-        for user in filter(is_erased, self.shown.users()):
-            self.shown.erase(user)
-
     def latest_with(self, user: str, item: str) -> str | None:
         """The user's latest decision, if it showed the item."""
         pages = self._pages(user)

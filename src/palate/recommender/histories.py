@@ -1,6 +1,6 @@
 """Every user's events. All else reaches them through the `Histories` protocol."""
 
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -39,6 +39,24 @@ class HistoryTable(NamedTuple):
         starts, log = log.by_user()
         return cls(log.user_ids, starts, log.interactions)
 
+    @classmethod
+    def of_records(cls, records: Sequence[bytes], users: Iterable[Id] = ()) -> HistoryTable:
+        starts = np.cumsum([0, *map(len, records)]) // RECORD_BYTES
+        return cls(Vocabulary(users), starts, Interactions.from_bytes(b"".join(records)))
+
+    @classmethod
+    def whole(cls, blocks: Iterable[HistoryTable]) -> HistoryTable:
+        if len(parts := list(blocks)) < 2:
+            return parts[0] if parts else cls.empty()
+        users = Vocabulary(id for part in parts for id in part.users.ids)
+        starts = np.concatenate([[0], *(part.counts for part in parts)]).cumsum()
+        return cls(users, starts, Interactions.concatenated([part.rows for part in parts]))
+
+    def take(self, users: Array) -> HistoryTable:
+        """Some users' events, in that order and with no names."""
+        starts, places = runs(self.starts, users)
+        return HistoryTable(Vocabulary(), starts, self.rows.select(places))
+
     @property
     def counts(self) -> Array:
         return np.diff(self.starts)
@@ -66,7 +84,10 @@ class HistoryTable(NamedTuple):
 
 
 class Histories(Protocol):
-    """Its callers hold a lock, but for the function that `scan` returns."""
+    """Its callers hold a lock, but to `fetch` and to go through a scan."""
+
+    def fetch(self, users: Iterable[str]) -> None:
+        """Have these at hand, where that takes time."""
 
     def get(self, user: str) -> Interactions: ...
 
@@ -78,14 +99,11 @@ class Histories(Protocol):
     def erase(self, user: str, items: Collection[int] | None = None) -> None:
         """The user's events with some items; or the user, row and all."""
 
-    def scan(self) -> Callable[[], HistoryTable]:
-        """Quickly fix a moment, and return the slow work of listing everything as it was then."""
-
-    def users(self) -> Iterable[Id]:
-        """In the order that they came, and those of a log in their own types."""
+    def scan(self) -> Iterator[HistoryTable]:
+        """Quickly fix a moment, and slowly list everything as it was then, in blocks of users."""
 
     def row(self, user: str) -> int:
-        """The user's place in every scan, and so in a fit; or -1 if they have none yet."""
+        """What the posterior knows the user by, or -1."""
 
     def rename(self, old: str, new: str) -> None:
         """Give a user's row and events to a name that has neither."""
@@ -105,7 +123,11 @@ class PackedHistories:
         self._since_scan: list[Any] | None = None
         self._packed: tuple[list[Any], PackedHistories] | None = None
 
+    def fetch(self, users: Iterable[str]) -> None:
+        """All are at hand."""
+
     def users(self) -> Iterable[Id]:
+        """In the order that they came, and those of a log in their own types."""
         rows, ids = self._table.users.rows, self._table.users.ids
         return [*map(ids.__getitem__, rows.values()), *(x for x in self._appended if x not in rows)]
 
@@ -122,17 +144,14 @@ class PackedHistories:
         return events.joined(Interactions.from_bytes(appended)) if appended else events
 
     def gather(self, users: list[str]) -> HistoryTable:
-        rows, table = np.array(list(map(self.row, users))), self._table
+        rows = np.array(list(map(self.row, users)))
         if rows.min() < 0 or not (
             self._appended.keys().isdisjoint(users) and self._retracted.keys().isdisjoint(users)
         ):
             own = list(map(self.get, users))
-            columns = map(np.concatenate, zip(*own, strict=True))
-            return HistoryTable(
-                Vocabulary(), np.cumsum([0, *(x.size for x in own)]), Interactions(*columns)
-            )
-        starts, places = runs(table.starts, rows)
-        return HistoryTable(Vocabulary(), starts, table.rows.select(places))
+            starts = np.cumsum([0, *(events.size for events in own)])
+            return HistoryTable(Vocabulary(), starts, Interactions.concatenated(own))
+        return self._table.take(rows)
 
     def append(self, user: str, *events: Interaction) -> None:
         if self._since_scan is not None:
@@ -174,22 +193,23 @@ class PackedHistories:
                 method(packed, *arguments)
             vars(self).update(vars(packed))
 
-    def scan(self) -> Callable[[], HistoryTable]:
+    def scan(self) -> Iterator[HistoryTable]:
+        """One block, in which a user's row is that of every later scan, and so of a fit."""
         self._take_up_scan()
         table = self._table._replace(users=Vocabulary(self._table.users.ids))
         if not (self._appended or self._retracted or self._erased):
-            return lambda: table
+            return iter([table])
         changes = self._appended.copy(), self._retracted.copy(), self._erased.copy()
         calls = self._since_scan = list[Any]()
 
-        def pack() -> HistoryTable:
+        def pack() -> Iterator[HistoryTable]:
             whole = _with_changes(table, *changes)
             (packed := PackedHistories(whole)).row("")  # builds its index now, outside the lock
             if calls is self._since_scan:
                 self._packed = calls, packed
-            return whole
+            yield whole
 
-        return pack
+        return pack()
 
 
 def _with_changes(

@@ -14,11 +14,9 @@ from palate.data.text import text_attributes
 from palate.data.titles import TitleIndex, words_of
 from palate.errors import InputError
 from palate.policies.scores import top_places
-from palate.recommender.signals.trend import HALF_LIVES, TICKS
 from palate.recommender.state import ModelState
 
 _LANE = 1  # of the trend's counts
-_STALE_AFTER = 1e-3  # of the events, where counts do not follow each one
 _TIER = 1e9  # more users than any item has
 MAX_QUERY = 1000  # characters
 
@@ -38,23 +36,7 @@ class Found:
 
 def recent_users(state: ModelState) -> Array:
     """For each item."""
-    if state.ranking and (trend := state.ranking.signals.trend):
-        return trend.counts[:, _LANE]
-    size, (at, counts) = len(state.catalogue.ids), state.derived.get(recent_users, (-np.inf, ()))
-    if state.changes - at > _STALE_AFTER * state.fitted.n_interactions:
-        state.derived[recent_users] = at, counts = state.changes, _counted(state)
-    return counts if len(counts) == size else np.pad(counts, (0, size - len(counts)))
-
-
-def _counted(state: ModelState) -> Array:
-    """On the trend's clock, which counts likes. With no times, that leaves plain popularity."""
-    scale, size = state.fitted.encoding.scale, len(state.catalogue.ids)
-    pairs = state.users.histories.scan()().merged(scale, size).rows
-    liked = scale.liked(pairs.values, pairs.outcomes)
-    _, moments, sizes = np.unique(pairs.times[liked], return_inverse=True, return_counts=True)
-    half_life = max(liked.sum() / TICKS, 8) * HALF_LIVES[_LANE]
-    fades = np.exp2((sizes.cumsum() - liked.sum()) / half_life)
-    return np.bincount(pairs.items[liked], fades[moments], size)
+    return state.trend().counts[:, _LANE]
 
 
 def _offered(catalogue: Catalogue, where: Mapping[str, Any] | None) -> Matches:

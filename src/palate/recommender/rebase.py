@@ -11,6 +11,7 @@ from palate.errors import InputError
 from palate.events import Event
 from palate.recommender.changes import INTERACTIONS, TABLES, interactions_of
 from palate.recommender.state import ModelState
+from palate.recommender.users import packed
 
 
 class Rebase:
@@ -19,7 +20,7 @@ class Rebase:
     def __init__(self, state: ModelState, apply: Callable[[Event], None]) -> None:
         self._state, self._apply = state, apply
         # The file as it came.
-        self._items, self._profiles = state.catalogue.copy(), state.users.profiles.copy()
+        self._items, self._profiles = state.catalogue.copy(), packed(state.users).profiles.copy()
         self._last_time = state.user_decay.now
         # A live count is a new total, and no copy of any one logged row.
         self._has_copies = state.fitted.encoding.scale.values != "counts"

@@ -120,7 +120,8 @@ class Recommender(DecisionMaker):
     def users(self) -> list[Id]:
         """Everyone with a history or attributes, but for guests."""
         with self._lock:
-            return self._state.users.listed()
+            listing = self._state.users.listing()
+        return listing()
 
     @property
     def new_items(self) -> dict[Id, int]:
@@ -141,11 +142,11 @@ class Recommender(DecisionMaker):
         return key(item, "the item") in self._state.catalogue.ids.rows
 
     def names(self, user: Id | None = None) -> list[str]:
-        """A user's id and its aliases; or, with no user, every id that anything is known about."""
+        """A user's id and its aliases; or, with no user, every id that this process holds anything about."""
         with self._lock:
             users = self._state.users
             if user is None:
-                return [*users.everyone(), *self._state.shown.users()]
+                return self._state.names()
             return users.names(users.owner(user))
 
     def attributes(self, item: Id) -> dict[str, Any]:
@@ -205,7 +206,7 @@ class Recommender(DecisionMaker):
     def _refit(self, cautious: bool = False) -> None:
         with self._lock:
             finish, self._during_refit = training_data.from_state(self._state), []
-            self._state.new_interactions = 0
+            self.postpone_refit()
         try:
             data = finish()
             if cautious and would_be_worse(self.model, data, self.seed):
@@ -283,6 +284,7 @@ class Recommender(DecisionMaker):
         for start in range(0, len(users) or 1, batches.BLOCK):
             block = users[start : start + batches.BLOCK]
             ids = [None if id is None else f"{id}-{start + at}" for at in range(len(block))]
+            self._state.users.histories.fetch(block)
             with self._lock:
                 rules = Rules.of(self._state.catalogue, *options)
                 slates += self._slates(block, k, rules, policy, variety, ids)
@@ -300,9 +302,7 @@ class Recommender(DecisionMaker):
         state = self._state
         found: Iterable[Any] = [None] * len(users)
         if not variety and batches.suits(state, len(users), k, rules, policy):
-            found = batches.best_for(
-                state, [state.users.aliases.get(x, x) for x in users], k, rules
-            )
+            found = batches.best_for(state, list(map(state.users.resolve, users)), k, rules)
         for user, id, best in zip(users, ids, found, strict=True):
             slate = self._slate(user, k, rules, policy, variety, id, best)
             yield slate.settled() if best is None and len(users) >= batches.MANY else slate
@@ -321,7 +321,7 @@ class Recommender(DecisionMaker):
         state, is_kept = self._state, rules.given is None
         name = (self._decisions if is_kept else _UNKEPT) if id is None else id
         if best is None:
-            owner = state.users.aliases.get(user, user)
+            owner = state.users.resolve(user)
             slate = decide(state, owner, k, rules, policy, variety, self.seed, name)
         else:
             ids = state.catalogue.ids.ids
@@ -558,6 +558,10 @@ class Recommender(DecisionMaker):
         state = self._state
         share = 1 / 32 if state.ranking and state.ranking.follows_trends else 1 / 4
         return state.new_interactions >= max(200, share * state.fitted.n_interactions)
+
+    def postpone_refit(self) -> None:
+        """Until the evidence has grown as much again."""
+        self._state.new_interactions = 0
 
     # Keeping
 

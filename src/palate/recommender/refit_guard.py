@@ -10,6 +10,7 @@ from palate.policies.scores import Bonus
 from palate.recommender import training
 from palate.recommender.state import ModelState
 from palate.recommender.training_data import TrainingData
+from palate.recommender.users import packed
 
 _FEWEST_HELD, _MOST_HELD = 20, 2000
 _LISTED = 30
@@ -77,7 +78,7 @@ def _standing(candidate: ModelState, data: TrainingData) -> ModelState:
         if trend:
             trend = replace(trend, counts=trend.counts.copy(), n_fitted=len(old.warm))
         ranking = replace(ranking, signals=replace(signals, trend=trend or None))
-    users = replace(candidate.users, prior=None)
+    users = replace(packed(candidate.users), prior=None)
     return replace(candidate, fitted=fitted, cold=None, ranking=ranking, users=users)
 
 

@@ -9,6 +9,7 @@ from palate.factor.model import Model
 from palate.recommender.attribution import Shown
 from palate.recommender.histories import HistoryTable, PackedHistories
 from palate.recommender.state import ModelState
+from palate.recommender.users import PackedUsers, packed
 from palate.serialising import from_state, to_state
 
 
@@ -19,12 +20,12 @@ def begin(state: ModelState, more: dict[str, Any]) -> Callable[[], dict[str, Any
         **more,
         "posterior": state.fitted.posterior.state(),
         "shown": list(state.shown.items()),  # unchanging, and too many to copy
-        "state": to_state(state),
+        "state": to_state(state) | {"users": to_state(packed(state.users))},
     }
 
     def finish() -> dict[str, Any]:
         # Nothing changes a table, so its arrays need no copies.
-        users, starts, rows = scan()
+        users, starts, rows = HistoryTable.whole(scan)
         return {**tree, "histories": (users.state(), starts, rows)}
 
     return finish
@@ -33,10 +34,11 @@ def begin(state: ModelState, more: dict[str, Any]) -> Callable[[], dict[str, Any
 def restore(tree: dict[str, Any], model: Model) -> ModelState:
     # Until its first fit, a recommender has empty factors, whatever its model.
     maker = model if tree["state"]["fitted"]["n_interactions"] else Factors
+    histories = PackedHistories(from_state(HistoryTable, tree["histories"]))
     return from_state(
         ModelState,
         tree["state"],
         posterior=maker.restore(tree["posterior"]),
-        histories=PackedHistories(from_state(HistoryTable, tree["histories"])),
+        users=from_state(PackedUsers, tree["state"]["users"], histories=histories),
         shown=DecisionLog((id, Shown(*slate)) for id, slate in tree["shown"]),
     )

@@ -1,6 +1,7 @@
 """One fit and all that has been learned since. It trusts its input and takes no lock."""
 
 import contextlib
+import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -12,14 +13,17 @@ from palate.compute import Array
 from palate.data.catalogue import Catalogue
 from palate.data.decision_log import DecisionLog
 from palate.data.ids import distinct
-from palate.data.interactions import Interaction, Interactions, to_bytes
+from palate.data.interactions import NO_INTERACTIONS, Interaction, Interactions, to_bytes
 from palate.recommender.attribution import Shown
 from palate.recommender.beliefs import BeliefCache, CachedUser
 from palate.recommender.cold_items import ColdItems
 from palate.recommender.decay import TimeDecay
 from palate.recommender.fitted import FittedModel
+from palate.recommender.histories import HistoryTable
+from palate.recommender.popularity import Popularity
 from palate.recommender.ranking.ranking import Ranking
 from palate.recommender.scoring import Scoring
+from palate.recommender.signals.trend import Trend
 from palate.recommender.users import Users
 from palate.serialising import APART
 
@@ -30,7 +34,7 @@ _MOST_REPEATS = 20_000  # of one user's. Past that, the older half of their even
 class ModelState:
     fitted: FittedModel
     catalogue: Catalogue
-    users: Users
+    users: Users = field(metadata=APART)
     user_decay: TimeDecay
     item_decay: TimeDecay
     cold: ColdItems | None = None  # None until there is one
@@ -38,13 +42,27 @@ class ModelState:
     # Recent slates, with items as rows.
     shown: DecisionLog[Shown] = field(default_factory=DecisionLog, metadata=APART)
     new_interactions: int = 0  # since the fit
+    popularity: Popularity | None = None  # where no signal has a trend, once a list has needed one
 
     def __post_init__(self) -> None:
         if self.ranking:
             self.ranking.attach(self.fitted)
         self.beliefs = BeliefCache(self.fitted, self.users, self.user_decay, self.ranking)
         self.derived: dict[Any, Any] = {}  # what others work out from the fit, and keep
-        self.changes = 0  # to histories, since it was made
+
+    def names(self) -> list[str]:
+        """Every user whom this process holds anything about."""
+        answering = itertools.chain.from_iterable(self.cold.terms.values() if self.cold else ())
+        return [*self.users.in_memory(), *self.shown.users(), *self.beliefs.users(), *answering]
+
+    def trend(self) -> Trend:
+        if self.ranking and self.ranking.signals.trend:
+            return self.ranking.signals.trend
+        if not self.popularity:
+            events = HistoryTable.whole(self.users.histories.scan())
+            scale, size = self.fitted.encoding.scale, len(self.catalogue.ids)
+            self.popularity = Popularity.of(events.merged(scale, size).rows, scale, size)
+        return self.popularity.trend
 
     def pairs(self, user: str) -> Interactions:
         """A user's history, with one row an item."""
@@ -70,6 +88,8 @@ class ModelState:
     def add_cold_items(self, rows: Array) -> None:
         if self.ranking and len(rows):
             self.ranking.add_items(rows, self.catalogue.attributes)
+        if self.popularity:
+            self.popularity.trend.grow(len(self.catalogue.ids))
         if self.cold:
             self.cold.add(rows, self.catalogue.attributes)
         elif len(rows):
@@ -100,19 +120,21 @@ class ModelState:
                 )
                 self.teach(user, self.fitted.gaussian(before.belief), pair)
             self.beliefs.update(user, event)
-            self.new_interactions, self.changes = self.new_interactions + 1, self.changes + 1
+            self.new_interactions += 1
             # Whoever sends many events soon sends one of these.
             if not self.new_interactions % 1024:
                 self._bound_repeats(user)
 
     def _record(self, user: str, event: Interaction) -> None:
-        if self.ranking and self.beliefs.has_met(user, event.item):
+        if (self.ranking or self.popularity) and self.beliefs.has_met(user, event.item):
             with self._recounting(user, event.item):
                 self.users.histories.append(user, event)
             return
         self.users.histories.append(user, event)
         if self.ranking:
             self.ranking.count(event)
+        if self.popularity:
+            self.popularity.count(event)
 
     @contextlib.contextmanager
     def _recounting(self, user: str, item: int | None = None) -> Iterator[None]:
@@ -122,10 +144,11 @@ class ModelState:
             own = self.users.histories.get(user)
             return own if item is None else own.select(own.items == item)
 
-        old, self.changes = self.ranking and events(), self.changes + 1
+        counters = [own for own in (self.ranking, self.popularity) if own]
+        old = events() if counters else NO_INTERACTIONS
         yield
-        if self.ranking and old:
-            self.ranking.recount(old, events())
+        for counter in counters:
+            counter.recount(old, events())
 
     def _pair(self, user: str, item: int) -> Interactions:
         events = self.users.histories.get(user)
@@ -169,7 +192,7 @@ class ModelState:
             self.cold.unlearn(item, user)
 
     def merge(self, visitor: str, user: str, time: float) -> None:
-        if visitor == user or visitor in self.users.aliases:
+        if visitor == user or self.users.resolve(visitor) != visitor:
             return
         histories, knows = self.users.histories, self.fitted.posterior.knows
         # If the fit knows only the visitor, what it learned of them stays, under the user's name.
@@ -199,13 +222,16 @@ class ModelState:
         if self.cold:
             for item in histories.get(user).items.tolist():
                 self.cold.unlearn(item, user)
-        self.fitted.posterior.forget(histories.row(user))
+        posterior, (row,) = self.users.in_fit(self.fitted.posterior, [user])
+        posterior.forget(row)
         with self._recounting(user):
             histories.erase(user)
         self.beliefs.drop(user)
 
     def forget(self, user: str) -> None:
         self._erase_history(user)
+        if self.cold:  # a store has dropped the history already, which would say where to look
+            self.cold.forget(user)
         for name in self.users.names(user):
             self.shown.erase(name)
         self.users.erase_identity(user)

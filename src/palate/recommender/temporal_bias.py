@@ -29,7 +29,7 @@ def _residuals(state: ModelState, user: str, pairs: Interactions) -> tuple[Array
 def _span_weights(state: ModelState) -> Array:
     """How well each span's mean predicts a left-out residual, on a sample of the fitted log."""
     users, gram, pull = (
-        state.users.histories.scan()().users.ids,
+        next(state.users.histories.scan()).users.ids,
         np.eye(len(_SPANS)),
         np.zeros(len(_SPANS)),
     )

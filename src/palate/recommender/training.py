@@ -26,7 +26,7 @@ from palate.recommender.ranking.ranking import Ranking
 from palate.recommender.state import ModelState
 from palate.recommender.targets import TargetEncoding
 from palate.recommender.training_data import HalfLives, TrainingData
-from palate.recommender.users import Users
+from palate.recommender.users import PackedUsers, Users
 
 
 def blank(objective: str, like_at: float | None, half_lives: HalfLives) -> ModelState:
@@ -39,7 +39,7 @@ def blank(objective: str, like_at: float | None, half_lives: HalfLives) -> Model
         output = Output.clipped(1, 5, 1.0)
     none = np.zeros(0, bool)
     fitted = FittedModel(encoding, Factors.empty(output), none, none, has_no_log=True)
-    users = Users(PackedHistories(HistoryTable.empty()), Catalogue.of([]), {})
+    users = PackedUsers(PackedHistories(HistoryTable.empty()), Catalogue.of([]), {})
     return ModelState(fitted, Catalogue.of([]), users, *map(TimeDecay, half_lives))  # type: ignore[arg-type]
 
 
@@ -72,7 +72,7 @@ def learn(model: Model, data: TrainingData, seed: int) -> ModelState:
             rates=evidence.rates if evidence.feedback is Feedback.IMPRESSIONS else None,
             has_no_log=not data.has_log and ranking is None,
         )
-        users = Users(PackedHistories(data.events), data.profiles, data.aliases)
+        users = PackedUsers(PackedHistories(data.events), data.profiles, data.aliases)
         if profile_rows is not None and fitted.factors:
             users = replace(users, prior=_user_prior(fitted, users, data, profile_rows))
         cold = None

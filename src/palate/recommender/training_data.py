@@ -21,6 +21,7 @@ from palate.recommender.histories import HistoryTable
 from palate.recommender.ranking.ranking import Ranking
 from palate.recommender.state import ModelState
 from palate.recommender.targets import TargetEncoding
+from palate.recommender.users import packed
 
 if TYPE_CHECKING:
     from palate.recommender.shards import Shards
@@ -62,17 +63,18 @@ class TrainingData:
 
 def from_state(state: ModelState) -> Callable[[], TrainingData]:
     """Quickly fix a moment, and return the slow remainder."""
-    fitted, cold, scan = state.fitted, state.cold, state.users.histories.scan()
+    fitted, cold, users = state.fitted, state.cold, packed(state.users)
+    scan = users.histories.scan()
     data = TrainingData(
         fitted.encoding,
         HistoryTable.empty(),
         HistoryTable.empty(),
         state.catalogue.copy(),
-        state.users.profiles.copy(),
+        users.profiles.copy(),
         replace(state.user_decay),
         replace(state.item_decay),
         fitted.uses_item_features,
-        aliases=dict(state.users.aliases),
+        aliases=dict(users.aliases),
         previous=fitted if fitted.n_interactions else None,
         previous_ranking=state.ranking and state.ranking.copy(),
         ignored=dict(zip(cold.rows.tolist(), cold.ignored.tolist(), strict=True)) if cold else {},
@@ -80,7 +82,7 @@ def from_state(state: ModelState) -> Callable[[], TrainingData]:
     )
 
     def finish() -> TrainingData:
-        events = scan()
+        events = HistoryTable.whole(scan)
         pairs = events.merged(data.encoding.scale, len(data.catalogue.ids))
         return replace(
             data, encoding=data.encoding.bounded_for(pairs.rows), events=events, pairs=pairs

@@ -16,6 +16,7 @@ from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
 from starlette.responses import PlainTextResponse, Response
 
+from palate.data.ids import key
 from palate.errors import InputError, LateReward
 from palate.policies.picks import name_of
 from palate.recommender.recommender import Recommender
@@ -55,6 +56,7 @@ def create_app(settings: Settings) -> FastAPI:
             await reporter.count()
         for task in tasks:
             task.cancel()
+        replica.close()
         store.close()
 
     app = FastAPI(
@@ -71,14 +73,11 @@ def create_app(settings: Settings) -> FastAPI:
     routes: Any = recommender_routes if is_recommender else bandit_routes
     routes.add_routes(app, service)
     statistics.version.set_function(lambda: replica.model.version)
-    if is_recommender:
-        # Load the kernels now, not during someone's request.
-        replica.model.recommend("warming up", id="warming up", policy=replica.policy).mean.sum()
 
     @app.delete("/v1/users/{user:id}", response_model=replies.Erased, **service.admin)
     async def erase_user(user: str) -> Response:
-        """Erase a user and their aliases from the model, the events, the decisions and the snapshot."""
-        names = (await journal.current()).names(user)
+        """Erase a user and their aliases from the model and the store."""
+        names = (await journal.current(key(user, "the user"))).names(user)
         await journal.erase(names)
         return reply({"erased": len(names)})
 

@@ -97,8 +97,7 @@ class Service:
         )
 
     def check(self, event: EventRow) -> None:
-        model = self.journal.model
-        model.check(next(events_of(event, model)))
+        self.journal.model.check(next(events_of(event)))
 
     async def check_feedback(self, event: EventRow) -> None:
         """Good feedback stays good, so only what seems bad must wait for other replicas' news."""
@@ -108,9 +107,12 @@ class Service:
             await self.journal.current()
             self.check(event)
 
-    async def record(self, event: EventRow) -> Response:
-        """Check one event, and answer once it is durable. A retry is answered as it first was."""
-        await self.journal.current()
+    async def record(self, event: EventRow, *others: str) -> Response:
+        """Check one event, and answer once it is durable. A retry is answered as it first was.
+
+        `others` are the users whom it concerns besides its own.
+        """
+        await self.journal.current(event.user, *others)
         if event.event_id is None or not await self.journal.ask(self.journal.store.has, event):
             self.check(event)
         return receipt(await self.journal.commit([event]))

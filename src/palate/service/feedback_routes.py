@@ -36,7 +36,7 @@ def add_routes(app: FastAPI, service: Service) -> None:
         # A backfilled event answers no slate that is on show now.
         is_live = when is None or when > time.time() - cooldown.seconds
         if decision is None and is_live and cooldown.latest_with(user, item):
-            await journal.current(user)  # another replica may have shown a later one
+            await journal.current(user, visiting=True)  # another may have shown a later one
             decision = cooldown.latest_with(user, item)
         if decision is None and said.event is None and when is None and said.basket is None:
             return EventRow(0, time.time(), kind, user, item, value, None, None, said.event_id)

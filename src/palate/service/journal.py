@@ -40,6 +40,7 @@ class Journal:
         self.cooldown = Cooldown(replica.settings.rest)
         self._tag = os.urandom(3).hex()  # ends the id of each decision that this process makes
         self._visitors: set[str] = set()  # whose slates from other replicas are wanted
+        self._wanted: set[str] = set()  # whose records are
         self._jobs: list[_Job] = []
         self._last_beat, self._flushed = -HEARTBEAT, -_TICK
         self._wake, self._writer = asyncio.Event(), ThreadPoolExecutor(1, "journal")
@@ -70,10 +71,14 @@ class Journal:
         # Ids that rise with time go at the end of their index.
         return f"{int(now * 1000):012x}{os.urandom(6).hex()}{self._tag}"
 
-    async def current(self, visitor: str | None = None) -> Any:
-        """The model, with all that any replica has acknowledged, or has shown to a `visitor`."""
-        if self.store.shared and visitor and self.cooldown.seconds:
-            self._visitors.add(visitor)
+    async def current(self, *users: str | None, visiting: bool = False) -> Any:
+        """The model, with all that any replica has acknowledged, and with these users at hand.
+
+        If they are `visiting`, their cooldowns have what any replica has shown them.
+        """
+        if self.store.shared:
+            self._wanted.update(filter(None, users))
+            self._visitors.update(filter(None, users if visiting and self.cooldown.seconds else ()))
         if self.store.shared or self.failure:
             await self.commit([])
         if len(self.decisions) > _MAX_BACKLOG:
@@ -92,14 +97,11 @@ class Journal:
         return Unavailable(f"the store {self.store.name} does not answer")
 
     async def erase(self, names: list[str]) -> None:
-        self.replica.erasing[digest(names[0])] = names[0]
-        try:
-            detail = json.dumps({"digests": list(map(digest, names))})
-            await self.commit([EventRow(0, time.time(), "forget", detail=detail)], names)
+        detail = json.dumps({"digests": list(map(digest, names))})
+        await self.commit([EventRow(0, time.time(), "forget", detail=detail)], names)
+        if self.replica.holds_users:
             await self.upkeep()
-            await asyncio.to_thread(self.store.scrub)
-        finally:
-            self.replica.erasing.pop(digest(names[0]), None)
+        await asyncio.to_thread(self.store.scrub)
 
     async def upkeep(self, refit: bool = False, force: bool = False) -> None:
         """It takes as long as it takes, unless the store fails meanwhile."""
@@ -140,12 +142,14 @@ class Journal:
         erase = [name for job in jobs for name in job.erase]
         rows = [*decisions, *(row for job in jobs for row in job.decisions)]
         visitors, self._visitors = list(self._visitors), set()
+        wanted, self._wanted = self._wanted, set()
 
         if beat := self._must_beat:
             self._last_beat = time.monotonic()
 
         def work() -> tuple[list[bool | InputError], Sequence[Any], set[str]]:
             outcomes = self.replica.commit(events, rows, erase, beat)
+            self.replica.fetch(wanted)
             erased = self.replica.newly_erased()
             # Another replica has just erased the user, and could not know of these.
             if late := [
@@ -167,7 +171,10 @@ class Journal:
             return
         self.failure, outcomes = None, iter(results)
         if erased:
-            self.cooldown.erase(lambda user: digest(user) in erased)
+            is_own = erased <= set(map(digest, erase))  # which saves hashing every recent visitor
+            for user in erase if is_own else self.cooldown.shown.users():
+                if digest(user) in erased:
+                    self.cooldown.shown.erase(user)
             self.decisions[:] = [
                 row for row in self.decisions if digest(row.user or "") not in erased
             ]

@@ -6,6 +6,7 @@ from typing import Annotated, Any
 from fastapi import FastAPI, Query
 from starlette.responses import Response
 
+from palate.data.ids import key
 from palate.data.reading.records import with_features
 from palate.errors import InputError
 from palate.recommender.inspection import HistoryEntry
@@ -26,7 +27,8 @@ def add_routes(app: FastAPI, service: Service) -> None:
     @app.post("/v1/merge", response_model=Receipt, tags=["feedback"])
     async def merge(body: schemas.Merge) -> Response:
         """Give a visitor's interactions to a user."""
-        return await service.record(row("merge", body.visitor, said=stored_key(body.user, "user")))
+        user = stored_key(body.user, "user")
+        return await service.record(row("merge", body.visitor, said=user), user)
 
     @app.get("/v1/users", response_model=replies.Users, **admin)
     async def list_users(
@@ -41,7 +43,7 @@ def add_routes(app: FastAPI, service: Service) -> None:
     @app.get("/v1/users/{user:id}", response_model=replies.History, tags=["lookups"])
     async def read_user(user: str) -> Response:
         """A user's interactions, oldest first. Misses inferred from clicks are listed apart."""
-        rec = await journal.current()
+        rec = await journal.current(key(user, "the user"))
         history = rec.history(user)
         given = [
             one._asdict()
@@ -122,8 +124,8 @@ def _is_liked(rec: Recommender, entry: HistoryEntry) -> bool:
 def describe(rec: Recommender) -> dict[str, Any]:
     new = rec.new_items
     busiest = sorted(new, key=lambda item: -new[item])[:10]
-    guess = rec.predict(["a stranger"], busiest)
-    rows = zip(busiest, guess.mean.tolist(), guess.std.tolist(), strict=True)
+    guess = rec.recommend(None, 10, given=[], candidates=busiest, policy="greedy")
+    rows = zip(guess.items, guess.mean.tolist(), guess.std.tolist(), strict=True)
     return {
         "kind": "recommender",
         "objective": rec.objective,
@@ -131,6 +133,6 @@ def describe(rec: Recommender) -> dict[str, Any]:
         "new_count": len(new),
         "new_items": [
             {**slate_routes.named(rec, item), "answers": new[item], "mean": mean, "std": std}
-            for item, mean, std in rows
+            for item, mean, std in sorted(rows, key=lambda row: busiest.index(row[0]))
         ],
     }

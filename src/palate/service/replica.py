@@ -1,133 +1,110 @@
-"""This process's model, kept in step with the store: its events, snapshots and refits."""
+"""This process's model, kept in step with the store: its events, checkpoints and refits."""
 
 import asyncio
-import json
 import logging
 import threading
 import time
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 from typing import Any
 
-from palate import loading
 from palate.errors import InputError
-from palate.events import Event
 from palate.policies import Policy, absent, from_command_line
 from palate.recommender.recommender import Recommender
+from palate.recommender.stored.served import ServedRecommender
+from palate.service import jobs, stored_model
 from palate.service.settings import Settings
-from palate.service.succession import check_descent, check_kind, on_offer
 from palate.store import files
 from palate.store.backends import Unavailable
 from palate.store.database import HEARTBEAT, Store
-from palate.store.replay import events_of
-from palate.store.schema import DecisionRow, EventRow, Refit, Snapshot
+from palate.store.generations import Head, Outdated
+from palate.store.schema import DecisionRow, EventRow, Refit
 
 _log = logging.getLogger("palate.service")
+_SMALL_FILE, _FEW_EVENTS = 16 << 20, 100_000  # which are not worth a process of their own
+_LONGEST_REPLAY = 0.5  # seconds that a restart should spend on events
+_CHECKPOINT_SHARE = 0.1  # of the time, at most, unless `snapshot_every` says otherwise
+_GRACE = 30.0  # seconds for which a replaced fit's rows stay, for replicas that still serve it
 
 
 class Replica:
     def __init__(self, settings: Settings, store: Store) -> None:
         self.settings, self.store = settings, store
-        self._applying = threading.Lock()
-        self.erasing: dict[str, str] = {}  # from digest to id, while a request to erase lasts
-        self._erased_at = self._refit_at = 0  # sequence numbers
-        self._refit_time = self._expiry_time = time.monotonic()
         self.model: Any = None
-        self._policy = from_command_line(settings.policy) if settings.policy else None
-        self._erased: list[str] = []  # digests, until their recent slates are dropped
         self.last_refit: dict[str, Any] = {}
+        self._policy = from_command_line(settings.policy) if settings.policy else None
+        self._applying, self._adopting, self._apart = (
+            threading.Lock(),
+            threading.Lock(),
+            jobs.Apart(),
+        )
+        self._refit_time = self._expiry_time = self._checkpoint_time = time.monotonic()
+        self._replay_seconds = self._checkpoint_seconds = 0.0
+        self._erased: list[str] = []  # digests, until their recent slates are dropped
+        self._erased_at = 0  # a sequence number
         self._start()
-        self._erased.clear()
         if getattr(self.model, "waiting", 0):
             self.commit([], [], [], beat=True, least_downtime=0.0)
 
     def _start(self) -> None:
-        """From the store's snapshot, unless the model file is not the one that it descends from."""
-        path = files.existing(self.settings.model)
-        data = path.read_bytes()
-        origin, saved = files.header_of(data).get("crc32", ""), self.store.snapshot()
-        if not saved or saved.origin != origin:
-            state = files.from_bytes(data, str(path))
-            with self.store.upkeep(wait=True):
-                saved = self.store.snapshot()  # another replica may have got there first
-                if not saved or saved.origin != origin:
-                    return self._take_over(self._restored(state), origin, saved)
-        return self._adopt()
+        """From the store's model, unless the model file is not the one that it descends from."""
+        settings, store = self.settings, self.store
+        origin = files.checksum_of(settings.model)
 
-    def _take_over(self, model: Any, origin: str, saved: Snapshot | None) -> None:
-        is_recommender, offered = isinstance(model, Recommender), on_offer(model)
-        serving = self._stored_model()[1] if saved else None
-        if serving:
-            self._catch_up(serving, self.store.events(serving.sequence))
-            check_kind(serving, model, self.store, self.settings)
-        model.sequence, model.version = 0, saved.version + 1 if saved else 1
-        self._install(model, origin, model.rebasing() if is_recommender else None)
-        if serving and not self.settings.force:
-            # A file with no items of its own gets them all from the store's events.
-            check_descent(
-                serving, model, offered or on_offer(model), origin, self.store, self.settings
-            )
-        self._snapshot(saved)
-        if saved:
-            self.store.note_refit(
-                Refit(time.time(), model.version, True, "took up a new model file")
-            )
+        def is_ready() -> bool:
+            head = store.generations.head()
+            return bool(head and head.generation and head.origin == origin)
+
+        if not is_ready():
+            with store.upkeep(wait=True):
+                if not is_ready():  # or else another replica got there first
+                    size = files.existing(settings.model).stat().st_size
+                    if size < _SMALL_FILE and store.last_sequence() < _FEW_EVENTS:
+                        jobs.take_up(store, settings)
+                    else:
+                        _log.info("Writing the model's users to the store")
+                        self._apart.run(jobs.take_up, settings)
+        self._adopt(None)
+        jobs.check_policy(self.model, settings)
+        self._erased_at = store.erasures(self._head.sequence)[0]
+
+    def close(self) -> None:
+        self._apart.stop()
 
     @property
     def policy(self) -> Policy:
         """The one given to this process, which is never stored; or else the model file's."""
         return self._policy or self.model.policy
 
-    def _restored(self, state: dict[str, Any]) -> Any:
-        model = loading.restore(state, policy=loading.stand_in(state))
-        model.auto_refit = model.remembers_slates = False
-        return model
-
-    def _stored_model(self) -> tuple[str, Any]:
-        about, data = self.store.whole_snapshot()
-        return about.origin, self._restored(files.from_bytes(data, "the store's snapshot"))
-
-    def _adopt(self) -> None:
-        origin, model = self._stored_model()
-        self._install(model, origin)
-
-    def _install(
-        self, model: Any, origin: str, apply: Callable[[Event], object] | None = None
-    ) -> None:
-        if self.model is None and (self._policy or model.policy) is absent:
-            raise InputError(
-                f"{self.settings.model}: has a policy of your own; give --policy MODULE.NAME"
-            )
-        self._refit_at = self._refit_at or model.sequence
-        if refused := self._catch_up(model, self.store.events(model.sequence), apply):
-            message = (
-                "%d stored events do not apply to this model, and stay in the store. First: %s"
-            )
-            _log.warning(message, len(refused), next(iter(refused.values())))
-        with self._applying:
-            self._catch_up(model, self.store.events(model.sequence, quick=True), apply)
-            self.model, self._origin = model, origin
-
-    def _catch_up(
-        self, model: Any, rows: Iterable[EventRow], apply: Callable[[Event], object] | None = None
-    ) -> dict[int, InputError]:
-        """Apply the rows that follow the model's last. Every replica refuses the same ones."""
-        refused, apply = {}, apply or model.apply
-        for row in rows:
-            for event in events_of(row, model, self.erasing):
+    def _adopt(self, old: Any) -> None:
+        """Read the store's model, unless another thread has replaced the `old` one meanwhile."""
+        with self._adopting:
+            while self.model is old:
                 try:
-                    # A replica that has not yet taken up a new file may have found an item new.
-                    apply(event._replace(kind="put_items") if event.kind == "add_items" else event)
-                except InputError as error:
-                    refused[row.sequence] = error
-                except Exception:
-                    # A stored event must never be able to stop every later start.
-                    _log.exception("Event %d could not be applied", row.sequence)
-                    refused[row.sequence] = InputError("the event could not be applied")
-            model.sequence = row.sequence
-            if row.kind == "forget":
-                self._erased_at = max(self._erased_at, row.sequence)
-                self._erased += json.loads(row.detail or "{}")["digests"]
-        return refused
+                    head, model = stored_model.read(self.store)
+                    stored_model.catch_up(model, self.store.events(model.sequence))
+                    _warm_up(model, self._policy)
+                    with self._applying:
+                        stored_model.catch_up(model, self.store.events(model.sequence, quick=True))
+                        if old:
+                            self._note_erasures(old.sequence)
+                        self.model, self._head, self._refit_at = model, head, head.sequence
+                except Outdated as error:
+                    _log.debug("Reading the model again: %s", error)
+            self._refit_time = self._adopted_time = time.monotonic()
+
+    def _keeping_up[T](self, work: Callable[[Any], T], otherwise: T) -> T:
+        model = self.model
+        try:
+            return work(model)
+        except Outdated:
+            self._adopt(model)
+            return otherwise
+
+    def fetch(self, users: Iterable[str]) -> None:
+        """So that a request need not wait for the store on the event loop."""
+        if isinstance(self.model, ServedRecommender):
+            self._keeping_up(lambda rec: rec.records.fetch(users), None)
 
     def commit(
         self,
@@ -142,89 +119,114 @@ class Replica:
         least = least_downtime if getattr(self.model, "waiting", 0) else None
         has_work = events or decisions or beat
         stored = self.store.append(events, decisions, erase, beat, least) if has_work else []
-        fresh, refused = [row for row in stored if row], {}
-        with self._applying:
-            model = self.model
-            if fresh and fresh[0].sequence == model.sequence + 1 and not erase:
-                refused = self._catch_up(model, fresh)
-            elif events or self.store.shared or beat:
-                refused = self._catch_up(model, self.store.events(model.sequence, quick=True))
+        fresh, refused = [row for row in stored if row], dict[int, InputError]()
+        if events or self.store.shared or beat:
+            refused = self._keeping_up(lambda _: self._apply(fresh, erase), {})
         # Two events can each be good alone, and arrive together.
         if own := [row for row in fresh if row.sequence in refused and row.kind != "forget"]:
             self.store.void(own)
         return [refused.get(row.sequence, True) if row else False for row in stored]
 
+    def _apply(self, fresh: list[EventRow], erase: list[str]) -> dict[int, InputError]:
+        with self._applying:
+            model, before, rows = self.model, self.model.sequence, fresh
+            if erase or not fresh or fresh[0].sequence != before + 1:
+                rows = list(self.store.events(before, quick=True))
+            if any(row.kind == "forget" for row in rows):
+                self._note_erasures(before)
+            started = time.thread_time()
+            refused = stored_model.catch_up(model, rows, erasing=erase)
+            self._replay_seconds += time.thread_time() - started if rows else 0
+            return refused
+
+    def _note_erasures(self, after: int) -> None:
+        last, digests = self.store.erasures(after)
+        self._erased_at = max(self._erased_at, last)
+        self._erased += digests
+
     def newly_erased(self) -> set[str]:
         """The digests of the users who were erased since this was last called."""
         return {self._erased.pop() for _ in range(len(self._erased))}
 
-    def _snapshot(self, replacing: Snapshot | None) -> None:
-        # So that it falls between rows, with the sequence number of the last.
+    @property
+    def holds_users(self) -> bool:
+        """Whether users are in the model, and so in its snapshot."""
+        return not isinstance(self.model, ServedRecommender)
+
+    def _follow(self) -> Head:
+        """Take up what another process has stored."""
+        model, head = self.model, self.store.generations.head()
+        assert head
+        if (head.version, head.origin) != (model.version, self._head.origin):
+            self._adopt(model)
+            _log.info("Took up version %d", self.model.version)
+            return self._head
         with self._applying:
-            finish = self.model.begin_state()
-        state = finish()
-        progress = state["progress"]
-        about = Snapshot(progress["version"], progress["sequence"], self._origin)
-        self.store.replace_snapshot(replacing, about, files.to_bytes(state))
+            if model is self.model and head.sequence > self._head.sequence:
+                self._head, self._replay_seconds = head, 0.0
+                if not self.holds_users:
+                    model.records.settle(head.sequence)
+        return head
+
+    def _checkpoint_is_due(self, head: Head) -> bool:
+        behind, has_erased = self.model.sequence - head.sequence, head.sequence < self._erased_at
+        if behind >= self.settings.snapshot_every or (has_erased and self.holds_users):
+            return True
+        rested = _CHECKPOINT_SHARE * (time.monotonic() - self._checkpoint_time)
+        is_wanted = has_erased or self._replay_seconds > _LONGEST_REPLAY
+        return (
+            behind > 0 and not self.holds_users and is_wanted and rested > self._checkpoint_seconds
+        )
+
+    def _checkpoint(self, head: Head) -> None:
+        started = time.monotonic()
+        with self._applying:  # so that it falls between rows
+            save = stored_model.begin_checkpoint(self.store, head, self.model)
+        save()
+        self._follow()
+        self._checkpoint_time = time.monotonic()
+        self._checkpoint_seconds = self._checkpoint_time - started
 
     def _refit_is_due(self) -> bool:
-        every = self.settings.refit_every
-        if (
-            not every
-            or not isinstance(self.model, Recommender)
-            or self.model.sequence == self._refit_at
-        ):
+        every, model = self.settings.refit_every, self.model
+        if not every or not isinstance(model, Recommender) or model.sequence == self._refit_at:
             return False
-        return self.model.refit_due or time.monotonic() - self._refit_time >= every
+        return model.refit_due or time.monotonic() - self._refit_time >= every
 
     def upkeep(self, refit: bool = False, wait: bool = True, force: bool = False) -> None:
-        """Whatever is due: take up another replica's model, refit, snapshot, or expire decisions."""
-        if time.monotonic() - self._expiry_time > min(60, self.settings.retention):
-            self._expiry_time = time.monotonic()
+        """Whatever is due: take up another replica's model, refit, checkpoint, or drop what is old."""
+        generations, now = self.store.generations, time.monotonic()
+        if now - self._expiry_time > min(60, self.settings.retention):
+            self._expiry_time = now
             self.store.expire(time.time() - self.settings.retention)
-
-        def is_stale(saved: Any) -> bool:
-            behind = self.model.sequence - saved.sequence >= self.settings.snapshot_every
-            is_other = (saved.version, saved.origin) != (self.model.version, self._origin)
-            return behind or is_other or saved.sequence < self._erased_at
-
-        if not (refit or self._refit_is_due() or is_stale(self.store.snapshot())):
+        head = self._follow()
+        has_litter = now - self._adopted_time > _GRACE and generations.others(head)
+        if not (refit or has_litter or self._refit_is_due() or self._checkpoint_is_due(head)):
             return
         with self.store.upkeep(wait) as has_turn:
             if not has_turn:
                 return
-            saved: Any = self.store.snapshot()
-            if saved.version > self.model.version or saved.origin != self._origin:
-                self._refit_at, self._refit_time = 0, time.monotonic()
-                self._adopt()
-                _log.info("Took up version %d from another replica", self.model.version)
-            if done := self._refit(force) if refit or self._refit_is_due() else None:
+            if self._checkpoint_is_due(head := self._follow()):
+                self._checkpoint(head)
+            if refit or self._refit_is_due():
+                self.store.note_refit(done := self._refit(force))
                 self.last_refit = done._asdict()
-            if is_stale(saved):
-                self._snapshot(saved)
-            if done:
-                self.store.note_refit(done)
+            elif has_litter and now > self._adopted_time:
+                generations.drop_others(self._follow(), seconds=_LONGEST_REPLAY)
 
     def _refit(self, force: bool) -> Refit:
-        before, self._refit_at, self._refit_time = (
-            self.model.version,
-            self.model.sequence,
-            time.monotonic(),
-        )
+        self._refit_at, self._refit_time = self.model.sequence, time.monotonic()
+        self.model.postpone_refit()
+        swapped, outcome = False, "kept the old model, which is better on recent feedback"
         try:
-            swapped = self.model.refit(cautious=not force).version > before
-            outcome = (
-                "swapped in"
-                if swapped
-                else "kept the old model, which is better on recent feedback"
-            )
+            if swapped := self._apart.run(jobs.refit, replace(self.settings, force=force)):
+                outcome = "swapped in"
         except InputError as error:
-            swapped, outcome = False, f"kept the old model: {error}"
-        except Exception as error:
-            _log.exception("A refit failed")
-            swapped, outcome = False, f"failed with {type(error).__name__}; see the service's log"
+            outcome = f"kept the old model: {error}"
+        except OSError as error:
+            outcome = f"failed: {error}"
         _log.info("Refit: %s", outcome)
-        return Refit(time.time(), self.model.version, swapped, outcome)
+        return Refit(time.time(), self._follow().version, swapped, outcome)
 
     async def keep_up(self) -> None:
         while True:
@@ -237,3 +239,11 @@ class Replica:
             except Exception:
                 _log.exception("Upkeep failed")
                 await asyncio.sleep(10)
+
+
+def _warm_up(model: Any, policy: Policy | None) -> None:
+    """Load the kernels and build the indexes now, not during someone's request."""
+    if isinstance(model, Recommender):
+        policy = policy or model.policy
+        if policy is not absent:
+            model.recommend("warming up", id="warming up", policy=policy).mean.sum()

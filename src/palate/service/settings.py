@@ -28,6 +28,7 @@ class Settings:
     refit_every: float = 3600.0  # 0 for never
     retention: float = 30 * 86_400.0  # of decisions
     snapshot_every: int = 100_000  # events
+    ray: str | None = None  # the cluster that refits run on
     force: bool = False  # take over a store that has moved on from the file, or has other items
 
     def __post_init__(self) -> None:

@@ -8,6 +8,7 @@ from typing import Any
 from fastapi import FastAPI
 from starlette.responses import Response
 
+from palate.data.ids import key
 from palate.recommender.attribution import Shown
 from palate.recommender.lookups import Found
 from palate.recommender.recommender import Recommender
@@ -61,7 +62,7 @@ def add_routes(app: FastAPI, service: Service) -> None:
     async def recommend(body: schemas.Recommend) -> Response:
         """A slate for a user, who may be new; or for the items that are `given`, with or without one."""
         user = None if body.user is None else stored_key(body.user, "user")
-        rec, now, request = await journal.current(user), time.time(), body.options()
+        rec, now, request = await journal.current(user, visiting=True), time.time(), body.options()
         id, is_logged = journal.decision_id(now), not body.preview and body.given is None
         policy = service.policy if is_logged else journal.replica.policy
         ask = functools.partial(rec.recommend, user, body.k, policy=policy, id=id, **request)
@@ -146,10 +147,6 @@ def add_routes(app: FastAPI, service: Service) -> None:
     @app.post("/v1/explain", response_model=replies.Reasons, tags=["lookups"])
     async def explain(body: schemas.Explain) -> Response:
         """The user's interactions that moved this item's score most."""
-        return reply(
-            {
-                "reasons": await asyncio.to_thread(
-                    _reasons, await journal.current(), body.user, body.item, body.k, body.given
-                )
-            }
-        )
+        rec = await journal.current(None if body.user is None else key(body.user, "user"))
+        asked = rec, body.user, body.item, body.k, body.given
+        return reply({"reasons": await asyncio.to_thread(_reasons, *asked)})

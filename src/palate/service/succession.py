@@ -18,7 +18,7 @@ def on_offer(model: Any) -> list[Any]:
 
 
 def check_kind(serving: Any, model: Any, store: Store, settings: Settings) -> None:
-    if type(serving) is not type(model):
+    if isinstance(serving, Bandit) != isinstance(model, Bandit):
         kind = type(model).__name__.lower()
         raise InputError(f"{store.name}: is not a {kind}'s store; choose another")
     if isinstance(model, Bandit) and (made := next(store.decisions(), None)):

@@ -76,6 +76,9 @@ class Backend:
         """Those that are `ordered` run one at a time, so sequence numbers commit in order."""
         raise NotImplementedError
 
+    def take_turn(self, connection: sa.Connection) -> None:
+        """Make the rest of a transaction ordered."""
+
     def insert(
         self,
         connection: sa.Connection,
@@ -126,9 +129,9 @@ class SQLite(Backend):
         super().__init__(str(url.database), url, connect_args={"timeout": LOCK_WAIT})
         sa.event.listen(self.engine, "connect", _configure_sqlite)
         self._writing = threading.Lock()
-        self._sole_writer = filelock.FileLock(
-            f"{Path(self.name).resolve()}-lock", thread_local=False
-        )
+        path = Path(self.name).resolve()
+        self._sole_writer = filelock.FileLock(f"{path}-lock", thread_local=False)
+        self._turn = filelock.FileLock(f"{path}-turn", thread_local=False, poll_interval=0.001)
 
     def close(self) -> None:
         super().close()
@@ -144,8 +147,8 @@ class SQLite(Backend):
 
     @contextlib.contextmanager
     def _writer(self, quick: bool) -> Iterator[sa.Connection]:
-        # Waiting behind this process's own snapshot is no failure, and SQLite would poll.
-        with self._writing, self.connection(quick) as connection:
+        # Waiting behind the service's own checkpoint or refit is no failure, but SQLite would give up.
+        with self._writing, self._turn, self.connection(quick) as connection:
             yield connection
 
     @contextlib.contextmanager
@@ -194,6 +197,9 @@ class PostgreSQL(Backend):
                 connection, silence, f"pg_advisory_xact_lock({_WRITE_LOCK})" if ordered else "1"
             )
             yield connection
+
+    def take_turn(self, connection: sa.Connection) -> None:
+        connection.exec_driver_sql(f"SELECT pg_advisory_xact_lock({_WRITE_LOCK})")
 
     @contextlib.contextmanager
     def upkeep(self, wait: bool) -> Iterator[bool]:

@@ -1,4 +1,4 @@
-"""The event store: events, decisions and the snapshot. See docs/formats.md."""
+"""The event store: events, decisions and the model. See docs/formats.md."""
 
 import functools
 import itertools
@@ -16,13 +16,14 @@ from palate.errors import InputError
 from palate.store import schema
 from palate.store.backends import backend_for, in_parts
 from palate.store.counting import Counting
-from palate.store.schema import VOID, DecisionRow, EventRow, Refit, Snapshot
+from palate.store.generations import PAGE, Generations, erasures
+from palate.store.schema import VOID, DecisionRow, EventRow, Refit
 
 HEARTBEAT = 1.0  # seconds between a service's writes, when it has nothing else to write
-_PART_BYTES = 32 << 20
 _PAGE = 20_000  # rows
 
-_events, _decisions, _snapshots = schema.events.c, schema.decisions.c, schema.snapshots.c
+_events, _decisions = schema.events.c, schema.decisions.c
+_WRITTEN = schema.events, schema.decisions, schema.snapshots, schema.receipts, schema.users
 _LAST = sa.select(sa.func.coalesce(sa.func.max(_events.sequence), 0))
 _PROGRESS = sa.select(_LAST.scalar_subquery(), schema.counted.c.time)
 _RECEIVED = sa.select(schema.receipts).where(
@@ -31,7 +32,6 @@ _RECEIVED = sa.select(schema.receipts).where(
 _DECISION = sa.select(schema.logged_decisions).where(
     schema.logged_decisions.c.id == sa.bindparam("id")
 )
-_SNAPSHOT = sa.select(*_snapshots[Snapshot._fields]).where(_snapshots.part == 0)
 _visitors = (
     sa.func.unnest(sa.cast(sa.bindparam("users"), sa.ARRAY(sa.Text)))
     .table_valued("name")
@@ -59,7 +59,7 @@ class Store:
         self._backend = backend = backend_for(location, create)
         self.name, self.shared = backend.name, backend.shared
         self.close, self.upkeep, self.scrub = backend.close, backend.upkeep, backend.scrub
-        self.counting = Counting(backend)
+        self.counting, self.generations = Counting(backend), Generations(backend)
         try:
             if claimed:
                 backend.claim()
@@ -109,7 +109,7 @@ class Store:
         fingerprints, insert = [event.fingerprint() for event in events], self._backend.insert
         with self._backend.transaction() as connection:
             if beat:
-                for table in (schema.events, schema.decisions, schema.snapshots, schema.receipts):
+                for table in _WRITTEN:
                     connection.execute(sa.delete(table).where(sa.false()))
                 self._beat(connection, least_downtime)
             unseen = set(filter(None, fingerprints))
@@ -129,6 +129,7 @@ class Store:
             for some in in_parts(erase):
                 connection.execute(sa.delete(schema.events).where(_events.user.in_(some)))
                 self.counting.delete(connection, "user", some)
+                self.generations.erase(connection, some)
         return stored
 
     def _beat(self, connection: sa.Connection, least_downtime: float | None) -> None:
@@ -161,7 +162,7 @@ class Store:
     ) -> Iterator[Sequence[Any]]:
         while True:
             yield (page := self._backend.read(_page_of(table), quick, after=after))
-            if len(page) < _PAGE:
+            if len(page) < _page_size(table):
                 return
             after = page[-1][0]
 
@@ -170,6 +171,13 @@ class Store:
         return map(
             EventRow._make, itertools.chain.from_iterable(self._pages(schema.events, after, quick))
         )
+
+    def last_sequence(self) -> int:
+        return self._backend.read(_LAST)[0][0]
+
+    def erasures(self, after: int) -> tuple[int, list[str]]:
+        with self._backend.connection() as connection:
+            return erasures(connection, after)
 
     def decisions(self) -> Iterator[DecisionRow]:
         pages = self._pages(schema.logged_decisions, "")
@@ -214,33 +222,6 @@ class Store:
             Refit(*row)._replace(swapped=bool(row.swapped)) for row in self._backend.read(query)
         ]
 
-    # The snapshot
-
-    def snapshot(self) -> Snapshot | None:
-        return next(map(Snapshot._make, self._backend.read(_SNAPSHOT, quick=False)), None)
-
-    def whole_snapshot(self) -> tuple[Snapshot, bytes]:
-        parts = self._backend.read(
-            sa.select(schema.snapshots).order_by(_snapshots.part), quick=False
-        )
-        if not parts:
-            raise InputError(f"{self.name}: holds no model")
-        return Snapshot._make(parts[0][1:-1]), b"".join(part.data for part in parts)
-
-    def snapshot_data(self) -> bytes:
-        return self.whole_snapshot()[1]
-
-    def replace_snapshot(self, expected: Snapshot | None, about: Snapshot, data: bytes) -> None:
-        backend = self._backend
-        with backend.transaction(quick=False, ordered=False) as connection:
-            if connection.execute(_SNAPSHOT.with_for_update()).first() != expected:
-                raise backend.unavailable("another replica has replaced the snapshot meanwhile")
-            connection.execute(sa.delete(schema.snapshots))
-            for part, start in enumerate(range(0, len(data), _PART_BYTES)):
-                row = part, *about, data[start : start + _PART_BYTES]
-                backend.insert(connection, schema.snapshots, [row])
-            backend.insert(connection, schema.origins, [(about.origin,)], unless_there=True)
-
     def has_served(self, origin: str) -> bool:
         return bool(
             self._backend.read(sa.select(schema.origins).where(schema.origins.c.checksum == origin))
@@ -270,11 +251,14 @@ class Store:
             schema.receipts: b"",
             schema.origins: "",
             schema.snapshots: -1,
+            schema.checkpoints: -1,
+            schema.generations: 0,
+            schema.users: b"",
             schema.refits: 0,
         }
         before = self._activity()
         with target.transaction(quick=False) as connection:
-            if connection.scalar(_LAST) or connection.execute(_SNAPSHOT).first():
+            if connection.scalar(_LAST) or connection.scalar(sa.select(schema.snapshots.c.version)):
                 raise InputError(f"{other.name}: already holds data, and must be empty")
             for table in (schema.heartbeat, schema.counted, schema.tallies, schema.item_tallies):
                 connection.execute(sa.delete(table))
@@ -283,7 +267,7 @@ class Store:
                 for page in self._pages(table, start):
                     if table is schema.decisions:  # SQLite has no booleans
                         page = [(*row[:5], bool(row[5]), *row[6:]) for row in page]
-                    for some in zip(page) if table is schema.snapshots else [page]:
+                    for some in zip(page) if "part" in table.c else [page]:
                         target.insert(connection, table, some)
                     count += len(page) * (table is schema.events)
             if self._activity() != before:
@@ -293,10 +277,16 @@ class Store:
         return count
 
 
+def _page_size(table: sa.TableClause) -> int:
+    return PAGE if table is schema.users else _PAGE
+
+
 @functools.cache
 def _page_of(table: sa.TableClause) -> sa.Select[Any]:
     key = table.c[0]
-    page = sa.select(table).where(key > sa.bindparam("after")).order_by(key).limit(_PAGE)
+    page = (
+        sa.select(table).where(key > sa.bindparam("after")).order_by(key).limit(_page_size(table))
+    )
     # With one bound, PostgreSQL expects a third of a table that it has not analysed, and scans it all.
     return page.where(key < sa.literal_column(str(2**62))) if table is schema.events else page
 

@@ -18,6 +18,7 @@ from palate.errors import InputError
 from palate.store.upgrades import UPGRADES
 
 VERSION = 2
+_LONGEST_HEADER = 16 << 20
 
 
 def writable(path: str | os.PathLike[str]) -> Path:
@@ -108,6 +109,12 @@ def to_bytes(state: dict[str, Any]) -> bytes:
 
 def read(path: str | os.PathLike[str]) -> dict[str, Any]:
     return from_bytes(existing(path).read_bytes(), str(path))
+
+
+def checksum_of(path: str | os.PathLike[str]) -> str:
+    """As its header has it, without reading the rest."""
+    with existing(path).open("rb") as file:
+        return header_of(file.read(_LONGEST_HEADER)).get("crc32", "")
 
 
 def header_of(data: bytes) -> dict[str, str]:

@@ -2,8 +2,8 @@
 
 import hashlib
 import json
-from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterator, Mapping
+from typing import TYPE_CHECKING
 
 from palate.events import Event
 
@@ -13,25 +13,27 @@ if TYPE_CHECKING:
 
 def digest(user: str) -> str:
     """What an erasure leaves in the store: enough to erase the user again, and no id."""
-    return hashlib.sha256(user.encode()).hexdigest()
+    return hashlib.sha256(user.encode(errors="surrogatepass")).hexdigest()
 
 
-def events_of(row: EventRow, model: Any, erasing: dict[str, str] | None = None) -> Iterator[Event]:
-    """The events that a row stands for. `erasing` saves searching for a digest's user."""
+def digests_in(row: EventRow) -> list[str]:
+    """Of the users whom a row erases."""
+    return json.loads(row.detail or "")["digests"] if row.kind == "forget" else []
+
+
+def events_of(row: EventRow, names: Mapping[str, str] | None = None) -> Iterator[Event]:
+    """The events that a row stands for. An erasure needs users' `names`, by digest."""
     sequence, time, kind, user, item, value, detail, decision, _ = row
     if kind == "void":
         return
     if detail is None:
         yield Event(kind, time, user, item, value, decision, sequence)
         return
-    more = json.loads(detail)
     if kind == "forget":
-        hint = (erasing or {}).get(more["digests"][0])
-        for name in (
-            [hint] if hint else [name for name in model.names() if digest(name) in more["digests"]]
-        ):
+        for name in filter(None, map((names or {}).get, digests_in(row))):
             yield Event(kind, time, name, sequence=sequence)
         return
+    more = json.loads(detail)
     item, said = more.get("item", item), more.get("value", value)
     if "embeddings" in more:
         said = said[0], said[1] | more["embeddings"]

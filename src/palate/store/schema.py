@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import sqlalchemy as sa
 
 VOID = "void"  # the kind of a row that was refused, and only keeps its sequence number taken
+KEY_BYTES = 16
 
 
 class EventRow(NamedTuple):
@@ -73,10 +74,19 @@ class DecisionRow(NamedTuple):
         return self.context.startswith('{"context":')
 
 
-class Snapshot(NamedTuple):
-    version: int
+class UserRow(NamedTuple):
+    key: bytes
+    about: str  # JSON
     sequence: int
-    origin: str  # the checksum of the model file that it descends from
+    number: int
+    events: bytes
+    prior: bytes | None
+    terms: bytes | None
+
+
+def user_key(user: str) -> bytes:
+    """The start of the digest that an erasure leaves."""
+    return hashlib.sha256(user.encode(errors="surrogatepass")).digest()[:KEY_BYTES]
 
 
 class Sums(NamedTuple):
@@ -104,7 +114,10 @@ events = _table("events", *EventRow._fields)
 decisions = _table("decisions", *DecisionRow._fields)
 # What every schema has, for those who read a store and do not migrate it.
 logged_decisions = _table("decisions", *DecisionRow._fields[:8])
-snapshots = _table("snapshots", "part", *Snapshot._fields, "data")
+snapshots = _table("snapshots", "part", "version", "sequence", "origin", "data")
+checkpoints = _table("checkpoints", "part", "data")
+generations = _table("generations", "id", "version", "sequence")
+users = _table("users", *UserRow._fields)
 receipts = _table("receipts", "fingerprint")  # outlive an erasure, so that a retry cannot undo it
 origins = _table("origins", "checksum")  # of every model file that has been served
 heartbeat = _table("heartbeat", "beats")

@@ -71,6 +71,7 @@ def _recommender_from_1(state: State) -> None:
             "terms": {"owners": cold["owners"], "terms": cold["terms"]},
         },
         "ranking": None,
+        "popularity": None,
         "new_interactions": old["new_answers"],
     }
 

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from palate.compute import Array, inline, kernel
+from palate.data.interactions import Interactions
 from palate.recommender.signals.timeline import Likes, Timelines
 
 TICKS = 1024
@@ -19,6 +20,14 @@ COLUMNS = len(HALF_LIVES)
 NO_KNOTS = np.empty(0)
 _RISING = 16  # items, which are candidates for everyone
 _FEWEST_LIKES_A_TICK = 8.0
+
+
+type Dated = Likes | Interactions
+
+
+def pace_of(n_likes: int) -> float:
+    """Likes a tick."""
+    return max(n_likes / TICKS, _FEWEST_LIKES_A_TICK)
 
 
 def knots_of(times: Array) -> Array:
@@ -68,10 +77,14 @@ class Trend:
 
     @classmethod
     def fit(cls, timelines: Timelines, knots: Array) -> Trend:
-        likes, counts = timelines.distinct_likes, np.zeros((timelines.n_items, COLUMNS))
+        likes, pace = timelines.distinct_likes, pace_of(len(timelines.likes.items))
+        return cls.of(likes, knots, pace, timelines.n_items)
+
+    @classmethod
+    def of(cls, likes: Dated, knots: Array, pace: float, n_items: int) -> Trend:
+        counts = np.zeros((n_items, COLUMNS))
         _count(counts, knots, likes.items, likes.times, 1.0)
-        pace = max(len(timelines.likes.items) / TICKS, _FEWEST_LIKES_A_TICK)
-        return cls(knots, counts, counts.mean(axis=0) + 1e-9, pace, len(counts))
+        return cls(knots, counts, counts.sum(axis=0) / (n_items or 1) + 1e-9, pace, n_items)
 
     def grow(self, n_items: int) -> None:
         self.counts = np.pad(self.counts, ((0, n_items - len(self.counts)), (0, 0)))
@@ -81,7 +94,7 @@ class Trend:
         self.advance(1, time)
         _add(self.counts, self.rising, self.knots, item, time, item < self.n_fitted)
 
-    def change(self, old: Likes, new: Likes) -> None:
+    def change(self, old: Dated, new: Dated) -> None:
         """Replace some of one user's distinct likes."""
         for likes, sign in ((new, 1.0), (old, -1.0)):
             _count(self.counts, self.knots, likes.items, likes.times, sign)
