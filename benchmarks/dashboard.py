@@ -18,8 +18,8 @@ from serving import Server
 
 import palate
 from benchmarks.common import DATA, Row
-from palate.store import backends, schema
-from palate.store.database import Store
+from palate.store import schema
+from palate.store.database import Store, backend_for
 from palate.store.windows import WINDOWS
 
 PACKAGES = ("fastapi", "sqlalchemy", "psycopg")
@@ -29,7 +29,7 @@ DECISIONS, PART, DAYS = 10_000_000, 100_000, 29.9
 def fill(location, pool, k):
     """`pool` has each item as often as it is to be shown."""
     Store(location).close()
-    backend, rng, now = backends.backend_for(location, False), np.random.default_rng(0), time.time()
+    backend, rng, now = backend_for(location, False), np.random.default_rng(0), time.time()
     for start in range(0, DECISIONS, PART):
         rows = []
         for at, slate in enumerate(rng.choice(pool, (PART, k)).tolist(), start):

@@ -58,3 +58,10 @@ def test_merge_and_forget(rec, tmp_path):
 
 def means(rec, user):
     return rec.predict(user, rec.items).mean
+
+
+def test_a_forgotten_user_leaves_no_entry_in_the_list(likes):
+    likes.add_users({3: {"age": 30}})
+    likes.forget(3)
+    assert likes.copy().users == likes.users == [user for user in likes.refit().users if user != 3]
+    assert len(likes.users) == 299

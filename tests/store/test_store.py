@@ -14,8 +14,8 @@ from postgres import PGBOUNCER
 from serving import ADMIN, answers, in_process, post, user_url
 
 import palate
-from palate.store import backends
-from palate.store.database import Store
+from palate.store import backends, sqlite
+from palate.store.database import Store, backend_for
 
 SAID = {"user": "ana", "item": 1, "value": 5}
 
@@ -83,13 +83,13 @@ def test_an_id_too_long_for_an_index_is_refused(serve, rng):
 
 
 def test_sqlite_with_999_variables(model, tmp_path, monkeypatch):
-    configure = backends._configure_sqlite
+    configure = sqlite._configure_sqlite
 
     def as_of_old(connection, record):
         connection.setlimit(sqlite3.SQLITE_LIMIT_VARIABLE_NUMBER, 999)
         configure(connection, record)
 
-    monkeypatch.setattr(backends, "_configure_sqlite", as_of_old)
+    monkeypatch.setattr(sqlite, "_configure_sqlite", as_of_old)
     events = [{**SAID, "user": f"u{n}", "event_id": str(n)} for n in range(1200)]
     with in_process(model, tmp_path / "db") as client:
         assert [post(client, "feedback/batch", events=events)["accepted"] for _ in range(2)] == [
@@ -123,7 +123,7 @@ def test_a_locked_table_gives_503_and_recovers(lock, model, postgres):
 
 def test_a_replica_frozen_in_a_commit_loses_its_lock(model, postgres, monkeypatch):
     with in_process(model, url := postgres.database()) as client:
-        frozen = backends.backend_for(url, create=False)
+        frozen = backend_for(url, create=False)
         monkeypatch.setattr(frozen, "_SILENCE_IN_COMMIT", "4s")
         with pytest.raises(backends.Unavailable), frozen.transaction():
             assert client.post("/v1/feedback", json=SAID).status_code == 503
@@ -187,7 +187,7 @@ def test_the_urls_own_options_are_kept(model, postgres):
         with in_process(model, url) as client:
             post(client, "feedback", **SAID)
         assert other.execute("SELECT count(*) FROM shop.events").fetchone() == (1,)
-    with backends.backend_for(url, create=False).transaction() as connection:
+    with backend_for(url, create=False).transaction() as connection:
         assert connection.scalar(sa.text("SHOW lock_timeout")) == "700ms"
         assert (
             connection.connection.dbapi_connection.info.get_parameters()["connect_timeout"] == "17"

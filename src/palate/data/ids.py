@@ -54,6 +54,11 @@ def distinct(rows: Array) -> Array:
     return rows[np.append(True, ~repeated)] if repeated.any() else rows
 
 
+def is_erased(id: Id) -> bool:
+    """Whether it only keeps a row taken. No id starts with a space."""
+    return type(id) is str and id[:1] == " "
+
+
 class Vocabulary:
     """Ids in row order, each in the type that it came with."""
 
@@ -101,7 +106,6 @@ class Vocabulary:
         row = self.rows.pop(id, -1)
         if row >= 0:
             vars(self).get("_rows_as_given", {}).pop(self.ids[row], None)
-            # No id starts with a space, so none can match this.
             self.ids[row] = f" {row}"
         return row
 

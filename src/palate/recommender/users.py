@@ -11,7 +11,7 @@ from palate.compute import Array
 from palate.data.attributes import Records, bare
 from palate.data.catalogue import Catalogue
 from palate.data.features import Regression
-from palate.data.ids import Id, key
+from palate.data.ids import Id, is_erased, key
 from palate.data.log import is_guest
 from palate.errors import InputError
 from palate.factor.model import Posterior
@@ -129,7 +129,7 @@ class PackedUsers(Users):
         found = [user for user in self.histories.users() if not is_guest(user)]
         known, ids = set(map(str, found)) if self.profiles.ids.rows else (), self.profiles.ids.ids
         found += [ids[row] for name, row in self.profiles.ids.rows.items() if name not in known]
-        return lambda: found
+        return lambda: [user for user in found if not is_erased(user)]
 
     def attributes(self, user: str) -> dict[str, Any]:
         row = self.profiles.ids.rows.get(user)

@@ -34,6 +34,8 @@ _NICENESS = 5
 def take_up(store: Store, settings: Settings) -> None:
     """Store the model file with the store's events on top; or part a snapshot from an earlier release."""
     head, origin = store.generations.head(), files.checksum_of(settings.model)
+    if head and not head.generation:
+        store.scrub(every_page=True)  # of what an earlier release left
     if head and head.origin == origin:
         return stored_model.publish(store, *stored_model.whole(store), origin)
     model = stored_model.restored(files.read(settings.model))

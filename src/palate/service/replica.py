@@ -89,9 +89,11 @@ class Replica:
                         if old:
                             self._note_erasures(old.sequence)
                         self.model, self._head, self._refit_at = model, head, head.sequence
+                    self._refit_time = self._adopted_time = time.monotonic()
+                    if old:
+                        _log.info("Took up version %d", model.version)
                 except Outdated as error:
                     _log.debug("Reading the model again: %s", error)
-            self._refit_time = self._adopted_time = time.monotonic()
 
     def _keeping_up[T](self, work: Callable[[Any], T], otherwise: T) -> T:
         model = self.model
@@ -159,7 +161,6 @@ class Replica:
         assert head
         if (head.version, head.origin) != (model.version, self._head.origin):
             self._adopt(model)
-            _log.info("Took up version %d", self.model.version)
             return self._head
         with self._applying:
             if model is self.model and head.sequence > self._head.sequence:

@@ -4,6 +4,7 @@ import functools
 import itertools
 import time
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 from typing import Any
 
 import alembic.command
@@ -14,10 +15,12 @@ from alembic.runtime.migration import MigrationContext
 
 from palate.errors import InputError
 from palate.store import schema
-from palate.store.backends import backend_for, in_parts
+from palate.store.backends import Backend, in_parts
 from palate.store.counting import Counting
 from palate.store.generations import PAGE, Generations, erasures
+from palate.store.postgresql import PostgreSQL
 from palate.store.schema import VOID, DecisionRow, EventRow, Refit
+from palate.store.sqlite import SQLite
 
 HEARTBEAT = 1.0  # seconds between a service's writes, when it has nothing else to write
 _PAGE = 20_000  # rows
@@ -275,6 +278,26 @@ class Store:
                     f"{self.name}: a service wrote to it meanwhile, so nothing was copied"
                 )
         return count
+
+
+def backend_for(location: str, create: bool) -> Backend:
+    try:
+        url = (
+            sa.make_url(location)
+            if "://" in location
+            else sa.URL.create("sqlite", database=location)
+        )
+    except sa.exc.ArgumentError, ValueError:
+        raise InputError(
+            "the store is neither a path nor a URL such as postgresql://user@host/db"
+        ) from None
+    if url.get_backend_name() in ("postgresql", "postgres"):
+        return PostgreSQL(url)
+    if url.get_backend_name() != "sqlite" or url.database in (None, "", ":memory:"):
+        raise InputError("the store must be a SQLite file or a postgresql:// URL")
+    if not create and not Path(str(url.database)).is_file():
+        raise InputError(f"{url.database}: no such file")
+    return SQLite(url)
 
 
 def _page_size(table: sa.TableClause) -> int:
