@@ -57,9 +57,9 @@ def replicas(folder):
     yield Row(
         "One of two replicas killed and PostgreSQL crashed, ten times under load",
         "none lost or doubled; 503 while down; recovers unaided",
-        "of {:,} acknowledged, {} lost and {} doubled; ".format(*audit)
+        f"of {audit.acknowledged:,} acknowledged, {audit.lost} lost and {audit.doubled} doubled; "
         + f"status {', '.join(map(str, statuses))}; serving again within {recovery:.1f} s",
-        audit[1:] == (0, 0) and statuses == {503},
+        not any(audit[3:]) and statuses == {503},
     )
 
 

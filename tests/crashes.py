@@ -1,53 +1,94 @@
-"""Failures under load, with refits and snapshots going on all the while."""
+"""Failures under load, with refits, checkpoints and erasures going on all the while."""
 
 import contextlib
 import itertools
 import random
+import re
+import sqlite3
 import threading
 import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import NamedTuple
 
 import httpx
-from serving import Server
+from serving import ADMIN, Server, served
 
 from palate.store.database import Store
 
 BUSY = ("--refit-every", "0.2s", "--snapshot-every", 50)
+EACH = 50  # events a user
+
+
+class Audit(NamedTuple):
+    acknowledged: int
+    erased: int  # users
+    refits: int
+    lost: int
+    doubled: int
+    brought_back: int
+
+
+def said(number):
+    user, item = divmod(number, EACH)
+    return {"user": name(user), "item": 1 + item, "value": 5, "event_id": str(number)}
+
+
+def name(user):
+    return f"user-{user:07}"
 
 
 class Traffic:
-    """Clients that send feedback to any of some servers, and retry until it is acknowledged."""
+    """Clients that send feedback to any of some servers, and retry until it is acknowledged.
+
+    One more erases every third user once they are done, and then sends an event of theirs again.
+    """
 
     def __init__(self, *servers):
-        self.servers, self.acknowledged, self.statuses = servers, [], Counter()
+        self.servers, self.acknowledged, self.statuses = servers, set(), Counter()
+        self.erased, self._doomed = set(), set()
         self._numbers, self._stop = itertools.count(), threading.Event()
 
-    def _send(self, seed):
-        rng = random.Random(seed)
-        with httpx.Client(trust_env=False, timeout=30) as client:
-            while not self._stop.is_set():
-                number = next(self._numbers)
-                said = {"user": f"u{number // 50}", "item": 1 + number % 50, "value": 5}
-                while not self._stop.is_set():
-                    with contextlib.suppress(httpx.TransportError):
-                        url = f"{rng.choice(self.servers).url}/v1/feedback"
-                        reply = client.post(url, json={**said, "event_id": str(number)})
-                        self.statuses[reply.status_code] += 1
-                        if reply.is_success:
-                            self.acknowledged.append(number)
-                            break
-                    time.sleep(0.02)
+    def _insist(self, client, method, route, **request):
+        while not self._stop.is_set():
+            with contextlib.suppress(httpx.TransportError):
+                reply = client.request(method, random.choice(self.servers).url + route, **request)
+                self.statuses[reply.status_code] += 1
+                if reply.is_success:
+                    return True
+            time.sleep(0.02)
+        return False
+
+    def _send(self, client):
+        for number in self._numbers:
+            if not self._insist(client, "POST", "/v1/feedback", json=said(number)):
+                return
+            self.acknowledged.add(number)
+
+    def _erase(self, client):
+        for user in itertools.count(0, 3):
+            while not self.acknowledged.issuperset(range(EACH * user, EACH * (user + 1))):
+                if self._stop.wait(0.02):
+                    return
+            self._doomed.add(user)
+            if self._insist(client, "DELETE", f"/v1/users/{name(user)}", headers=ADMIN):
+                self.erased.add(user)
+                self._insist(client, "POST", "/v1/feedback", json=said(EACH * user))
 
     @contextlib.contextmanager
     def flowing(self, clients=4):
-        with ThreadPoolExecutor(clients) as pool:
-            sending = [pool.submit(self._send, seed) for seed in range(clients)]
+        def run(work):
+            with httpx.Client(trust_env=False, timeout=30) as client:
+                work(client)
+
+        with ThreadPoolExecutor(clients + 1) as pool:
+            running = [pool.submit(run, work) for work in [self._erase, *[self._send] * clients]]
             try:
                 yield
             finally:
                 self._stop.set()
-            for future in sending:
+            for future in running:
                 future.result()
 
     def wait_for(self, more):
@@ -59,27 +100,51 @@ class Traffic:
         return time.perf_counter() - start
 
     def audit(self, store):
-        """How many were acknowledged; lost by the store or any server; and doubled."""
-        stored = Counter(event.event_id for event in Store(str(store)).events())
-        lost = {number for number in self.acknowledged if not stored[str(number)]}
+        """Of the store's events, its users' rows, every server's answers, and SQLite's bytes."""
+        kept = {number for number in self.acknowledged if number // EACH not in self._doomed}
+        erased, users = set(map(name, self.erased)), {name(n // EACH) for n in self.acknowledged}
+        views = [
+            [(user, one["item"]) for user in users for one in answers_of(server, user)]
+            for server in self.servers
+        ]
+        version = self.servers[0].client.get("/health").json()["version"]
         for server in self.servers:
-            known = {
-                50 * user + answer["item"] - 1
-                for user in {number // 50 for number in self.acknowledged}
-                for answer in server.client.get(f"/v1/users/u{user}").json()["feedback"]
-            }
-            lost |= set(self.acknowledged) - known
-        return len(self.acknowledged), len(lost), sum(count > 1 for count in stored.values())
+            server.kill()
+        with contextlib.closing(Store(str(store))) as opened:
+            views.append([(row.user, int(row.item)) for row in opened.events() if row.event_id])
+        state = served(store)._state
+        ids, histories = state.catalogue.ids.ids, state.users.histories
+        views.append([(user, ids[row]) for user in users for row in histories.get(user).items])
+        wanted = {(one["user"], one["item"]) for one in map(said, kept)}
+        lost = set().union(*(wanted - set(view) for view in views))
+        doubled = sum(len(view) - len(set(view)) for view in views)
+        found = {user for view in views for user, _ in view} | names_in_files(store)
+        counts = len(self.acknowledged), len(erased), version - 1
+        return Audit(*counts, len(lost), doubled, len(found & erased))
 
 
-def crash_repeatedly(model, store, kills):
+def answers_of(server, user):
+    return server.client.get(f"/v1/users/{user}").json()["feedback"]
+
+
+def names_in_files(store):
+    if "://" in str(store):
+        return set()
+    data = b"".join(path.read_bytes() for path in Path(store).parent.glob(f"{Path(store).name}*"))
+    with contextlib.closing(sqlite3.connect(store)) as connection:
+        assert connection.execute("PRAGMA integrity_check").fetchall() == [("ok",)]
+    return set(map(bytes.decode, re.findall(rb"user-\d{7}", data)))
+
+
+def crash_repeatedly(model, store, kills, longest=1.2):
+    """Each kill comes up to `longest` seconds after the service is back."""
     rng = random.Random(0)
     with Server(model, "--store", store, *BUSY) as server:
         traffic = Traffic(server)
         with traffic.flowing():
             for _ in range(kills):
                 traffic.wait_for(1)
-                time.sleep(rng.uniform(0.3, 1.2))
+                time.sleep(rng.uniform(0.1, longest))
                 server.restart()
         return traffic.audit(store)
 

@@ -367,8 +367,8 @@ def test_a_locked_store_or_a_full_disk_gives_503_and_recovers(model, tmp_path):
 
 
 def test_kills_under_load_lose_and_double_nothing(model, store):
-    acknowledged, lost, doubled = crash_repeatedly(model, store, kills=2)
-    assert (acknowledged > 0, lost, doubled) == (True, 0, 0)
+    audit = crash_repeatedly(model, store, kills=2)
+    assert audit.acknowledged and (audit.lost, audit.doubled, audit.brought_back) == (0, 0, 0)
 
 
 def test_replicas_share_rests(model, postgres):
@@ -388,8 +388,8 @@ def test_replicas_share_rests(model, postgres):
 
 
 def test_losing_a_replica_and_the_database_under_load(model, postgres):
-    (_, lost, doubled), while_down, _ = lose_a_replica_and_the_database(model, postgres, rounds=1)
-    assert (lost, doubled, while_down) == (0, 0, {503})
+    audit, while_down, _ = lose_a_replica_and_the_database(model, postgres, rounds=1)
+    assert (audit.lost, audit.doubled, audit.brought_back, while_down) == (0, 0, 0, {503})
 
 
 def test_a_refit_drops_no_request(model, store):
