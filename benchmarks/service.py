@@ -1,17 +1,24 @@
 """The service
 
-A recommender fitted on ml-1m, with SQLite and default settings. The load comes from `wrk` on the
-same cores, over 16 loopback connections for 8 seconds, once warm. `/health` is the empty route. Memory is the
+A recommender with SQLite and default settings, fitted on ml-1m unless a row says otherwise. The load comes from
+`wrk` on the same cores, over 16 loopback connections for 8 seconds, once warm, and asks for known users at random.
+The empty route is a FastAPI application of its own under uvicorn. Memory is the
 process's resident size, while each request is a `recommend` for a user never seen before.
 """
 
+import contextlib
 import re
 import subprocess
+import sys
 import tempfile
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from types import SimpleNamespace
 
-from serving import Server
+import numpy as np
+from postgres import free_port, listens
+from serving import ADMIN, Server
 
 import palate
 from benchmarks.common import Row, log
@@ -22,6 +29,11 @@ FEEDBACK = """string.format('{"user":"u%d","item":%d,"value":4,"event_id":"%d-%d
 BATCH = f"""(function() local t = {{}} for i = 1, 500 do t[i] = {FEEDBACK} end
     return '{{"events":[' .. table.concat(t, ",") .. ']}}' end)()"""
 ASK = """string.format('{"user":%d,"k":10}', math.random(6040))"""
+EMPTY = """import fastapi, uvicorn
+app = fastapi.FastAPI()
+@app.get("/")
+async def empty(): return {{}}
+uvicorn.run(app, port={port}, access_log=False, log_level="warning")"""
 
 
 def load(server, route, body=None, seconds=8, connections=16):
@@ -63,26 +75,54 @@ def resident(server):
     )
 
 
+@contextlib.contextmanager
+def empty_fastapi():
+    port = free_port()
+    code = EMPTY.format(port=port)
+    with subprocess.Popen([sys.executable, "-c", code]) as process:
+        while not listens(port):
+            time.sleep(0.1)
+        try:
+            yield SimpleNamespace(url=f"http://127.0.0.1:{port}")
+        finally:
+            process.kill()
+
+
+def slates(folder):
+    """Turn and turn about with the empty route, since the machine's pace drifts."""
+    palate.Recommender().fit(log("ml-100k")).save(folder / "100k")
+    asked = "/v1/recommend", ASK.replace("6040", "943")
+    with Server(folder / "100k", "--store", folder / "100k.db") as server, empty_fastapi() as empty:
+        load(server, *asked, seconds=20)
+        runs = [(load(empty, "/", seconds=4)[0], *load(server, *asked)[:2]) for _ in range(3)]
+        bare, rate, slow = np.median(runs, axis=0)
+        figures = f"{rate / bare:.2f}: {rate:,.0f} against {bare:,.0f}"
+        measure = "Logged slates a second on ml-100k, k = 10, beside an empty FastAPI route"
+        yield Row(measure, "≥ 0.6", figures, rate >= 0.6 * bare)
+        yield Row("… p99", "< 10 ms", f"{slow:.1f} ms", slow < 10)
+        for connections in (16, 4):
+            with ThreadPoolExecutor() as pool:
+                refit = pool.submit(server.post, "refit", ADMIN, force=True)
+                rate, slow, _ = load(server, *asked, connections=connections)
+            assert refit.result()["swapped"]
+            measure = f"… during a refit, over {connections} connections"
+            yield Row(measure, "p99 < 10 ms", f"{rate:,.0f} a second, p99 {slow:.1f} ms", slow < 10)
+
+
 def run():
     with tempfile.TemporaryDirectory() as folder:
+        yield from slates(Path(folder))
         model = Path(folder, "model.palate")
         palate.Recommender().fit(log("ml-1m")).save(model)
         with Server(model, "--store", Path(folder, "db")) as server:
-            load(server, "/v1/recommend", ASK, seconds=3)
-            empty = load(server, "/health", seconds=4)[0]
+            load(server, "/v1/recommend", ASK, seconds=5)
             rate, slow, _ = load(server, "/v1/recommend", ASK)
-            figures = f"{rate:,.0f} a second, p99 {slow:.0f} ms; empty route {empty:,.0f}"
+            figures = f"{rate:,.0f} a second, p99 {slow:.0f} ms"
             yield Row(
-                "`recommend`, k = 10",
+                "`recommend` on ml-1m, k = 10",
                 "≥ 2,000 a second, p99 ≤ 25 ms",
                 figures,
                 rate >= 2000 and slow <= 25,
-            )
-            yield Row(
-                "… as a share of the empty route's rate",
-                "≥ a third",
-                f"{rate / empty:.2f}",
-                rate >= empty / 3,
             )
             rate, _, stored = load(server, "/v1/feedback", FEEDBACK)
             yield Row("Durable feedback, singly", "≥ 1,500 a second", f"{rate:,.0f}", rate >= 1500)

@@ -33,14 +33,20 @@ class Catalogue:
 
     def __post_init__(self) -> None:
         self._remembered: dict[Any, Any] = {}
-        self.title = functools.lru_cache(50_000)(
-            lambda item: self.attributes.title(self.row(item)) or str(item)
-        )
+        self.label = functools.lru_cache(50_000)(self._label)
+
+    def _label(self, row: int) -> dict[str, Any]:
+        """Its id, and its title if it has one. It is shared, so copy it."""
+        id, title = self.ids.ids[row], self.attributes.title(row)
+        return {"item": id, "title": title} if title and title != str(id) else {"item": id}
+
+    def title(self, item: Any) -> str:
+        return self.label(self.row(item)).get("title") or str(item)
 
     def _changed(self, rows: Array, time: float) -> None:
         self.updated[rows] = time
         self._remembered.clear()
-        self.title.cache_clear()
+        self.label.cache_clear()
 
     def is_newer(self, row: int, time: float) -> bool:
         """Whether what is known of a row dates from after that time."""

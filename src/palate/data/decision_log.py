@@ -29,10 +29,6 @@ class DecisionLog[R: Record](OrderedDict[str, R]):
         while capacity and len(self) > capacity:
             self._unlist(*self.popitem(last=False))
 
-    def keep_latest_users(self, count: int) -> None:
-        while len(self._by_user) > count:
-            self._unlist(*self.popitem(last=False))
-
     def take(self, id: str) -> R:
         record = self.pop(id)
         self._unlist(id, record)

@@ -19,8 +19,7 @@ from palate.evaluate.off_policy import METHODS, Weighed, cross_fitted, replay, w
 from palate.loading import load_for_command
 from palate.policies import Greedy, Hopeful, Policy, Random, by_name
 from palate.policies.picks import is_deterministic, pick
-from palate.recommender.attribution import Shown
-from palate.recommender.cooldown import Cooldown
+from palate.recommender.cooldown import Cooldown, Page
 from palate.recommender.recommender import Recommender
 from palate.reports.report import Report
 from palate.store import open_store
@@ -209,7 +208,7 @@ def _slates(
                     break
             weights[name][at, : len(shown)] = hits / draws / json.loads(row.propensities)
         if "offset" not in request:
-            cooldown.note(row.id, Shown(row.user, row.time, shown))
+            cooldown.note(Page(row.id, row.user, row.time, shown))
     catch_up(np.inf)
     for own, row, shown in zip(rewards, decisions, slates, strict=True):
         if earned := likes.earned.get(row.id):

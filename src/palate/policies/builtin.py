@@ -241,6 +241,15 @@ class Mixed:
         usual, pool = self._options(scores, k, turn)
         return turn.rng.permutation(pool)[: len(usual)] if is_at_random(self, turn) else usual
 
+    def usual_chance(self, n_good: int) -> float:
+        """Of each pick in a slate that was not drawn, if the policy's own are the first of the good."""
+        return 1 - self.share + self.share / n_good
+
+    def drawn_places(self, n_good: int, k: int, turn: Turn) -> tuple[Array, list[float]]:
+        """Likewise, of a slate that was drawn: its places among the good, and their chances."""
+        turn.options, none = (np.arange(k), np.arange(n_good)), Scores()
+        return (places := self(none, k, turn)), self.chances(none, places, turn).tolist()
+
     def chances(self, scores: Scores, picks: Array, turn: Turn) -> Array:
         usual, pool = self._options(scores, len(picks), turn)
         in_pool = np.array(list(map(set(pool.tolist()).__contains__, picks.tolist())))

@@ -1,24 +1,39 @@
 """What each user was shown lately, so that the next page has no repeats."""
 
+import bisect
 import json
+import operator
+from collections import OrderedDict
 from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
 from typing import Any
 
-from palate.data.decision_log import DecisionLog
 from palate.data.ids import key
-from palate.recommender.attribution import Shown
 from palate.recommender.slate import Slate
 
-_USERS, _ITEMS_A_USER = 50_000, 500
+_USERS, _PAGES, _ITEMS_A_USER = 50_000, 200_000, 500
+_TIME = operator.attrgetter("time")
+
+
+@dataclass(slots=True)
+class Page:
+    decision: str
+    user: str
+    time: float
+    items: list[Any]
+    rows: bytes = b""  # the items' rows as int32, in the model of the next field
+    version: int | None = None
 
 
 class Cooldown:
     def __init__(self, seconds: float) -> None:
-        self.seconds, self.shown = seconds, DecisionLog[Shown]()
+        self.seconds, self.pages = seconds, dict[str, Page]()  # by decision
+        # Each user's are oldest first, which is not the order in which other replicas' arrive.
+        self._by_user: OrderedDict[str, list[Page]] = OrderedDict()
 
-    def _pages(self, user: str) -> list[tuple[str, Shown]]:
-        """Oldest first, which is not the order in which other replicas' arrive."""
-        return sorted(self.shown.of(user).items(), key=lambda page: page[1].time)
+    def _recent(self, user: str, now: float) -> list[Page]:
+        pages = self._by_user.get(user, [])
+        return pages[bisect.bisect(pages, now - self.seconds, key=_TIME) :]
 
     def slate(
         self,
@@ -33,7 +48,7 @@ class Cooldown:
 
         Stable pages and pinned items have no cooldown.
         """
-        recent = [page.items for _, page in self._pages(user) if now - page.time < self.seconds]
+        recent = [page.items for page in self._recent(user, now)]
         if "offset" in request or "given" in request:
             recent = []
         elif pins := {*map(key, request.get("pin", ()))}:
@@ -48,23 +63,39 @@ class Cooldown:
                 return slate
             recent = recent[(len(recent) + 3) // 4 :]
 
-    def note(self, decision: str, page: Shown) -> None:
-        self.shown.add(decision, page)
-        self.shown.keep_latest_users(_USERS)
-        *earlier, (_, latest) = self._pages(page.user)
-        excess = len(earlier) + 1 - _ITEMS_A_USER // max(len(page.items), 5)
-        for place, (id, old) in enumerate(earlier):
-            if place >= excess and latest.time - old.time <= self.seconds:
-                break
-            self.shown.take(id)
+    def rows(self, user: str, now: float, version: int, find: Callable[[Any], bytes]) -> bytes:
+        """Of the recent items, in a version of the model, whose rows `find` gives."""
+        pages = self._recent(user, now)
+        for page in pages:
+            if page.version != version:
+                page.rows, page.version = find(page.items), version
+        return b"".join([page.rows for page in pages])
+
+    def note(self, page: Page) -> None:
+        self.pages[page.decision] = page
+        pages = self._by_user.setdefault(page.user, [])
+        self._by_user.move_to_end(page.user)
+        bisect.insort(pages, page, key=_TIME)
+        most = max(_ITEMS_A_USER // max(len(page.items), 5), 1)
+        while len(pages) > most or pages[-1].time - pages[0].time > self.seconds:
+            del self.pages[pages.pop(0).decision]
+        while len(self._by_user) > _USERS or len(self.pages) > _PAGES:
+            self.erase(next(iter(self._by_user)))
 
     def note_others(self, slates: Iterable[tuple[str, float, str, str]]) -> None:
         """Slates that other replicas showed, as the store has them."""
         for user, time, decision, items in slates:
-            if decision not in self.shown:
-                self.note(decision, Shown(user, time, json.loads(items)))
+            if decision not in self.pages:
+                self.note(Page(decision, user, time, json.loads(items)))
+
+    def users(self) -> list[str]:
+        return list(self._by_user)
+
+    def erase(self, user: str) -> None:
+        for page in self._by_user.pop(user, ()):
+            del self.pages[page.decision]
 
     def latest_with(self, user: str, item: str) -> str | None:
         """The user's latest decision, if it showed the item."""
-        pages = self._pages(user)
-        return pages[-1][0] if pages and item in map(str, pages[-1][1].items) else None
+        pages = self._by_user.get(user)
+        return pages[-1].decision if pages and item in map(str, pages[-1].items) else None

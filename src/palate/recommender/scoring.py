@@ -61,6 +61,16 @@ class Scoring:
     def _weighs_attributes(self, user: CachedUser) -> bool:
         return bool(user.answers and self._catalogue.attributes.columns)
 
+    def allowed(self, cold: ColdItems | None, among: Array | None) -> Array:
+        """The warm items that are available, `among` a mask over the catalogue."""
+        warm, available = self._fitted.warm, self._catalogue.available
+        if self._available is not available:
+            self._available, self._warm = available, available[: len(warm)] & warm
+            self._n_warm, self._awake = int(self._warm.sum()), cold.rows if cold else NO_ROWS
+            if cold and self._ranking:
+                self._awake = cold.rows[~np.isnan(self._ranking.arrivals.added_at(cold))]
+        return self._warm if among is None else among[: len(warm)] & self._warm
+
     def offer(
         self,
         name: str,
@@ -74,14 +84,7 @@ class Scoring:
     ) -> Offer:
         """What is available, `among` a mask over the catalogue, for a list of k."""
         warm, available = self._fitted.warm, self._catalogue.available
-        if self._available is not available:
-            self._available, self._warm = available, available[: len(warm)] & warm
-            self._n_warm, self._awake = int(self._warm.sum()), cold.rows if cold else NO_ROWS
-            if cold and self._ranking:
-                self._awake = cold.rows[~np.isnan(self._ranking.arrivals.added_at(cold))]
-        pool = Pool(
-            self._warm if among is None else among[: len(warm)] & self._warm, barred, candidates
-        )
+        pool = Pool(self.allowed(cold, among), barred, candidates)
         scores = None
         if cold:
             # Dormant items can be many, and are scored only if they are asked for or needed.

@@ -12,12 +12,10 @@ from typing import Any
 
 import prometheus_client
 from fastapi import FastAPI, Request
-from fastapi.exceptions import RequestValidationError
-from starlette.exceptions import HTTPException
 from starlette.responses import PlainTextResponse, Response
+from starlette.types import Receive, Scope, Send
 
 from palate.data.ids import key
-from palate.errors import InputError, LateReward
 from palate.policies.picks import name_of
 from palate.recommender.recommender import Recommender
 from palate.service import bandit_routes, recommender_routes, replies
@@ -28,11 +26,20 @@ from palate.service.journal import Journal
 from palate.service.pages import add_pages
 from palate.service.replica import Replica
 from palate.service.reporter import Reporter
-from palate.service.routing import QuickRoute, reply, worded
+from palate.service.routing import PROBLEMS, QuickRoute, problem, reply
 from palate.service.settings import Settings
 from palate.service.statistics import Statistics
 from palate.store.backends import Unavailable
 from palate.store.database import Store
+
+
+class Guarded(FastAPI):
+    """The guard comes before even FastAPI's own layers, which a direct route does without."""
+
+    guard: Guard
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        await self.guard(scope, receive, send)
 
 
 def create_app(settings: Settings) -> FastAPI:
@@ -59,7 +66,7 @@ def create_app(settings: Settings) -> FastAPI:
         replica.close()
         store.close()
 
-    app = FastAPI(
+    app = Guarded(
         lifespan=lifespan,
         docs_url=None,
         redoc_url=None,
@@ -67,8 +74,7 @@ def create_app(settings: Settings) -> FastAPI:
     )
     app.openapi = functools.cache(lambda: specification(app))  # type: ignore[method-assign]
     app.router.route_class = QuickRoute
-    app.add_middleware(Guard, settings=settings, statistics=statistics)
-    for kind in (InputError, Unavailable, HTTPException, RequestValidationError):
+    for kind in PROBLEMS:
         app.add_exception_handler(kind, _problem)
     routes: Any = recommender_routes if is_recommender else bandit_routes
     routes.add_routes(app, service)
@@ -114,21 +120,12 @@ def create_app(settings: Settings) -> FastAPI:
 
     reporter.add_route(app)
     add_pages(app, is_recommender)
+    app.guard = Guard(functools.partial(FastAPI.__call__, app), app.routes, settings, statistics)
     return app
 
 
 async def _problem(_: Request, error: Exception) -> Response:
-    if isinstance(error, HTTPException):
-        response = reply({"error": error.detail}, error.status_code)
-        response.headers.update(error.headers or {})
-        return response
-    if isinstance(error, Unavailable):
-        response = reply({"error": "the store is unavailable; retry the same request"}, 503)
-        response.headers["retry-after"] = "1"
-        return response
-    if isinstance(error, RequestValidationError):
-        return reply({"error": worded(error.errors()[0])}, 422)
-    return reply({"error": str(error)}, 410 if isinstance(error, LateReward) else 422)
+    return problem(error)
 
 
 def tuned(app: FastAPI) -> FastAPI:

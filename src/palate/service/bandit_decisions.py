@@ -102,7 +102,7 @@ class Decisions:
         ]
         await self._commit(event, logged)
         for one in logged:
-            self.service.statistics.decided(one, slots=1)
+            self.service.statistics.decided([one], 1)
         return _replies(choices)
 
     async def _commit(self, event: EventRow, logged: list[DecisionRow]) -> None:

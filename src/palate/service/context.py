@@ -5,6 +5,7 @@ import time
 from dataclasses import dataclass
 from typing import Any
 
+import pydantic_core
 from fastapi import Depends, HTTPException, Request
 from starlette.responses import Response
 
@@ -87,13 +88,29 @@ class Service:
         context: Any,
         new: int = 0,
     ) -> DecisionRow:
-        """A decision's row for the store. `new` counts its cold items."""
+        """A decision's row for the store."""
         at_random = is_at_random(decision.inputs[0], decision.inputs[3])
-        unlikely = sum(chance <= _EVEN for chance in chances)
-        shown, version = (to_json(items), to_json(chances)), self.journal.model.version
-        how = int(at_random), len(items) if at_random else max(new, unlikely)
-        return DecisionRow(
-            id, now, user, *shown, decision.estimated, to_json(context), version, *how
+        how = decision.estimated, to_json(context), at_random, new
+        return self.decision_row(id, now, user, items, chances, *how)
+
+    def decision_row(
+        self,
+        id: str,
+        now: float,
+        user: str | None,
+        items: list[Any],
+        chances: list[float],
+        estimated: bool,
+        context: str,
+        at_random: bool,
+        new: int = 0,
+    ) -> DecisionRow:
+        """`new` counts its cold items."""
+        unlikely = 0 if min(chances, default=1) > _EVEN else sum(one <= _EVEN for one in chances)
+        shown = pydantic_core.to_json(items).decode(), pydantic_core.to_json(chances).decode()
+        how = int(at_random), len(items) if at_random else max(new, unlikely), None
+        return DecisionRow._make(
+            (id, now, user, *shown, estimated, context, self.journal.model.version, *how)
         )
 
     def check(self, event: EventRow) -> None:

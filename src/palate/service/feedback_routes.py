@@ -21,7 +21,7 @@ def add_routes(app: FastAPI, service: Service) -> None:
     journal, cooldown = service.journal, service.journal.cooldown
 
     async def slate_of(user: str, decision: str) -> list[Any]:
-        if page := cooldown.shown.get(decision):
+        if page := cooldown.pages.get(decision):
             return page.items if page.user == user else []
         stored = await journal.ask(journal.store.decision, decision)
         return stored.shown if stored and stored.user == user else []

@@ -6,12 +6,13 @@ from collections.abc import Mapping
 from typing import Any
 
 import pydantic_core
-from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from palate.service.routing import PROBLEMS, QuickRoute, problem, reply
 from palate.service.settings import MAX_BODY_BYTES, Settings, is_loopback
 from palate.service.statistics import Statistics
 
+_START = "http.response.start"
 _HEADERS = [(b"x-content-type-options", b"nosniff"), (b"cache-control", b"no-store")]
 _KEPT = [_HEADERS[0], (b"cache-control", b"no-cache")]  # a browser need not fetch a library twice
 
@@ -22,8 +23,16 @@ def has_key(headers: Mapping[bytes, bytes], key: str | None) -> bool:
 
 
 class Guard:
-    def __init__(self, app: ASGIApp, settings: Settings, statistics: Statistics) -> None:
+    def __init__(
+        self, app: ASGIApp, routes: list[Any], settings: Settings, statistics: Statistics
+    ) -> None:
         self.app, self.settings, self.statistics = app, settings, statistics
+        self._direct = {
+            (method, route.path): route
+            for route in routes
+            if isinstance(route, QuickRoute) and route.is_direct
+            for method in route.methods or ()
+        }
 
     def _refusal(self, path: str, headers: dict[bytes, bytes]) -> tuple[int, str] | None:
         settings, host = self.settings, headers.get(b"host", b"").decode("latin-1")
@@ -70,26 +79,41 @@ class Guard:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
             return await self.app(scope, receive, send)
-        start, headers, status = time.perf_counter(), dict(scope["headers"]), 500
-        body: Any = self._refusal(scope["path"], headers) or await self._read(headers, receive)
+        start, headers, path = time.perf_counter(), dict(scope["headers"]), scope["path"]
+        body = self._refusal(path, headers) or await self._read(headers, receive)
+        scope["status"] = 500
+        try:
+            if not isinstance(body, bytes):
+                response = reply({"error": body[1]}, body[0])
+            elif route := self._direct.get((scope["method"], path)):
+                # Routing it, and the layers on the way, would take longer than all else here.
+                scope["route"], kind = route, headers.get(b"content-type", b"").decode("latin-1")
+                try:
+                    response = await route.endpoint(route.parse(kind, body))
+                except PROBLEMS as error:
+                    response = problem(error)
+            else:
+                return await self._pass_on(scope, body, receive, send)
+            scope["status"], all_headers = response.status_code, response.raw_headers + _HEADERS
+            await send({"type": _START, "status": response.status_code, "headers": all_headers})
+            return await send({"type": "http.response.body", "body": response.body})
+        finally:
+            name = getattr(scope.get("route"), "name", "other")
+            self.statistics.request(name, path, scope["status"], time.perf_counter() - start)
+
+    async def _pass_on(self, scope: Scope, body: bytes, receive: Receive, send: Send) -> None:
+        unread = [{"type": "http.request", "body": body}]
 
         async def replay() -> Message:
-            nonlocal body
-            message, body = {"type": "http.request", "body": body}, None
-            return await receive() if message["body"] is None else message
+            return unread.pop() if unread else await receive()
 
         async def answer(message: Message) -> None:
-            nonlocal status
-            if message["type"] == "http.response.start":
+            if message["type"] == _START:
                 added = _KEPT if scope["path"].startswith("/libraries/") else _HEADERS
-                status, message["headers"] = message["status"], [*message["headers"], *added]
+                scope["status"], message["headers"] = (
+                    message["status"],
+                    [*message["headers"], *added],
+                )
             await send(message)
 
-        try:
-            await (
-                self.app if isinstance(body, bytes) else JSONResponse({"error": body[1]}, body[0])
-            )(scope, replay, answer)
-        finally:
-            route = getattr(scope.get("route"), "name", "other")
-            self.statistics.request(route, scope["path"], status, time.perf_counter() - start)
-        return None
+        await self.app(scope, replay, answer)

@@ -15,7 +15,7 @@ import threading
 import time
 from typing import Any
 
-from palate.compute import cluster
+from palate.compute import cluster, cores
 from palate.errors import InputError
 from palate.policies import absent
 from palate.recommender.recommender import Recommender
@@ -28,7 +28,8 @@ from palate.store.database import Store
 from palate.store.schema import Refit
 
 _log = logging.getLogger("palate.service")
-_NICENESS = 5
+_NICENESS = 10
+_THREADS = "NUMBA_NUM_THREADS", "OPENBLAS_NUM_THREADS"
 
 
 def take_up(store: Store, settings: Settings) -> None:
@@ -86,7 +87,10 @@ class Apart:
     def run(self, job: Any, settings: Settings) -> Any:
         own = dataclasses.asdict(settings) | {"api_key": None, "admin_key": None, "host": "::1"}
         command, pipe = [sys.executable, "-P", "-m", __name__], subprocess.PIPE
-        with subprocess.Popen(command, stdin=pipe, stdout=pipe, text=True) as self._process:
+        # A refit leaves a core to requests.
+        threads = dict.fromkeys(_THREADS, str(max(cores() - 1, 1))) if job is refit else {}
+        options = {"stdin": pipe, "stdout": pipe, "env": os.environ | threads}
+        with subprocess.Popen(command, text=True, **options) as self._process:
             # Not as arguments, which would show the store's password.
             print(json.dumps([job.__name__, own]), file=self._process.stdin, flush=True)
             said = self._process.stdout.read().splitlines()  # type: ignore[union-attr]
@@ -121,7 +125,7 @@ def _main() -> None:
     name, own = json.loads(sys.stdin.readline())
     threading.Thread(target=_end_with_the_service, daemon=True).start()
     logging.basicConfig(format="%(asctime)s %(message)s")
-    if os.name == "posix":
+    if os.name == "posix" and name == "refit":
         os.nice(_NICENESS)
     settings = Settings(**own)
     with cluster.connect(settings.ray if name == "refit" else None):

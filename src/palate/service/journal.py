@@ -172,9 +172,9 @@ class Journal:
         self.failure, outcomes = None, iter(results)
         if erased:
             is_own = erased <= set(map(digest, erase))  # which saves hashing every recent visitor
-            for user in erase if is_own else self.cooldown.shown.users():
+            for user in erase if is_own else self.cooldown.users():
                 if digest(user) in erased:
-                    self.cooldown.shown.erase(user)
+                    self.cooldown.erase(user)
             self.decisions[:] = [
                 row for row in self.decisions if digest(row.user or "") not in erased
             ]

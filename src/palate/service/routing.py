@@ -7,13 +7,17 @@ from typing import Any
 
 import pydantic_core
 from fastapi import Request
+from fastapi.exceptions import RequestValidationError
 from fastapi.routing import APIRoute
 from pydantic import ValidationError
 from starlette.convertors import PathConvertor, register_url_convertor
+from starlette.exceptions import HTTPException
 from starlette.responses import Response
 
-from palate.errors import InputError
+from palate.errors import InputError, LateReward
+from palate.store.backends import Unavailable
 
+PROBLEMS = InputError, Unavailable, HTTPException, RequestValidationError
 _IS_JSON = re.compile(r"(?i)application/([^;]*\+)?json\s*(;|$)").match
 _MOST_FAULTS = 1000  # that are worth listing to find the first
 
@@ -33,49 +37,70 @@ def reply(content: Any, status: int = 200) -> Response:
 
 
 class QuickRoute(APIRoute):
-    """Parses a body straight from its bytes. FastAPI's general path costs as much as a slate."""
+    """Parses a body straight from its bytes. FastAPI's general path costs more than a slate."""
+
+    shape: Any = None  # of its body
 
     def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
-        parameters = inspect.signature(self.endpoint).parameters
-        if "body" not in parameters:
-            general = super().get_route_handler()
-
-            async def checked(request: Request) -> Response:
-                if self.body_field and await request.body():
-                    _check_is_json(request)
-                return await general(request)
-
-            return checked
-        shape = parameters["body"].annotation
+        general = super().get_route_handler()
+        if body := inspect.signature(self.endpoint).parameters.get("body"):
+            self.shape = body.annotation
 
         async def handle(request: Request) -> Response:
+            kind = request.headers.get("content-type", "")
+            if not self.shape:
+                if self.body_field and await request.body():
+                    _check_is_json(kind)
+                return await general(request)
             for guard in self.dependencies:
                 await guard.dependency(request)  # type: ignore[misc]
-            _check_is_json(request)
-            try:
-                body = shape.model_validate_json(await request.body())
-            except ValidationError as error:
-                raise InputError(_first_fault(error)) from None
+            body = self.parse(kind, await request.body())
             return await self.endpoint(body=body, **request.path_params)
 
         return handle
 
+    @property
+    def is_direct(self) -> bool:
+        """Whether its endpoint needs nothing of a request but the body."""
+        return bool(self.shape and not self.dependencies and not self.param_convertors)
 
-def _check_is_json(request: Request) -> None:
-    if not _IS_JSON(kind := request.headers.get("content-type", "")):
+    def parse(self, content_type: str, body: bytes) -> Any:
+        _check_is_json(content_type)
+        try:
+            return self.shape.model_validate_json(body)
+        except ValidationError as error:
+            raise InputError(_first_fault(error)) from None
+
+
+def problem(error: Exception) -> Response:
+    if isinstance(error, HTTPException):
+        response = reply({"error": error.detail}, error.status_code)
+        response.headers.update(error.headers or {})
+        return response
+    if isinstance(error, Unavailable):
+        response = reply({"error": "the store is unavailable; retry the same request"}, 503)
+        response.headers["retry-after"] = "1"
+        return response
+    if isinstance(error, RequestValidationError):
+        return reply({"error": _worded(error.errors()[0])}, 422)
+    return reply({"error": str(error)}, 410 if isinstance(error, LateReward) else 422)
+
+
+def _check_is_json(content_type: str) -> None:
+    if not _IS_JSON(content_type):
         raise InputError(
-            f"body: its Content-Type is {kind[:100] or 'missing'}, and must be application/json; "
-            "with curl, pass --json in place of -d"
+            f"body: its Content-Type is {content_type[:100] or 'missing'}, and must be "
+            "application/json; with curl, pass --json in place of -d"
         )
 
 
 def _first_fault(error: ValidationError) -> str:
     if error.error_count() > _MOST_FAULTS:
         return f"body: has {error.error_count():,} fields that are unknown or badly named"
-    return worded(error.errors(include_url=False, include_context=False, include_input=False)[0])
+    return _worded(error.errors(include_url=False, include_context=False, include_input=False)[0])
 
 
-def worded(first: Mapping[str, Any]) -> str:
+def _worded(first: Mapping[str, Any]) -> str:
     """One of Pydantic's errors."""
     # A union's branches appear in the location, and are no fields.
     place = [

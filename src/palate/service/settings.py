@@ -1,5 +1,6 @@
 """A service's settings and limits."""
 
+import functools
 import ipaddress
 from dataclasses import dataclass
 
@@ -44,6 +45,7 @@ class Settings:
             raise InputError("durations cannot be negative, and the retention must be above 0")
 
 
+@functools.lru_cache(64)
 def is_loopback(host: str) -> bool:
     try:
         return host == "localhost" or ipaddress.ip_address(host.strip("[]")).is_loopback

@@ -9,7 +9,7 @@ from fastapi import FastAPI
 from starlette.responses import Response
 
 from palate.data.ids import key
-from palate.recommender.attribution import Shown
+from palate.recommender.cooldown import Page
 from palate.recommender.lookups import Found
 from palate.recommender.recommender import Recommender
 from palate.recommender.slate import Slate
@@ -17,6 +17,7 @@ from palate.service import replies, schemas
 from palate.service.context import Service, stored_key
 from palate.service.routing import reply
 from palate.service.settings import MAX_K
+from palate.service.slate_queue import SlateQueue
 
 
 def named(rec: Recommender, item: Any) -> dict[str, Any]:
@@ -57,18 +58,24 @@ def _listed(rec: Recommender, found: Found) -> Response:
 
 def add_routes(app: FastAPI, service: Service) -> None:
     journal, cooldown = service.journal, service.journal.cooldown
+    plain_slates = SlateQueue(service)
 
     @app.post("/v1/recommend", response_model=replies.Slate, tags=["deciding"])
     async def recommend(body: schemas.Recommend) -> Response:
         """A slate for a user, who may be new; or for the items that are `given`, with or without one."""
         user = None if body.user is None else stored_key(body.user, "user")
-        rec, now, request = await journal.current(user, visiting=True), time.time(), body.options()
-        id, is_logged = journal.decision_id(now), not body.preview and body.given is None
+        await journal.current(user, visiting=True)
+        request, is_logged = body.options(), not body.preview and body.given is None
+        if user and is_logged:
+            if not body.explain and (plain := await plain_slates.slate(user, body.k, request)):
+                return reply(plain)
+            await plain_slates.wait_for(user)
+        rec, id = journal.model, journal.decision_id(now := time.time())
         policy = service.policy if is_logged else journal.replica.policy
         ask = functools.partial(rec.recommend, user, body.k, policy=policy, id=id, **request)
         if is_logged and user and body.offset is None:
             slate = cooldown.slate(user, now, body.k, body.exclude, ask, request)
-            cooldown.note(id, Shown(user, now, slate.items))
+            cooldown.note(Page(id, user, now, slate.items))
             journal.shown_new += (new := rec.new_among(slate.items))
         else:
             slate, new = await asyncio.to_thread(ask) if (body.offset or 0) > MAX_K else ask(), []
@@ -77,7 +84,7 @@ def add_routes(app: FastAPI, service: Service) -> None:
             chances, context = slate.propensity.tolist(), {**request, "k": body.k}
             logged = service.describe(id, now, user, slate, slate.items, chances, context, len(new))
             journal.decisions.append(logged)
-            service.statistics.decided(logged, len(items))
+            service.statistics.decided([logged], len(items))
         for entry in items if body.explain else ():
             reasons = await asyncio.to_thread(
                 _reasons, rec, user, entry["item"], 3, body.given, body.skip_unknown

@@ -58,8 +58,9 @@ class Statistics:
             if amount and name in self._counters:
                 self._counters[name].inc(amount)
 
-    def decided(self, row: DecisionRow, slots: int) -> None:
-        self.count(decisions=1, slots=slots, explored=row.explored or 0)
+    def decided(self, rows: list[DecisionRow], slots_each: int) -> None:
+        explored = sum(row.explored or 0 for row in rows)
+        self.count(decisions=len(rows), slots=slots_each * len(rows), explored=explored)
 
     def request(self, route: str, path: str, status: int, seconds: float) -> None:
         self._seconds(route, status).observe(seconds)

@@ -5,6 +5,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
+from numba.extending import register_jitable
 
 from palate.compute import Array, kernel
 from palate.data.ids import distinct
@@ -17,10 +18,16 @@ from palate.recommender.ranking.ranker import Ranker
 from palate.recommender.signals.candidates import ELIGIBLE, NO_GROUPS
 from palate.recommender.signals.features import Tables, features_of
 
-SLOTS_A_BREADTH = 30  # a longer slate is drawn from more candidates
+SLOTS_A_BREADTH = 30
 _SCORED_WHOLE = 1000  # of the candidates that a caller gives
 _AT_A_TIME = 20_000
 _KEPT, _WORTH_A_SEARCH = 8, 100_000  # earlier results, and comparisons among them
+
+
+@register_jitable
+def breadth_of(k: int, n_items: int) -> int:
+    """A longer slate is drawn from more candidates."""
+    return min(1 + (k - 1) // SLOTS_A_BREADTH, n_items)
 
 
 class Scored(NamedTuple):
@@ -63,7 +70,7 @@ class Request:
     def shortlist(
         self, allowed: Array, barred: Array, k: int, groups: Array, n_groups: int
     ) -> Scored:
-        breadth = min(1 + (k - 1) // SLOTS_A_BREADTH, len(allowed))
+        breadth = breadth_of(k, len(allowed))
         scored = Scored._make(
             score(*self._inputs, allowed, barred, NO_ROWS, groups, n_groups, breadth, k)
         )

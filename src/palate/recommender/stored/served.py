@@ -3,7 +3,7 @@
 import copy
 import itertools
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -13,13 +13,16 @@ from palate.compute import Array
 from palate.data import attributes
 from palate.data.catalogue import Catalogue
 from palate.data.decision_log import DecisionLog
-from palate.data.ids import Vocabulary
+from palate.data.ids import Id, Vocabulary
 from palate.data.interactions import RECORD_BYTES
 from palate.events import Event
 from palate.factor.model import UserPriors
+from palate.policies import Policy
+from palate.recommender import batches
 from palate.recommender.cold_items import Terms
 from palate.recommender.histories import HistoryTable, PackedHistories
 from palate.recommender.recommender import Recommender
+from palate.recommender.rules import Rules
 from palate.recommender.state import ModelState
 from palate.recommender.stored.cache import RecordCache
 from palate.recommender.stored.profiles import ProfileSchema
@@ -158,6 +161,35 @@ class ServedRecommender(Recommender):
     def apply(self, event: Event) -> None:
         self.records.sequence = event.sequence or self.sequence + 1
         super().apply(event)
+
+    def rows_of(self, items: list[Id]) -> bytes:
+        """As int32, of those that are in the catalogue."""
+        rows = self._state.catalogue.ids.find(items)
+        return rows[rows >= 0].tobytes()
+
+    def labeller(self) -> Callable[[int], dict[str, Any]]:
+        return self._state.catalogue.label
+
+    def begin_plain(
+        self,
+        users: list[str],
+        resting: list[bytes],
+        k: int,
+        policy: Policy,
+        where: Mapping[str, Any] | None = None,
+        repeats: bool | str | None = None,
+    ) -> Callable[[], tuple[Array, Array]] | None:
+        """`batches.begin_cached`, if these slates are just the ranker's best."""
+        state, rules = self._state, Rules(self.repeats if repeats is None else repeats)
+        with self._lock:
+            if where is not None:
+                among, notes = state.catalogue.matching(where)
+                rules = rules._replace(among=among, notes=notes)
+            if rules.notes or not batches.is_plain(state, k, rules, policy):
+                return None
+            return batches.begin_cached(
+                state, list(map(state.users.resolve, users)), resting, k, rules
+            )
 
     def checkpoint(self, since: int) -> tuple[Tree, list[Record]]:
         """With the records that have changed after a sequence number."""
