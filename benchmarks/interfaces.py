@@ -1,19 +1,22 @@
 """Every method, command and route
 
-Each figure is a median, for a small and then a large input that no setting was chosen on. The
-shops have text ids, times, a product table and a long tail in which most users have under five rows:
-20,000 rows of 1,000 products, and 3 million of 100,000. The long history has 300 and 20,000 interactions.
-Bandits have had 2,000 rewards, with 10 or 1,000 arms, or 20 or 500 features (200 in a dict).
- Commands are whole processes, and routes are one request at a time.
-Where a peer or the bare arithmetic does the same job, it is timed on the large input, and stands
-in place of a target.
+Each figure is a median, for a small and then a large real input, on which no speed was tuned. For likes
+these are ml-latest-small (101,000 rows, 9,700 films) and the grocery log (1.5 million rows, 92,000 products, and
+about 600 rows a household), each with its item table. For ratings they are ml-latest-small and ml-1m. Bandits
+have had 2,000 rewards, with 10 or 1,000 arms, and contexts from shuttle (9 numbers) or MNIST (784, or 200 in a
+dict). Commands are whole processes, and routes are one request at a time. Where a peer or the bare arithmetic
+does the same job, it is timed on the large input, and stands in place of a target.
 """
 
 import itertools
+import os
+import subprocess
+import sys
 import tempfile
 import time
 from collections import defaultdict
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
@@ -22,20 +25,22 @@ from serving import ADMIN, Server
 from threadpoolctl import threadpool_limits
 
 import palate
-from benchmarks.common import Row, alone, als, command
+from benchmarks.common import DATA, Row, alone, als, command, log
+from palate.data import tasks
 
-PACKAGES = ("implicit", "vowpalwabbit", "polars")
-SHOPS = {"small": (20_000, 1000, 300), "large": (3_000_000, 100_000, 20_000)}
+PACKAGES = ("implicit", "polars")
 _turns = itertools.count()
 
 
 def timed(work, budget=0.4, most=300):
     """`work` takes a number that it has not had before. A quick first call counts as warming up."""
     times = []
-    while sum(times[1:]) < budget and len(times) < most and sum(times) < 3:
+    while sum(times[1:]) < budget and len(times) < most and sum(times[1:]) < 3:
         turn, start = next(_turns), time.perf_counter()
         work(turn)
         times.append(time.perf_counter() - start)
+        if times[0] > 15:
+            break
     return float(np.median(times[1:] or times))
 
 
@@ -44,185 +49,262 @@ def show(seconds):
     return f"{seconds * factor:.3g} {unit}"
 
 
-def shop(folder, rows, products, longest):
-    rng = np.random.default_rng(7)
-    users = (rows // 6 * rng.random(rows) ** 2).astype(int)
-    items = (products // 20 * rng.random(rows) ** 3).astype(int) * 20
-    items += np.where(rng.random(rows) < 0.7, users % 20, rng.integers(0, 20, rows))
-    users[:longest], items[:longest] = -1, rng.permutation(products)[:longest]
-    log = {
-        "customer_id": "c" + pl.Series(users).cast(str),
-        "sku": "p" + pl.Series(items).cast(str),
-        "rating": rng.choice([1, 2, 3, 4, 5], rows, p=[0.05, 0.05, 0.2, 0.3, 0.4]),
-        "timestamp": pl.Series(rng.integers(1.6e15, 1.7e15, rows)).cast(pl.Datetime),
-    }
-    pl.DataFrame(log).write_csv(folder / "log.csv", datetime_format="%Y-%m-%d %H:%M:%S")
-    table = {
-        "sku": [f"p{item}" for item in range(products)],
-        "title": [f"Product {item}" for item in range(products)],
-        "category": [f"k{item % 20}" for item in range(products)],
-        "price": rng.lognormal(3, 1, products).round(2),
-        "tags": [f"t{a}|t{b}" for a, b in rng.integers(0, 200, (products, 2))],
-    }
-    pl.DataFrame(table).write_csv(folder / "items.csv")
+class Shop(NamedTuple):
+    folder: Path
+    users: list  # of rows drawn at random, like the next
+    items: list
+    busiest: object
+    category: str  # the commonest
+    ratings: palate.Log
+    value: float  # of a like
+
+    def user(self, turn):
+        return self.users[turn % len(self.users)]
+
+    def item(self, turn):
+        return self.items[turn % len(self.items)]
+
+    @classmethod
+    def written(cls, folder, is_large):
+        if is_large:
+            lines = pl.read_parquet(DATA / "grocery/transactions.parquet").filter(
+                pl.col("quantity") > 0
+            )
+            names = {"household_id": "user", "product_id": "item", "basket_id": "basket"}
+            rows = lines.rename(names).select(*names.values(), time="transaction_timestamp")
+            table = pl.read_parquet(DATA / "grocery/products.parquet").select(
+                item="product_id", title="product_type", category="department", brand="brand"
+            )
+            rows = rows.filter(pl.col("item").is_in(table["item"].to_list()))
+        else:
+            rows = pl.read_csv(
+                DATA / "ml-latest-small/ratings.csv", new_columns=["user", "item", "rating", "time"]
+            )
+            table = pl.read_csv(
+                DATA / "ml-latest-small/movies.csv", new_columns=["item", "title", "category"]
+            )
+        rows.write_csv(folder / "log.csv")
+        table.with_row_index("shelf").write_csv(folder / "items.csv")
+        users, items = (
+            rows[name].sample(10_000, seed=at).to_list() for at, name in enumerate(("user", "item"))
+        )
+        commonest = rows["user"].mode()[0], table["category"].mode()[0]
+        ratings = log("ml-1m" if is_large else "ml-latest-small")
+        return cls(folder, users, items, *commonest, ratings, 1 if is_large else 5)
 
 
-def library(folder):
-    log, items, model = palate.read(folder / "log.csv"), folder / "items.csv", folder / "model"
-    rec = palate.Recommender().fit(log, items=items)
-    stars = palate.Recommender("rating").fit(log[:1000])
-    rec.save(model)
-    users, skus = log.users[-100_000:].tolist(), log.items[-100_000:].tolist()
+def library(shop):
+    folder, user, item, busiest, value = shop.folder, shop.user, shop.item, shop.busiest, shop.value
+    rows, table = palate.read(folder / "log.csv"), folder / "items.csv"
+    rec, stars = palate.Recommender().fit(rows, items=table), palate.Recommender("rating")
+    rec.save(folder / "model")
+    rec.recommend(rec.users, 1, candidates=shop.items[:1])  # so that all beliefs are cached
+    raters, rated = pairs_of(shop.ratings)
+    stars.fit(shop.ratings)
+    within, many = {"category": shop.category}, (rec.users * 2)[:1000]
 
-    def user(turn):
-        return users[turn % len(users)]
+    def asking(**options):
+        return lambda turn: rec.recommend(user(turn), **options)
 
-    def sku(turn):
-        return skus[turn % len(skus)]
-
-    cheap = {"category": "k3", "price": {"max": 20}}
     yield from {
-        "`fit`, likes": lambda _: palate.Recommender().fit(log),
-        "`fit`, with the product table": lambda _: palate.Recommender().fit(log, items=items),
-        "`fit`, ratings": lambda _: stars.fit(log),
-        "`recommend`, a known user": lambda turn: rec.recommend(user(turn)),
+        "`read`, CSV": lambda _: palate.read(folder / "log.csv"),
+        "`fit`, likes": lambda _: palate.Recommender().fit(rows),
+        "`fit`, with the item table": lambda _: palate.Recommender().fit(rows, items=table),
+        "`fit`, ratings": lambda _: palate.Recommender("rating").fit(shop.ratings),
+        "`recommend`, a known user": asking(),
         "`recommend`, a stranger": lambda turn: rec.recommend(f"new{turn}"),
-        "`recommend`, the long history": lambda _: rec.recommend("c-1"),
-        "`recommend`, 1,000 users": lambda turn: rec.recommend(users[turn % 9 :: 9][:1000]),
-        "`recommend`, 500 candidates": lambda turn: rec.recommend(
-            user(turn), candidates=skus[:500]
+        "`recommend`, the longest history": lambda _: rec.recommend(busiest),
+        "`recommend`, 1,000 users": lambda _: rec.recommend(many),
+        "`recommend`, 500 candidates": asking(candidates=shop.items[:500]),
+        "`recommend`, a filter": asking(where=within),
+        "`recommend`, a new filter each time": lambda t: rec.recommend(
+            user(t), where={"shelf": {"min": t % 999}}
         ),
-        "`recommend`, a filter": lambda turn: rec.recommend(user(turn), where=cheap),
-        "`recommend`, a new filter each time": lambda turn: rec.recommend(
-            user(turn), where={"price": {"max": 20 + turn / 1e4}}
+        "`recommend`, a cart of three": lambda t: rec.recommend(
+            None, given=[item(t + at) for at in range(3)]
         ),
-        "`recommend`, with variety": lambda turn: rec.recommend(user(turn), variety=0.5),
-        "`recommend`, `ucb`": lambda turn: rec.recommend(user(turn), policy="ucb"),
-        "`recommend`, `thompson`": lambda turn: rec.recommend(user(turn), policy="thompson"),
+        "`recommend`, only repeats": asking(repeats="only"),
+        "`recommend`, a boost, a pin and a cap": asking(
+            boost=[{"where": within, "by": 1.5}], pin=shop.items[:1], at_most={"category": 3}
+        ),
+        "`recommend`, the third stable page": asking(offset=20),
+        "`recommend`, with variety": asking(variety=0.5),
+        "`recommend`, `ucb`": asking(policy="ucb"),
+        "`recommend`, `thompson`": asking(policy="thompson"),
         "… and its propensities": lambda t: rec.recommend(user(t), policy="thompson").propensity,
-        "`predict`, one pair": lambda turn: stars.predict(user(turn), sku(turn)),
-        "`predict`, 10,000 pairs": lambda t: stars.predict(users[t % 9 :][:10_000], skus[:10_000]),
-        "`similar`": lambda turn: rec.similar(sku(turn)),
-        "`explain`": lambda turn: rec.explain(user(turn), sku(turn + 1)),
-        "`explain`, the long history": lambda turn: rec.explain("c-1", sku(turn)),
-        "`history`, the long one": lambda _: rec.history("c-1"),
-        "`belief`": lambda turn: rec.belief(user(turn)),
-        "`observe`": lambda turn: rec.observe(user(turn), sku(turn + 1), 5),
-        "`skip`": lambda turn: rec.skip(user(turn), sku(turn + 1)),
-        "`observe` and `recommend`, the long history": lambda turn: (
-            rec.observe("c-1", sku(turn), 5),
-            rec.recommend("c-1"),
+        "… and those of ratings": lambda t: (
+            stars.recommend(raters[t % 9999], policy="thompson").propensity
         ),
-        "`retract`": lambda turn: rec.retract(user(turn), sku(turn)),
-        "`merge_users`": lambda turn: rec.merge_users(f"c{turn % 3000}", "one of many"),
-        "`forget`": lambda turn: rec.forget(user(turn)),
+        "`predict`, one rating": lambda turn: stars.predict(raters[turn % 99], rated[turn % 9999]),
+        "`predict`, 10,000 ratings": lambda _: stars.predict(raters, rated),
+        "`predict`, one like": lambda turn: rec.predict(user(turn), item(turn)),
+        "`predict`, 10,000 likes": lambda _: rec.predict(shop.users, shop.items),
+        "`similar`": lambda turn: rec.similar(item(turn)),
+        "`explain`": lambda turn: rec.explain(user(turn), item(turn)),
+        "`explain`, the longest history": lambda turn: rec.explain(busiest, item(turn)),
+        "`trending`": lambda _: rec.trending(),
+        "`search`": lambda turn: rec.search(rec.title(item(turn))[:6]),
+        "`audience`": lambda turn: rec.audience(item(turn)),
+        "`write_slates`": lambda _: rec.write_slates(folder / "slates.parquet"),
+        "`users`": lambda _: rec.users,
+        "`history`, the longest": lambda _: rec.history(busiest),
+        "`belief`": lambda turn: rec.belief(user(turn)),
+        "`observe`": lambda turn: rec.observe(user(turn), item(turn), value),
+        "`skip`": lambda turn: rec.skip(user(turn), item(turn)),
+        "`observe` and `recommend`, the longest history": lambda turn: (
+            rec.observe(busiest, item(turn), value),
+            rec.recommend(busiest),
+        ),
+        "`retract`": lambda turn: rec.retract(user(turn), item(turn)),
+        "`merge_users`": lambda turn: (
+            rec.observe(f"v{turn}", item(turn), value),
+            rec.merge_users(f"v{turn}", user(turn)),
+        ),
         "`add_users`, one": lambda turn: rec.add_users({f"new{turn}": {"age": 30}}),
-        "`add_items`, one": lambda turn: rec.add_items([f"n{turn}"], {"category": ["k1"]}),
-        "`update_items`, one": lambda turn: rec.update_items({sku(turn): {"price": 9}}),
-        "`remove_items`, one": lambda turn: rec.remove_items([sku(turn)]),
-        "`recommend`, with new items": lambda turn: rec.recommend(user(turn)),
+        "`add_items`, one": lambda turn: rec.add_items([f"n{turn}"], {"category": [shop.category]}),
+        "`update_items`, one": lambda turn: rec.update_items({item(turn): {"shelf": 9}}),
+        "`remove_items`, one": lambda turn: rec.remove_items([item(turn)]),
+        "`recommend`, with new items": asking(),
         "`refit`": lambda _: rec.refit(),
         "`save`": lambda _: rec.save(folder / "other"),
-        "`load`": lambda _: palate.load(model),
+        "`load`": lambda _: palate.load(folder / "model"),
+        "`forget`": lambda turn: rec.forget(many[turn % 600]),
     }.items()
 
 
-def peers(folder):
-    log = palate.read(folder / "log.csv")
-    likes = scipy.sparse.csr_matrix((log.liked * np.float32(1), (log.user_rows, log.item_rows)))
-    start, model, rows = time.perf_counter(), als(likes), log.user_rows[-1000:]
+def pairs_of(ratings):
+    rows = np.random.default_rng(0).choice(len(ratings), 10_000)
+    return ratings.users[rows].tolist(), ratings.items[rows].tolist()
+
+
+def peers(shop):
+    rows = palate.read(shop.folder / "log.csv")
+    likes = scipy.sparse.csr_matrix((rows.liked * np.float32(1), (rows.user_rows, rows.item_rows)))
+    start, model, some = time.perf_counter(), als(likes), np.arange(1000)
     found = {"`fit`, likes": ("implicit", time.perf_counter() - start)}
+    # The mean and the variance of a rating, at rank 32, with ids looked up.
+    (raters, rated), rng = pairs_of(shop.ratings), np.random.default_rng(0)
+    users, items = shop.ratings.user_ids, shop.ratings.item_ids
+    roots, vectors = (
+        rng.random((len(users), 33, 32), np.float32),
+        rng.random((len(items), 32, 1), np.float32),
+    )
+
+    def moments(raters, rated):
+        products = roots[users.find(raters)] @ vectors[items.find(rated)]
+        return products[:, -1], np.sqrt((products[:, :-1] ** 2).sum(axis=1))
+
     jobs = {
-        "`recommend`, a known user": ("implicit", lambda t: model.recommend(t, likes[t])),
-        "`recommend`, 1,000 users": ("implicit", lambda _: model.recommend(rows, likes[rows])),
+        "`read`, CSV": (
+            "Polars",
+            lambda _: pl.read_csv(shop.folder / "log.csv", try_parse_dates=True),
+        ),
+        "`recommend`, a known user": (
+            "implicit",
+            lambda t: model.recommend(t % 999, likes[t % 999]),
+        ),
+        "`recommend`, 1,000 users": ("implicit", lambda _: model.recommend(some, likes[some])),
+        "`predict`, one rating": ("NumPy", lambda _: moments(raters[:1], rated[:1])),
+        "`predict`, 10,000 ratings": ("NumPy", lambda _: moments(raters, rated)),
         "`similar`": ("implicit", lambda turn: model.similar_items(turn % 1000)),
-        "`explain`": ("implicit", lambda turn: model.explain(turn, likes, 1)),
+        "`explain`": ("implicit", lambda turn: model.explain(turn % 999, likes, 1)),
     }
     with threadpool_limits(1, "blas"):
         return found | {name: (peer, timed(work)) for name, (peer, work) in jobs.items()}
 
 
-def commands(folder):
-    model, log, items = (folder / name for name in ("copy", "log.csv", "items.csv"))
-    yield from {
-        "`palate fit`": lambda _: command("fit", log, "--items", items, "-o", model),
-        "`palate init`": lambda _: command("init", items, "-o", folder / "other"),
-        "`palate recommend`": lambda _: command("recommend", model, "c1"),
-        "`palate observe`": lambda _: command("observe", model, "c1", "p1", 5),
-        "`palate similar`": lambda _: command("similar", model, "p1"),
-        "`palate explain`": lambda _: command("explain", model, "c1", "p2"),
-        "`palate history`": lambda _: command("history", model, "c1"),
-        "`palate retract`": lambda _: command("retract", model, "c1", "p1"),
-        "`palate merge`": lambda turn: command("merge", model, f"v{turn}", "c1"),
-        "`palate forget`": lambda _: command("forget", model, "c2"),
-        "`palate add-items --update`": lambda _: command("add-items", model, items, "--update"),
-        "`palate remove-items`": lambda _: command("remove-items", model, "p3"),
-        "`palate refit`": lambda _: command("refit", model),
-        "`palate evaluate`": lambda _: command("evaluate", log, "-o", folder / "report.html"),
-        "A new process, to its first slate": lambda _: alone(
-            f"import palate; palate.load({str(model)!r}).recommend('c1')"
-        ),
-    }.items()
+def commands(shop):
+    model, rows, table = (shop.folder / name for name in ("copy", "log.csv", "items.csv"))
+    user, item = shop.user(0), shop.item(0)
+    lines = {
+        "inspect": [rows],
+        "fit": [rows, "--items", table, "-o", model],
+        "init": [table, "-o", shop.folder / "other"],
+        "recommend": [model, user],
+        "recommend --all": [model, "-o", shop.folder / "slates.csv"],
+        "trending": [model],
+        "search": [model, "milk"],
+        "audience": [model, item],
+        "users": [model],
+        "observe": [model, user, item, shop.value],
+        "similar": [model, item],
+        "explain": [model, user, item],
+        "history": [model, user],
+        "retract": [model, user, item],
+        "merge": [model, "visitor", user],
+        "forget": [model, shop.user(1)],
+        "add-items --update": [model, table],
+        "remove-items": [model, item],
+        "refit": [model],
+        "evaluate": [rows, "-o", shop.folder / "report.html"],
+    }
+    for name, arguments in lines.items():
+        yield f"`palate {name}`", lambda _: command(*name.split(), *arguments)
+    opening = f"import palate; palate.load({str(model)!r}).recommend({user!r})"
+    yield "A new process, to its first slate", lambda _: alone(opening)
 
 
-def requests(server, routes):
-    for name, make in routes.items():
-        method, path = name.split()[:2]
-
-        def send(turn, method=method, path=path, make=make):
-            url = path.format(user=f"c{turn % 900}", item=f"p{turn % 900}")
-            reply = server.client.request(method, url, json=make and make(turn), headers=ADMIN)
-            reply.raise_for_status()
-
-        yield f"`{name}`", send
-
-
-def routes(folder):
+def routes(shop):
     def pair(turn):
-        return {"user": f"c{turn % 3000}", "item": f"p{turn % 997}"}
+        return {"user": shop.user(turn), "item": shop.item(turn)}
 
-    def item(name):
-        return {"items": [{"item": name, "attributes": {"price": 5}}]}
+    def listed(item):
+        return {"items": [{"item": item, "attributes": {"shelf": 5}}]}
 
-    with Server(folder / "model", "--store", folder / "db", "--refit-every", 0) as server:
-        bodies = {
-            "GET /health": None,
-            "GET /metrics": None,
-            "GET /v1/status": None,
-            "GET /v1/report": None,
-            "GET /v1/items/{item}": None,
-            "POST /v1/recommend": lambda turn: {"user": f"c{turn % 3000}"},
-            "POST /v1/recommend explain": lambda t: {"user": f"c{t % 3000}", "explain": True},
-            "POST /v1/feedback": lambda turn: {**pair(turn), "value": 5},
-            "POST /v1/feedback/batch of 100": lambda turn: {
-                "events": [{**pair(100 * turn + at), "value": 5} for at in range(100)]
-            },
-            "POST /v1/retract": pair,
-            "POST /v1/explain": pair,
-            "POST /v1/similar": lambda turn: {"item": f"p{turn % 997}"},
-            "POST /v1/merge": lambda turn: {"visitor": f"v{turn}", "user": "c5"},
-            "GET /v1/users/{user}": None,
-            "PUT /v1/users/{user}": lambda _: {"attributes": {"age": 30}},
-            "DELETE /v1/users/{user}": None,
-            "POST /v1/items": lambda turn: item(f"n{turn}"),
-            "PATCH /v1/items": lambda turn: item(f"p{turn % 997}"),
-            "DELETE /v1/items/{item}": None,
-            "POST /v1/refit": None,
-        }
-        yield from requests(server, bodies)
-    yield "`palate export`", lambda _: command("export", folder / "db", "-o", folder / "e.parquet")
+    bodies = {
+        "GET /health": None,
+        "GET /metrics": None,
+        "GET /v1/status": None,
+        "GET /v1/report": None,
+        "GET /v1/items/{item}": None,
+        "POST /v1/recommend": lambda turn: {"user": shop.user(turn)},
+        "POST /v1/recommend explain": lambda turn: {"user": shop.user(turn), "explain": True},
+        "POST /v1/recommend/batch of 500": lambda _: {"users": shop.users[:500]},
+        "POST /v1/trending": lambda _: {},
+        "POST /v1/search": lambda _: {"query": "milk"},
+        "POST /v1/audience": lambda turn: {"item": shop.item(turn)},
+        "POST /v1/feedback": lambda turn: {**pair(turn), "value": shop.value},
+        "POST /v1/feedback/batch of 100": lambda turn: {
+            "events": [{**pair(100 * turn + at), "value": shop.value} for at in range(100)]
+        },
+        "POST /v1/retract": pair,
+        "POST /v1/explain": pair,
+        "POST /v1/similar": lambda turn: {"item": shop.item(turn)},
+        "POST /v1/merge": lambda turn: {"visitor": f"v{turn}", "user": shop.user(turn)},
+        "GET /v1/users": None,
+        "GET /v1/users/{user}": None,
+        "PUT /v1/users/{user}": lambda _: {"attributes": {"age": 30}},
+        "POST /v1/items": lambda turn: listed(f"n{turn}"),
+        "PATCH /v1/items": lambda turn: listed(shop.item(turn)),
+        "DELETE /v1/items/{item}": None,
+        "POST /v1/refit": None,
+        "DELETE /v1/users/{user}": None,
+    }
+    store = shop.folder / "db"
+    with Server(shop.folder / "model", "--store", store, "--refit-every", 0) as server:
+        for name, make in bodies.items():
+            method, path = name.split()[:2]
+
+            def send(turn):
+                url, body = path.format(**pair(turn)), make and make(turn)
+                server.client.request(method, url, json=body, headers=ADMIN).raise_for_status()
+
+            yield f"`{name}`", send
+    yield "`palate export`", lambda _: command("export", store, "-o", shop.folder / "e.parquet")
 
 
-def bandits(folder, arms, width):
-    rng = np.random.default_rng(7)
-    contexts = rng.normal(size=(2000, width))
-    named = [{f"f{at}": value for at, value in enumerate(row[:200].tolist())} for row in contexts]
+def bandits(shop):
+    rng, folder, is_large = np.random.default_rng(7), shop.folder, shop.value == 1
+    narrow = tasks.labelled(next((DATA / "shuttle").iterdir())).contexts[:2000]
+    contexts = tasks.mnist(DATA / "mnist").contexts[:2000] if is_large else narrow
+    arms, middle = 1000 if is_large else 10, contexts[:, 300:500] if is_large else narrow
+    named = [{f"f{at}": value for at, value in enumerate(row)} for row in middle.tolist()]
     stories = {f"s{at}": {"age": rng.random(), "section": f"k{at % 7}"} for at in range(arms)}
     cases = {
-        "many arms": (palate.Bandit(range(arms)), contexts[:, :10]),
+        "many arms": (palate.Bandit(range(arms)), narrow),
         "a wide vector": (palate.Bandit(range(5)), contexts),
         "a wide dict": (palate.Bandit(range(5)), named),
-        "arms with features": (palate.Bandit(stories), contexts[:, :10]),
+        "arms with features": (palate.Bandit(stories), narrow),
     }
     for name, (bandit, rows) in cases.items():
         bandit.fit(rows, rng.choice(bandit.arms, 2000), rng.random(2000).round())
@@ -236,7 +318,15 @@ def bandits(folder, arms, width):
     chosen, rewards = rng.integers(0, arms, 2000), rng.random(2000).round()
     chances = np.full((2000, arms), 1 / arms)
     yield from {
-        "`Bandit.predict`, many arms": lambda turn: bandit.predict(rows[turn % 2000]),
+        "A choice's propensity, many arms": lambda turn: (
+            bandit.choose(rows[turn % 2000]).propensity
+        ),
+        "`choose` and `observe`, 2,000 at once": lambda _: bandit.observe(
+            bandit.choose(rows), rewards
+        ),
+        "`rank`": lambda turn: bandit.rank(rows[turn % 2000]),
+        "`Bandit.predict`": lambda turn: bandit.predict(rows[turn % 2000]),
+        "`Bandit.report`": lambda _: bandit.report(),
         "`Bandit.fit`, 2,000 rows": lambda _: palate.Bandit().fit(rows, chosen, rewards),
         "`Bandit.save`": lambda _: bandit.save(folder / "bandit"),
         "`add_arm` and `remove_arm`": lambda t: (bandit.add_arm(-t), bandit.remove_arm(-t)),
@@ -247,43 +337,69 @@ def bandits(folder, arms, width):
     with Server(folder / "bandit", "--store", folder / "bandit.db") as server:
         made = []
 
-        def choose(turn):
-            made.append(server.post("choose", context=rows[turn % 2000].tolist())["decision"])
+        def asking(route):
+            return lambda turn: server.post(route, context=rows[turn % 2000].tolist())
 
-        yield "`POST /v1/choose`", choose
-        made += [choose(turn) or made.pop() for turn in range(300)]
+        yield from ((f"`POST /v1/{name}`", asking(name)) for name in ("choose", "rank", "predict"))
+        made += [asking("choose")(turn)["decision"] for turn in range(300)]
         yield (
             "`POST /v1/reward`",
             lambda t: server.post("reward", decision=made.pop(), reward=t % 2),
         )
         yield "`POST /v1/arms`", lambda turn: server.post("arms", ADMIN, arm=f"n{turn}")
-    report = folder / "report.html"
-    yield "`palate estimate`", lambda _: command("estimate", folder / "bandit.db", "-o", report)
+    for name in ("estimate", "report"):
+        yield (
+            f"`palate {name}`",
+            lambda _: command(name, folder / "bandit.db", "-o", folder / "report.html"),
+        )
 
 
-def sizes(folder):
-    model = str(folder / "model")
-    opening = f"import palate; rec = palate.load({model!r}); rec.recommend('c1')"
-    answering = "\nfor n in range(500_000): rec.observe(f'v{n // 10}', f'p{n % 1000}', 5)"
+def first_calls(shop):
+    """With nothing compiled, as after installing."""
+    model, rows = str(shop.folder / "model"), str(shop.folder / "log.csv")
+    for name, call in (
+        ("slate", f"load({model!r})"),
+        ("fit and slate", f"Recommender().fit({rows!r})"),
+    ):
+        with tempfile.TemporaryDirectory() as empty:
+            start, code = (
+                time.perf_counter(),
+                f"import palate; palate.{call}.recommend({shop.busiest!r}).mean",
+            )
+            subprocess.run(
+                [sys.executable, "-c", code],
+                check=True,
+                env=os.environ | {"NUMBA_CACHE_DIR": empty},
+            )
+            yield Row(f"The first {name} after installing", "", show(time.perf_counter() - start))
+
+
+def sizes(shop):
+    model = str(shop.folder / "model")
+    opening = f"import palate; rec = palate.load({model!r}); rec.recommend({shop.busiest!r})"
+    opening += f"; items = {shop.items[:999]}"
+    answering = (
+        f"\nfor n in range(500_000): rec.observe(f'v{{n // 10}}', items[n % 999], {shop.value})"
+    )
     resident = "\nprint(open('/proc/self/status').read().split('VmRSS:')[1].split()[0])"
     before, after, _ = alone(opening + resident + answering + resident)
-    fitted = palate.load(model).summary.removeprefix("Fitted ").split(" at rank")[0]
-    yield "A process with the model loaded", f"{before / 1e3:.0f} MB for {fitted}"
+    yield "A process with the model loaded", f"{before / 1e3:.0f} MB"
     yield "… more for each new interaction, at ten a user", f"{(after - before) / 500:.0f} bytes"
     yield "The model file", f"{Path(model).stat().st_size / 1e6:.3g} MB"
 
 
-def run(parts=(library, commands, routes, bandits)):
-    found, others = defaultdict(list), {}
-    for size, arms, width in (("small", 10, 20), ("large", 1000, 500)):
-        with tempfile.TemporaryDirectory() as name:
-            shop(folder := Path(name), *SHOPS[size])
-            for part in parts:
-                for measure, work in part(folder, arms, width) if part is bandits else part(folder):
+def run():
+    found = defaultdict(list)
+    with tempfile.TemporaryDirectory() as few, tempfile.TemporaryDirectory() as many:
+        small, large = Shop.written(Path(few), False), Shop.written(Path(many), True)
+        for shop in (small, large):
+            for part in (library, commands, routes, bandits):
+                for measure, work in part(shop):
                     found[measure].append(show(timed(work)))
-            for measure, figure in sizes(folder) if library in parts else ():
+            for measure, figure in sizes(shop):
                 found[measure].append(figure)
-            others = peers(folder) if size == "large" and library in parts else {}
-    for measure, times in found.items():
-        peer = f"{others[measure][0]} {show(others[measure][1])}" if measure in others else ""
-        yield Row(measure, peer, "; ".join(times))
+        others = peers(large)
+        for measure, times in found.items():
+            peer = f"{others[measure][0]} {show(others[measure][1])}" if measure in others else ""
+            yield Row(measure, peer, "; ".join(times))
+        yield from first_calls(small)

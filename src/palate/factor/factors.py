@@ -16,6 +16,8 @@ from palate.factor.search import NOISE, OFFSET, UNOBSERVED_WEIGHT, VARIANCE
 from palate.policies.scores import Bonus, Scores
 
 _LONG_LIST = 1000  # past this, sorting every score beats inserting each into the list
+_DRAWN_AT_ONCE = 20_000  # items
+_REACH = 4.0  # standard deviations, which hardly one draw in 30,000 exceeds
 
 
 def item_table(
@@ -96,6 +98,9 @@ class Factors(FactorPosterior):
 
     def scores(self, belief: Array, pool: Pool) -> FactorScores:
         return FactorScores(self, belief, pool)
+
+    def moments(self, belief: Array, warm: Array, items: Array) -> Array:
+        return search.moments(self.vectors, self.table, items, belief)
 
     def gaussian(self, belief: Array) -> Array:
         return belief
@@ -183,6 +188,23 @@ class FactorScores(Scores):
             return super().best_draw(k, rng)
         weights, salt = self._draw_user(rng)
         return self._search(weights[None], k, Bonus(), salt)
+
+    def draws(self, k: int, rng: np.random.Generator, count: int) -> tuple[Array, Array] | None:
+        if len(self.items) > _DRAWN_AT_ONCE:
+            return None  # the search's bounds skip more than this could
+        reach = _REACH * np.sqrt(self.user_var + self.item_var)
+        bar = np.partition(self.mean - reach / 2, -k)[-k]
+        items = self.items[self.mean + reach >= bar]
+        return items, self.many_draws(items, rng, count)
+
+    def many_draws(self, items: Array, rng: np.random.Generator, count: int) -> Array:
+        """(count, items), as `draw` would give them one by one."""
+        root, table = gaussian.covariance_root(self.belief), self.factors.table[items]
+        weights = gaussian.mean(self.belief) + rng.standard_normal((count, len(root))) @ root.T
+        scores = weights.astype(np.float32) @ self.factors.vectors[items].T
+        salts = rng.integers(1, 2**62, count)
+        search.add_wobbles(scores, table[:, OFFSET].copy(), np.sqrt(table[:, VARIANCE]), salts)
+        return scores
 
     def moments(self, items: Array) -> Array:
         return search.moments(self.factors.vectors, self.factors.table, items, self.belief)

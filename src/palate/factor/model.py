@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, Protocol, Self
 import numpy as np
 
 from palate.compute import Array
+from palate.data.ids import distinct
 from palate.data.interactions import NO_INTERACTIONS, Interactions
 from palate.factor.output import Output
 from palate.factor.rates import Rates, likes_and_misses
@@ -172,6 +173,10 @@ class Posterior(Serialisable):
 
     def scores(self, belief: Any, pool: Pool) -> Scores:
         raise NotImplementedError
+
+    def moments(self, belief: Any, warm: Array, items: Array) -> Array:
+        """Of some items' scores, as `Scores.moments` gives them. `warm` marks all that it scores."""
+        return self.scores(belief, Pool(warm, NO_ROWS, distinct(items))).moments(items)
 
     def update(
         self, belief: Any, user: int, item: int, target: float, weight: float, retained: float

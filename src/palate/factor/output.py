@@ -87,16 +87,34 @@ class Output:
         sd = np.sqrt(moments[1] + self.noise)
         if not len(self.levels):
             return Prediction(mean, std, sd, self.low, self.high)
-        # Slide each pair's curve until its own mean is the one reported.
-        centre = moments[0].clip(self.link[0, 0], self.link[0, -1])
-        for _ in range(4):
-            density = np.exp(-(((self.cuts - centre[:, None]) / sd[:, None]) ** 2) / 2)
-            slope = density @ np.diff(self.levels) / (sd * math.sqrt(2 * math.pi))
-            gap = mean - _chances(centre, sd, self.cuts) @ self.levels
-            centre = centre + (gap / (slope + 1e-12)).clip(-sd, sd)
-        chances = _chances(centre, sd, self.cuts)
-        spread = np.sqrt((chances * (self.levels - mean[:, None]) ** 2).sum(axis=1))
+        chances, spread = _of_levels(self.link, self.cuts, self.levels, moments[0], sd, mean)
         return Prediction(mean, std, spread, self.low, self.high, self.levels, chances)
+
+
+@kernel
+def _of_levels(
+    link: Array, cuts: Array, levels: Array, scores: Array, sds: Array, means: Array
+) -> tuple[Array, Array]:
+    """Each level's chance, and their spread. A pair's curve slides until its mean is the one reported."""
+    centres, spreads = np.empty(len(scores)), np.zeros(len(scores))
+    for row, sd in enumerate(sds):
+        centre = min(max(scores[row], link[0, 0]), link[0, -1])
+        for _ in range(4):
+            gap, slope = means[row] - levels[-1], 1e-12
+            for level, cut in enumerate(cuts):
+                rise, z = levels[level + 1] - levels[level], (cut - centre) / sd
+                gap += rise * normal_cdf(z)
+                slope += rise * math.exp(-z * z / 2) / (sd * math.sqrt(2 * math.pi))
+            centre += min(max(gap / slope, -sd), sd)
+            if abs(gap) < 1e-4 * slope * sd:  # Newton's step has just squared that
+                break
+        centres[row] = centre
+    chances = _chances(centres, sds, cuts)
+    for row, mean in enumerate(means):
+        for level, value in enumerate(levels):
+            spreads[row] += chances[row, level] * (value - mean) ** 2
+        spreads[row] = math.sqrt(spreads[row])
+    return chances, spreads
 
 
 @kernel

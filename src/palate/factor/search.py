@@ -53,8 +53,8 @@ def wobble(salt: int, item: int) -> float:
     bits = (bits ^ (bits >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
     bits ^= bits >> np.uint64(31)
     total = 0.0
-    for information in (0, 16, 32, 48):
-        total += float((bits >> np.uint64(information)) & np.uint64(0xFFFF))
+    for shift in (0, 16, 32, 48):
+        total += float((bits >> np.uint64(shift)) & np.uint64(0xFFFF))
     return (total / 0xFFFF - 2) * math.sqrt(3)
 
 
@@ -165,6 +165,14 @@ def moments(vectors: Array, table: Array, items: Array, belief: Array) -> Array:
         found[0, place] = float(table[item, OFFSET]) + dot(vectors, item, narrow)
         found[1, place] = gaussian.variance(belief, vectors[item], work) + table[item, VARIANCE]
     return found
+
+
+@kernel
+def add_wobbles(scores: Array, offsets: Array, sds: Array, salts: Array) -> None:
+    """To a row of items' scores for each salt."""
+    for row, salt in enumerate(salts):
+        for at in span(0, len(sds)):
+            scores[row, at] += offsets[at] + sds[at] * np.float32(wobble(salt, np.int64(at)))  # type: ignore[arg-type]
 
 
 @kernel

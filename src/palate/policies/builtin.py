@@ -6,7 +6,7 @@ from statistics import NormalDist
 
 import numpy as np
 
-from palate.compute import Array
+from palate.compute import Array, kernel, span
 from palate.errors import InputError, finite
 from palate.policies.picks import is_builtin, pick
 from palate.policies.schedules import Decay, Rate
@@ -134,6 +134,24 @@ class Thompson(Checked):
         if scale == 1:
             return scores.best_draw(k, turn.rng)
         return scores.top(scores.mean + scale * (scores.draw(turn.rng) - scores.mean), k)
+
+    def hits(self, scores: Scores, picks: Array, turn: Turn, count: int) -> Array | None:
+        """In how many further draws each pick has its slot, if the scores can make them at once."""
+        drawn = rate_at(self.scale, turn.step) == 1 and scores.draws(len(picks), turn.rng, count)
+        return _in_their_slots(*drawn, picks) if drawn else None
+
+
+@kernel
+def _in_their_slots(items: Array, draws: Array, picks: Array) -> Array:
+    hits, places = np.zeros(len(picks)), np.searchsorted(items, picks)
+    for values in draws:
+        for slot, place in enumerate(places):
+            if place < len(items) and items[place] == picks[slot]:
+                own, above = values[place], np.int32(0)
+                for at in span(0, len(values)):
+                    above = np.int32(above + (values[at] > own))
+                hits[slot] += above == slot
+    return hits
 
 
 @dataclass(frozen=True)

@@ -27,13 +27,18 @@ def propensity(policy: Policy, scores: Scores, picks: Array, turn: Turn) -> Prop
     exact = _exact_chances(policy, scores, picks, turn)
     if exact is not None:
         return Propensity(exact, False)
-    rng, hits = np.random.default_rng([turn.seed, turn.number, 1]), np.ones(len(picks))
-    for draw in range(PROPENSITY_DRAWS):
-        again = turn.at_phase(draw / PROPENSITY_DRAWS)
-        vars(again)["rng"] = rng
-        hits += _matches(policy, scores, picks, again)
+    again, hits = turn.at_phase(0), None
+    vars(again)["rng"] = rng = np.random.default_rng([turn.seed, turn.number, 1])
+    if is_builtin(policy) and hasattr(policy, "hits"):
+        hits = policy.hits(scores, picks, again, PROPENSITY_DRAWS)
+    if hits is None:
+        hits = np.zeros(len(picks))
+        for draw in range(PROPENSITY_DRAWS):
+            again = turn.at_phase(draw / PROPENSITY_DRAWS)
+            vars(again)["rng"] = rng
+            hits += _matches(policy, scores, picks, again)
     # Counting the real decision as a draw keeps the chance above 0, and its inverse unbiased.
-    return Propensity(hits / (PROPENSITY_DRAWS + 1), True)
+    return Propensity((hits + 1) / (PROPENSITY_DRAWS + 1), True)
 
 
 def _matches(policy: Policy, scores: Scores, picks: Array, turn: Turn) -> Array:

@@ -101,6 +101,10 @@ class Scores:
     def best_draw(self, k: int, rng: np.random.Generator) -> Array:
         return self.top(self.draw(rng), k)
 
+    def draws(self, k: int, rng: np.random.Generator, count: int) -> tuple[Array, Array] | None:
+        """Many of `best_draw`'s draws at once, if that is quick: the items that could be among its
+        k, ascending, and a row of their scores for each draw."""
+
     def places(self, items: Array) -> Array:
         """Where some candidates stand in `items`, which ascends."""
         return np.searchsorted(self.items, items)

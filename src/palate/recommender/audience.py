@@ -42,9 +42,8 @@ def audience(
     """Of many users, only those whose histories are tied most to the item are scored. Others may work meanwhile."""
     with lock:
         scan, asked = state.users.histories.scan(), np.array([item], np.int32)
-        closeness = as_reasons(ties(state, item, True), np.arange(len(state.catalogue.ids))).sum(
-            axis=0
-        )
+        everything = np.arange(len(state.catalogue.ids), dtype=np.int32)
+        closeness = as_reasons(ties(state, item, everything, True)).sum(axis=0)
     users, affinities = list[Id](), np.empty(0)
     for table in scan:
         if len(rows := _eligible(state, table, item, repeats)):

@@ -158,13 +158,13 @@ class ColdItems:
             self._used_slots += 1
         return int(self.slots[place])
 
-    def reliability(self) -> Array:
-        """About the cosine between each item's expected slopes and its true ones."""
-        known = (self.means[:, 1:] ** 2).sum(axis=1)
-        variances = (
-            np.einsum("sii->s", self.covariances[: self._used_slots, 1:, 1:]) / COLD_START.widening
+    def reliability(self, places: Array) -> Array:
+        """About the cosine between some items' expected slopes and their true ones."""
+        slopes, covariances = self.means[places, 1:], self.covariances[: self._used_slots, 1:, 1:]
+        known, variances = np.einsum("ij,ij->i", slopes, slopes), np.einsum("sii->s", covariances)
+        return np.sqrt(
+            known / (known + variances[self.slots[places]] / COLD_START.widening + 1e-30)
         )
-        return np.sqrt(known / (known + variances[self.slots] + 1e-30))
 
 
 @kernel

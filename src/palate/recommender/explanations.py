@@ -44,23 +44,23 @@ def explain(
     """Exact leave-one-out effects, of a shortlist that a first-order estimate picks."""
     cached, asked = state.beliefs[user], np.array([item], np.int32)
     events = state.users.histories.get(user)
-    pairs, each = (
-        state.fitted.merged(events),
-        ties(state, item, True) if state.ranking or cart is not None else {},
-    )
+    pairs = state.fitted.merged(events)
     observations, rows = state.fitted.observations(pairs, events, state.user_decay)
     size = 2 * k + 4
     if len(rows) > size:
         rows = rows[top_places(np.abs(_first_order(state, user, observations, item)), size)]
     if state.ranking:
+        each = ties(state, item, pairs.items, True)
         rows = np.union1d(rows[: k + 2], _closest(each, pairs, item, size))
+        signals = closest_signals({name: own[rows] for name, own in each.items()})
+    else:
+        signals = ["taste"] * len(rows)
 
     def mean(cached: CachedUser, cart: Array | None = cart) -> float:
         cached = cached if cart is None else state.beliefs.with_cart(user, cart, cached)
         return float(state.reported(cached, asked)[0][0])
 
     now, ids, reasons = mean(cached), state.catalogue.ids.ids, []
-    signals = closest_signals(each, pairs.items[rows]) if each else ["taste"] * len(rows)
     for row, signal in zip(rows.tolist(), signals, strict=True):
         other, value = (
             pairs.items.item(row),
@@ -76,8 +76,10 @@ def explain(
             text = tie_in_words(state, signal, title) if effect > 0 else f"unlike {title}"
         reasons.append(Reason(ids[other], value, effect, text))
     if cart is not None:
-        closest = cart[top_places(as_reasons(each, cart).sum(axis=0), size)]
-        for other, signal in zip(closest.tolist(), closest_signals(each, closest), strict=True):
+        each = ties(state, item, cart, True)
+        signals = closest_signals(each)
+        for at in top_places(as_reasons(each).sum(axis=0), size).tolist():
+            other, signal = cart.item(at), signals[at]
             effect, title = (
                 now - mean(cached, cart[cart != other]),
                 state.catalogue.title(ids[other]),
@@ -99,7 +101,7 @@ def explain(
 
 def _closest(each: dict[str, Array], pairs: Interactions, item: int, size: int) -> Array:
     """The rows of a history that the signals tie most to an item. Later ones count for up to twice as much."""
-    closeness = as_reasons(each, pairs.items).sum(axis=0)
+    closeness = as_reasons(each).sum(axis=0)
     recency = pairs.times.argsort().argsort() / max(pairs.size, 1)
     return top_places(np.where(pairs.items == item, np.inf, closeness * (1 + recency)), size)
 
@@ -120,7 +122,12 @@ def _effect_of_rising(state: ModelState, user: CachedUser, item: int) -> float:
 def _first_order(state: ModelState, user: str, observations: Observations, item: int) -> Array:
     similarity = similarity_of(state)
     if not isinstance(similarity, ByLoadings):
-        return similarity.to_all(item)[observations.items] * observations.targets
+        return (
+            similarity.to(item, np.arange(len(state.fitted.warm), dtype=np.int32))[
+                observations.items
+            ]
+            * observations.targets
+        )
     root, slopes = gaussian.covariance_root(state.gaussian(user)), similarity.slopes
     own = slopes[item] if item < len(slopes) else similarity.directions(np.array([item]))[0]
     pull = slopes[observations.items] @ (root @ (root.T @ own)).astype(np.float32)

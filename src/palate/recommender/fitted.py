@@ -7,7 +7,7 @@ from typing import Any, cast
 import numpy as np
 
 from palate import gaussian
-from palate.compute import Array
+from palate.compute import Array, kernel
 from palate.data.interactions import Interactions, merged
 from palate.factor.model import (
     NO_OBSERVATIONS,
@@ -51,6 +51,10 @@ class FittedModel:
     def is_warm(self, items: Array) -> Array:
         return _among(self.warm, items)
 
+    def are_warm(self, items: Array) -> bool:
+        """Whether there are some, and all are."""
+        return _all_among(self.warm, items)
+
     def is_seen(self, items: Array) -> Array:
         return _among(self.seen, items)
 
@@ -71,6 +75,14 @@ class FittedModel:
             return self.factors.loadings()
         stranger = self.posterior.belief(-1, NO_OBSERVATIONS, 1.0, None)
         return self.posterior.scores(stranger, Pool(np.ones_like(self.warm), NO_ROWS)).mean[:, None]
+
+
+@kernel
+def _all_among(mask: Array, items: Array) -> bool:
+    for item in items:
+        if not (0 <= item < len(mask) and mask[item]):
+            return False
+    return len(items) > 0
 
 
 def _among(mask: Array, items: Array) -> Array:

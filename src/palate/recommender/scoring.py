@@ -109,6 +109,11 @@ class Scoring:
         if not self._ranking:
             return report(self._fitted.posterior.output.link, self.unranked(user, cold, items))
         warm = self._scorer(user)(Pool(self._fitted.warm, NO_ROWS))
+        if self._fitted.are_warm(items):
+            found = warm.moments(items)
+            return report(
+                self._fitted.posterior.output.link if warm.link is None else warm.link, found
+            )
         found, is_warm = np.empty((2, len(items))), self._fitted.is_warm(items)
         found[:, is_warm] = warm.moments(items[is_warm])
         if cold and (is_cold := ~is_warm & (items >= 0)).any():
@@ -131,12 +136,11 @@ class Scoring:
 
     def moments(self, belief: Any, cold: ColdItems | None, items: Array) -> Array:
         fitted, warm = self._fitted, self._fitted.warm
-        if len(items) == 1 and 0 <= (item := items.item()) < len(warm) and warm[item]:
-            return fitted.posterior.scores(belief, Pool(warm, NO_ROWS, items)).moments(items)
+        if fitted.are_warm(items):
+            return fitted.posterior.moments(belief, warm, items)
         found, is_warm = np.empty((2, len(items))), fitted.is_warm(items)
         if is_warm.any():
-            pool = Pool(warm, NO_ROWS, distinct(items[is_warm]))
-            found[:, is_warm] = fitted.posterior.scores(belief, pool).moments(items[is_warm])
+            found[:, is_warm] = fitted.posterior.moments(belief, warm, items[is_warm])
         for own, chosen in ((cold, ~is_warm & (items >= 0)), (None, items < 0)):
             if chosen.any():
                 own = own or self._unknown_item

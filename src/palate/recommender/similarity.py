@@ -63,12 +63,21 @@ class ByLoadings:
             slopes[~is_warm, : own.shape[1]] = own
         return (slopes - self._shared) / self._lengths(slopes)[:, None]
 
-    def to_all(self, item: int) -> Array:
+    def to(self, item: int, items: Array) -> Array:
         own, cold = self.directions(np.array([item]))[0], self._state.cold
-        found = np.empty(len(self._state.catalogue.available), np.float32)
-        found[: len(self.slopes)] = (self.slopes @ own - self._shared @ own) / self._fitted_lengths
-        if cold:
-            found[cold.rows] = cold.reliability() * (self.directions(cold.rows) @ own)
+        found, is_warm = np.empty(len(items), np.float32), self._state.fitted.is_warm(items)
+        warm = items[is_warm]
+        is_most = 4 * len(warm) > len(self.slopes)  # and so not worth picking out
+        products = (self.slopes @ own)[warm] if is_most else self.slopes[warm] @ own
+        found[is_warm] = (products - self._shared @ own) / self._fitted_lengths[warm]
+        if cold and len(warm) < len(items):
+            places = cold.rows.searchsorted(items[~is_warm])
+            slopes = cold.means[places, 1:].astype(np.float32)
+            shared, rest = np.split(self._shared, [slopes.shape[1]])
+            slopes -= shared
+            lengths = np.sqrt(np.einsum("ij,ij->i", slopes, slopes) + rest @ rest + self._small)
+            products = slopes @ own[: len(shared)] - rest @ own[len(shared) :]
+            found[~is_warm] = cold.reliability(places) * products / lengths
         return found
 
     def among(self, items: Array) -> Callable[[int], Array]:
@@ -86,7 +95,7 @@ class ByScores:
     def _scores(self, observations: Observations, items: Array) -> Array:
         return self._state.moments(self._state.beliefs.given("", observations, 1.0), items)[0]
 
-    def _to(self, item: int, items: Array) -> Array:
+    def to(self, item: int, items: Array) -> Array:
         fitted, decay = self._state.fitted, self._state.user_decay
         like = Interaction(item, fitted.encoding.scale.high, decay.now, TAKEN)
         events = Interactions.from_bytes(to_bytes([like]))
@@ -95,11 +104,8 @@ class ByScores:
         )
         return moves / (np.abs(moves).max() + 1e-30)
 
-    def to_all(self, item: int) -> Array:
-        return self._to(item, np.arange(len(self._state.catalogue.available), dtype=np.int32))
-
     def among(self, items: Array) -> Callable[[int], Array]:
-        return lambda place: self._to(items.item(place), items)
+        return lambda place: self.to(items.item(place), items)
 
 
 def similarity_of(state: ModelState) -> ByLoadings | ByScores:
@@ -107,46 +113,63 @@ def similarity_of(state: ModelState) -> ByLoadings | ByScores:
     return state.derived.get(kind) or state.derived.setdefault(kind, kind(state))
 
 
-def ties(state: ModelState, item: int, forwards: bool = False) -> dict[str, Array]:
-    """Each signal's tie from every item to this one. A table's links are shares of the item's best."""
-    found = {"taste": similarity_of(state).to_all(item)}
+def ties(state: ModelState, item: int, items: Array, forwards: bool = False) -> dict[str, Array]:
+    """Each signal's tie from some items to this one."""
+    taste = similarity_of(state).to(item, items)
+    return {"taste": taste} | _other_ties(state, item, items, forwards)
+
+
+def _other_ties(state: ModelState, item: int, items: Array, forwards: bool) -> dict[str, Array]:
+    """A table's links are shares of the item's best."""
     if not state.ranking:
-        return found
-    signals, size = state.ranking.signals, len(found["taste"])
+        return {}
+    signals, found = state.ranking.signals, {}
     tables = {"neighbours": signals.neighbours.links, "baskets": signals.order.together}
     for name, links in (tables | {"order": signals.order.before} if forwards else tables).items():
-        items, values = links.row(item)
-        if len(items):
-            found[name] = np.zeros(size, np.float32)
-            found[name][items] = values / values.max()
+        linked, values = links.row(item)
+        if len(linked):
+            every = np.zeros(len(state.catalogue.ids), np.float32)
+            every[linked] = values / values.max()
+            found[name] = every[items]
     if state.ranking.is_described(item):
-        everything = np.arange(size, dtype=np.int32)
-        found["content"] = signals.content.similarity(
-            everything[item : item + 1], np.ones(1, np.float32), everything
-        )
+        own = np.array([item], np.int32), np.ones(1, np.float32)
+        found["content"] = signals.content.similarity(*own, items)
     return found
 
 
-def as_reasons(found: dict[str, Array], items: Array) -> Array:
-    """Some items' ties, a row a signal. Taste is the vaguest reason, so it counts for less."""
-    return np.array([own[items] * (0.25 if name == "taste" else 1) for name, own in found.items()])
+def as_reasons(found: dict[str, Array]) -> Array:
+    """Ties, a row a signal. Taste is the vaguest reason, so it counts for less."""
+    return np.array([own * (0.25 if name == "taste" else 1) for name, own in found.items()])
 
 
-def closest_signals(found: dict[str, Array], items: Array) -> list[str]:
-    return [list(found)[at] for at in as_reasons(found, items).argmax(axis=0)]
+def closest_signals(found: dict[str, Array]) -> list[str]:
+    return [list(found)[at] for at in as_reasons(found).argmax(axis=0)]
 
 
 def similar(state: ModelState, item: int, k: int, where: Mapping[str, Any] | None) -> Similar:
-    catalogue, each = state.catalogue, ties(state, item)
-    # A description counts for as much as all that users did.
-    weights = [len(each) - 1 if name == "content" else 1 for name in each]
-    found = np.array(weights, np.float32) / sum(weights) @ np.array(list(each.values()), np.float32)
+    catalogue, taste = state.catalogue, similarity_of(state)
     offered = catalogue.available & (True if where is None else catalogue.matching(where).mask)
-    found[~offered], found[item] = -np.inf, -np.inf
+    offered[item] = False
+    if not len(items := np.flatnonzero(offered).astype(np.int32)):
+        return Similar([], np.empty(0), [])
+    others = _other_ties(state, item, items, False)
+    # A description counts for as much as all that users did.
+    weights = [len(others) if name == "content" else 1 for name in others]
+    total, places = np.zeros(len(items), np.float32), np.arange(len(items))
+    for weight, values in zip(weights, others.values(), strict=True):
+        total += np.float32(weight) * values
+    if others and len(items) > k:
+        # Taste is the slowest to work out, and adds at most 1, so few items need it.
+        leaders = top_places(total, k)
+        places = np.flatnonzero(
+            total + 1 >= (total[leaders] + taste.to(item, items[leaders])).min() - 1e-5
+        )
+    tastes = taste.to(item, items[places])
+    found = (total[places] + tastes) / (1 + sum(weights))
     best = top_places(found, k)
-    best, ids = best[found[best] > -np.inf], catalogue.ids.ids
-    reasons = [
-        tie_in_words(state, name, catalogue.title(ids[item]))
-        for name in closest_signals(each, best)
-    ]
-    return Similar([ids[row] for row in best.tolist()], found[best].astype(float), reasons)
+    each = {"taste": tastes[best]} | {name: own[places[best]] for name, own in others.items()}
+    ids, title = catalogue.ids.ids, catalogue.title(catalogue.ids.ids[item])
+    reasons = [tie_in_words(state, name, title) for name in closest_signals(each)]
+    return Similar(
+        [ids[row] for row in items[places[best]].tolist()], found[best].astype(float), reasons
+    )

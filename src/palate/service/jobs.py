@@ -89,8 +89,10 @@ class Apart:
         command, pipe = [sys.executable, "-P", "-m", __name__], subprocess.PIPE
         # A refit leaves a core to requests.
         threads = dict.fromkeys(_THREADS, str(max(cores() - 1, 1))) if job is refit else {}
-        options = {"stdin": pipe, "stdout": pipe, "env": os.environ | threads}
-        with subprocess.Popen(command, text=True, **options) as self._process:
+        self._process = subprocess.Popen(
+            command, stdin=pipe, stdout=pipe, text=True, env=os.environ | threads
+        )
+        with self._process:
             # Not as arguments, which would show the store's password.
             print(json.dumps([job.__name__, own]), file=self._process.stdin, flush=True)
             said = self._process.stdout.read().splitlines()  # type: ignore[union-attr]

@@ -134,6 +134,13 @@ class ListedScores(Scores):
         moves = self._slopes * (self._taste.draw(rng) - self._taste.mean)
         return self.mean + moves + self._doubts @ rng.standard_normal(self._doubts.shape[1])
 
+    def draws(self, k: int, rng: np.random.Generator, count: int) -> tuple[Array, Array]:
+        moves = self._taste.many_draws(self.items, rng, count) - self._taste.mean.astype(np.float32)
+        own = rng.standard_normal((count, self._doubts.shape[1]), np.float32)
+        moves *= self._slopes.astype(np.float32)
+        moves += own @ self._doubts.T.astype(np.float32) + self.mean.astype(np.float32)
+        return self.items, moves
+
     def all_moments(self) -> Array:
         moments = self._taste.moments(self.items)
         moments[0] = self.mean
@@ -201,6 +208,9 @@ class RankedScores(Scores):
 
     def best_draw(self, k: int, rng: np.random.Generator) -> Array:
         return self._shortlist(k).best_draw(k, rng)
+
+    def draws(self, k: int, rng: np.random.Generator, count: int) -> tuple[Array, Array] | None:
+        return self._shortlist(k).draws(k, rng, count)
 
     def moments(self, items: Array) -> Array:
         return ListedScores(self.request, items).all_moments() if len(items) else np.empty((2, 0))
