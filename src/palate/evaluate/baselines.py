@@ -7,13 +7,14 @@ import numpy as np
 import scipy.linalg
 import scipy.sparse
 
-from palate.compute import Array
+from palate.compute import Array, serial_blas, spread
 from palate.data.log import Log
 from palate.factor import spectral
 from palate.factor.rows import Rows
 
 _LATELY = 1 / 24  # of the span, so about two weeks of a year
 _ALS_FACTORS, _ALS_PENALTY, _ALS_ALPHA = 64, 10, 3
+_ALS_BLOCK = 1024  # rows
 EASE_ITEMS = 3000
 EASE_PENALTIES = (20, 60, 200, 500, 1500, 5000)
 
@@ -53,16 +54,19 @@ def target_matrix(log: Log) -> scipy.sparse.csr_array:
     return scipy.sparse.csr_array((targets[targets > 0], pairs), shape)
 
 
-def fold_in(targets: scipy.sparse.csr_array, factors: Array, start: Array | None = None) -> Array:
+def fold_in(
+    targets: scipy.sparse.csr_array,
+    factors: Array,
+    start: Array | None = None,
+    gram: Array | None = None,
+) -> Array:
     """Each row's weighted ridge regression on the factors: conjugate gradients, for all rows at once."""
     columns, weights = (
         targets.indices.astype(np.int32),
         _ALS_ALPHA * targets.data.astype(np.float32),
     )
     rows = Rows(targets.indptr.astype(np.int64), columns, weights, weights)
-    gram = factors.T @ factors + np.float32(_ALS_PENALTY) * np.eye(
-        factors.shape[1], dtype=np.float32
-    )
+    gram = _gram(factors) if gram is None else gram
 
     def product(vectors: Array) -> Array:
         extra = (weights - 1).clip(0) * spectral.pair_products(rows, vectors, factors)
@@ -82,10 +86,33 @@ def als(targets: scipy.sparse.csr_array, seed: int) -> Array:
     """Items' factors, by alternating least squares for implicit feedback (Hu, Koren and Volinsky 2008)."""
     rng, by_item = np.random.default_rng(seed), targets.T.tocsr()
     users, items = (rng.standard_normal((n, _ALS_FACTORS), np.float32) / 100 for n in targets.shape)
+    sides = [(_in_blocks(side), own) for side, own in ((targets, users), (by_item, items))]
     for _ in range(10):
-        users = fold_in(targets, items, users)
-        items = fold_in(by_item, users, items)
+        for (blocks, own), other in zip(sides, (items, users), strict=True):
+            _solve_side(blocks, own, other)
     return items
+
+
+def _in_blocks(targets: scipy.sparse.csr_array) -> list[tuple[slice, scipy.sparse.csr_array]]:
+    """Small enough for a block's vectors to stay in the processor's cache."""
+    parts = (slice(start, start + _ALS_BLOCK) for start in range(0, targets.shape[0], _ALS_BLOCK))
+    return [(part, targets[part]) for part in parts]
+
+
+def _solve_side(blocks: list[tuple[slice, Any]], own: Array, other: Array) -> None:
+    gram = _gram(other)
+
+    def solve(block: tuple[slice, Any]) -> None:
+        own[block[0]] = fold_in(block[1], other, own[block[0]], gram)
+
+    with serial_blas():
+        spread(solve, blocks)
+
+
+def _gram(factors: Array) -> Array:
+    return factors.T @ factors + np.float32(_ALS_PENALTY) * np.eye(
+        factors.shape[1], dtype=np.float32
+    )
 
 
 def ease(log: Log) -> Iterator[tuple[Array, Array]]:

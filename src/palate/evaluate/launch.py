@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from palate.compute import Array
+from palate.compute import Array, spread
 from palate.compute.cluster import each
 from palate.compute.sorting import group
 from palate.data.attributes import Records
@@ -20,7 +20,7 @@ from palate.reports.results import Figure, Plot, Section, Series
 _BASELINE = "Beta-Thompson (tuned)"
 _MOST_USERS, _MOST_ITEMS = 1000, 2000
 # Each is the prior's mean and its weight in impressions.
-_BETA_PRIORS = ((0.5, 2), (0.03, 10), (0.03, 40), (0.01, 30))
+_BETA_PRIORS = [(0.5, 2), (0.03, 10), (0.03, 40), (0.01, 30)]
 
 
 class Launch:
@@ -99,7 +99,7 @@ class Launch:
         return self.play(pick)
 
     def tuned_beta_thompson(self) -> Array:
-        return max((self.by_beta_thompson(*prior) for prior in _BETA_PRIORS), key=np.sum)
+        return max(spread(lambda prior: self.by_beta_thompson(*prior), _BETA_PRIORS), key=np.sum)
 
     def features(self, table: Records | None) -> dict[str, Any] | None:
         if table is None:

@@ -5,12 +5,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from palate.compute import Array
+from palate.compute import Array, kernel
 from palate.data.log import Log, is_guest
 from palate.evaluate import metrics
 from palate.evaluate.new_users import Policies, ranking_cells, under_each
 from palate.evaluate.splits import Split
-from palate.policies.scores import top_places
 from palate.recommender.recommender import Recommender
 from palate.reports.comparison import judge
 from palate.reports.results import Figure, Section
@@ -76,15 +75,19 @@ def compare(
         return padded(train.item_ids.find(slate.items))
 
     def ranked(baseline: Baseline) -> Array:
-        size, lists = 1 + _CELLS_AT_ONCE // len(ids), []
-        for some in (cases[start : start + size] for start in range(0, len(cases), size)):
-            for case, scores in zip(some, baseline(some), strict=True):
-                best = top_places(scores, k + len(case.barred))
-                lists.append(padded(best[~np.isin(best, case.barred)][:k]))
-        return np.array(lists)
+        size, lists = 1 + _CELLS_AT_ONCE // len(ids), np.full((len(cases), k), -1)
+        for start in range(0, len(cases), size):
+            table = np.array(baseline(some := cases[start : start + size]), order="C")
+            for case, scores, picks in zip(some, table, lists[start:], strict=False):
+                scores[case.barred] = -np.inf
+                _fill_with_best(picks, scores)
+        return lists
+
+    likes = [set(case.liked.tolist()) for case in cases]
 
     def hits(picks: Array) -> Array:
-        return np.array([np.isin(row, case.liked) for row, case in zip(picks, cases, strict=True)])
+        rows = zip(picks.tolist(), likes, strict=True)
+        return np.array([list(map(liked.__contains__, row)) for row, liked in rows])
 
     lists = under_each(
         section.title, rec, policies, lambda own: np.array([served(own, case) for case in cases])
@@ -101,3 +104,16 @@ def compare(
         }
     gains = {name: metrics.ndcg(hit, relevant) for name, hit in found_hits.items()}
     return judge(section, gains, f"NDCG@{k}", baselines=baselines)
+
+
+@kernel
+def _fill_with_best(picks: Array, scores: Array) -> None:
+    """Ties go to the earlier item. A score of −∞ is never picked."""
+    values = np.full(len(picks), -np.inf)
+    for item, score in enumerate(scores):
+        if score > values[-1]:
+            at = len(picks) - 1
+            while at and values[at - 1] < score:
+                picks[at], values[at] = picks[at - 1], values[at - 1]
+                at -= 1
+            picks[at], values[at] = item, score

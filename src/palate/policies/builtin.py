@@ -169,17 +169,17 @@ class Boltzmann(Checked):
 
     temperature: Rate = 0.1
 
-    def _logits(self, scores: Scores, turn: Turn) -> Array:
-        logits = scores.mean / max(rate_at(self.temperature, turn.step), 1e-12)
-        return logits - logits.max(initial=-np.inf)
+    def _temperature(self, turn: Turn) -> float:
+        return max(rate_at(self.temperature, turn.step), 1e-12)
 
     def __call__(self, scores: Scores, k: int, turn: Turn) -> Array:
-        return scores.top(self._logits(scores, turn) + turn.rng.gumbel(size=len(scores.items)), k)
+        gumbels = -np.log(turn.rng.standard_exponential(len(scores.items)))
+        return scores.best_with(k, self._temperature(turn) * gumbels)
 
     def chances(self, scores: Scores, picks: Array, turn: Turn) -> Array | None:
         if len(picks) > 1:
             return None
-        odds = np.exp(self._logits(scores, turn))
+        odds = np.exp((scores.mean - scores.mean.max()) / self._temperature(turn))
         return odds[scores.places(picks)] / odds.sum()
 
 

@@ -28,7 +28,7 @@ class Hopeful(Checked):
         return rate_at(self.optimism, step), scores.temper * rate_at(self.scale, step)
 
     def __call__(self, scores: Scores, k: int, turn: Turn) -> Array:
-        optimism, scale = self._rates(scores, turn.step)
+        (optimism, scale), scores = self._rates(scores, turn.step), scores.shortlist(k)
         if k > 1 or not len(scores.items):
             return scores.top(
                 _values(scores.table, optimism, scale, turn.seed % 2**62, turn.number), k
@@ -41,7 +41,10 @@ class Hopeful(Checked):
         return _best_of_each(tables, *self._rates(scores, turn.step), turn.seed % 2**62, numbers)
 
     def chances(self, scores: Scores, picks: Array, turn: Turn) -> Array:
-        return _chances(scores.table, *self._rates(scores, turn.step), scores.places(picks))
+        listed = scores.shortlist(len(picks))
+        places = listed.places(picks).clip(max=len(listed.items) - 1)
+        chances = _chances(listed.table, *self._rates(scores, turn.step), places)
+        return chances * (listed.items[places] == picks)
 
 
 @inline

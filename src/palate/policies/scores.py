@@ -98,6 +98,14 @@ class Scores:
             values[unproved] = 2 * self.mean[unproved] - values[unproved]
         return self.top(values, k)
 
+    def shortlist(self, k: int) -> Scores:
+        """The candidates that `best` chooses k from, if those are not all."""
+        return self
+
+    def best_with(self, k: int, noise: Array) -> Array:
+        """The top k by mean plus some noise for each candidate."""
+        return self.top(self.mean + noise, k)
+
     def best_draw(self, k: int, rng: np.random.Generator) -> Array:
         return self.top(self.draw(rng), k)
 

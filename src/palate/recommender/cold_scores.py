@@ -106,6 +106,10 @@ class MixedScores(Scores):
         rng.bit_generator.state = start
         return np.concatenate([self.warm.draw(rng), self.cold.given(weights, rng)])[self._order]
 
+    def shortlist(self, k: int) -> Scores:
+        warm = self.warm.shortlist(k)
+        return self if warm is self.warm else self._narrowed(warm.items)
+
     def best_draw(self, k: int, rng: np.random.Generator) -> Array:
         start = rng.bit_generator.state
         finalists = self._narrowed(self.warm.best_draw(k, rng))

@@ -11,7 +11,7 @@ from palate.compute import Array, kernel
 from palate.data.ids import distinct
 from palate.factor.factors import Factors
 from palate.factor.model import NO_ROWS, Pool
-from palate.policies.scores import Bonus, Scores
+from palate.policies.scores import Bonus, Scores, top_places
 from palate.recommender.ranking.chances import assess, link_of, variances
 from palate.recommender.ranking.network import Network, forward
 from palate.recommender.ranking.ranker import Ranker
@@ -20,6 +20,7 @@ from palate.recommender.signals.features import Tables, features_of
 
 SLOTS_A_BREADTH = 30
 _SCORED_WHOLE = 1000  # of the candidates that a caller gives
+_SURELY_SCORED = 120  # the best, whatever their noise
 _AT_A_TIME = 20_000
 _KEPT, _WORTH_A_SEARCH = 8, 100_000  # earlier results, and comparisons among them
 
@@ -181,13 +182,13 @@ class RankedScores(Scores):
         """None if the pool is small enough to score whole."""
         allowed, barred, candidates = self.pool
         if candidates is not None:
-            if len(candidates) <= _SCORED_WHOLE:
+            if len(candidates) <= _SCORED_WHOLE or len(self.items) <= _SCORED_WHOLE:
                 return None
             allowed = np.zeros_like(allowed)
             allowed[self.items] = True
         return self.request.shortlist(allowed, barred, k, groups, n_groups)
 
-    def _shortlist(self, k: int) -> Scores:
+    def shortlist(self, k: int) -> Scores:
         if k not in self._shortlists:
             scored = self._search(k)
             items = (
@@ -198,8 +199,19 @@ class RankedScores(Scores):
 
     def best(self, k: int, bonus: Bonus, new_limit: int | None = None) -> Array:
         if bonus.user or bonus.item or bonus.log or (scored := self._search(k)) is None:
-            return self._shortlist(k).best(k, bonus)
+            return self.shortlist(k).best(k, bonus)
         return scored.best
+
+    def best_with(self, k: int, noise: Array) -> Array:
+        """Any item but the best few is scored only if its noise would lift it in, with the last one's mean."""
+        if len(self.items) <= max(k, _SCORED_WHOLE):
+            return self._whole.best_with(k, noise)
+        best = self.best(_SURELY_SCORED, Bonus())
+        sure = np.union1d(self.places(best), top_places(noise, k))
+        means = ListedScores(self.request, self.items[sure]).mean
+        bar, most = np.sort(means + noise[sure])[-k], means[self.items[sure] == best[-1]]
+        kept = np.union1d(sure, np.flatnonzero(noise + most >= bar))
+        return ListedScores(self.request, self.items[kept]).best_with(k, noise[kept])
 
     def best_of_each(self, k: int, groups: Array, n_groups: int) -> Array:
         """At least the best k of each group of items, for the cost of one search."""
@@ -207,10 +219,10 @@ class RankedScores(Scores):
         return self.items if scored is None else scored.best
 
     def best_draw(self, k: int, rng: np.random.Generator) -> Array:
-        return self._shortlist(k).best_draw(k, rng)
+        return self.shortlist(k).best_draw(k, rng)
 
     def draws(self, k: int, rng: np.random.Generator, count: int) -> tuple[Array, Array] | None:
-        return self._shortlist(k).draws(k, rng, count)
+        return self.shortlist(k).draws(k, rng, count)
 
     def moments(self, items: Array) -> Array:
         return ListedScores(self.request, items).all_moments() if len(items) else np.empty((2, 0))
