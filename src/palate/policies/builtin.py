@@ -169,18 +169,19 @@ class Boltzmann(Checked):
 
     temperature: Rate = 0.1
 
-    def _temperature(self, turn: Turn) -> float:
-        return max(rate_at(self.temperature, turn.step), 1e-12)
+    def _logits(self, scores: Scores, turn: Turn) -> Array:
+        logits = scores.mean / max(rate_at(self.temperature, turn.step), 1e-12)
+        return logits - logits.max(initial=-np.inf)
 
     def __call__(self, scores: Scores, k: int, turn: Turn) -> Array:
-        gumbels = -np.log(turn.rng.standard_exponential(len(scores.items)))
-        return scores.best_with(k, self._temperature(turn) * gumbels)
+        listed = scores.shortlist(k)
+        return listed.top(self._logits(listed, turn) + turn.rng.gumbel(size=len(listed.items)), k)
 
     def chances(self, scores: Scores, picks: Array, turn: Turn) -> Array | None:
         if len(picks) > 1:
             return None
-        odds = np.exp((scores.mean - scores.mean.max()) / self._temperature(turn))
-        return odds[scores.places(picks)] / odds.sum()
+        odds = np.exp(self._logits(listed := scores.shortlist(1), turn))
+        return odds[listed.items == picks[0]].sum(keepdims=True) / odds.sum()
 
 
 @dataclass(frozen=True)

@@ -102,10 +102,6 @@ class Scores:
         """The candidates that `best` chooses k from, if those are not all."""
         return self
 
-    def best_with(self, k: int, noise: Array) -> Array:
-        """The top k by mean plus some noise for each candidate."""
-        return self.top(self.mean + noise, k)
-
     def best_draw(self, k: int, rng: np.random.Generator) -> Array:
         return self.top(self.draw(rng), k)
 

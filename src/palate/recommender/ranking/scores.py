@@ -11,7 +11,7 @@ from palate.compute import Array, kernel
 from palate.data.ids import distinct
 from palate.factor.factors import Factors
 from palate.factor.model import NO_ROWS, Pool
-from palate.policies.scores import Bonus, Scores, top_places
+from palate.policies.scores import Bonus, Scores
 from palate.recommender.ranking.chances import assess, link_of, variances
 from palate.recommender.ranking.network import Network, forward
 from palate.recommender.ranking.ranker import Ranker
@@ -20,7 +20,6 @@ from palate.recommender.signals.features import Tables, features_of
 
 SLOTS_A_BREADTH = 30
 _SCORED_WHOLE = 1000  # of the candidates that a caller gives
-_SURELY_SCORED = 120  # the best, whatever their noise
 _AT_A_TIME = 20_000
 _KEPT, _WORTH_A_SEARCH = 8, 100_000  # earlier results, and comparisons among them
 
@@ -201,17 +200,6 @@ class RankedScores(Scores):
         if bonus.user or bonus.item or bonus.log or (scored := self._search(k)) is None:
             return self.shortlist(k).best(k, bonus)
         return scored.best
-
-    def best_with(self, k: int, noise: Array) -> Array:
-        """Any item but the best few is scored only if its noise would lift it in, with the last one's mean."""
-        if len(self.items) <= max(k, _SCORED_WHOLE):
-            return self._whole.best_with(k, noise)
-        best = self.best(_SURELY_SCORED, Bonus())
-        sure = np.union1d(self.places(best), top_places(noise, k))
-        means = ListedScores(self.request, self.items[sure]).mean
-        bar, most = np.sort(means + noise[sure])[-k], means[self.items[sure] == best[-1]]
-        kept = np.union1d(sure, np.flatnonzero(noise + most >= bar))
-        return ListedScores(self.request, self.items[kept]).best_with(k, noise[kept])
 
     def best_of_each(self, k: int, groups: Array, n_groups: int) -> Array:
         """At least the best k of each group of items, for the cost of one search."""
