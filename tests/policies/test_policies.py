@@ -6,6 +6,7 @@ import scipy.stats
 import palate
 from palate import policies
 from palate.policies import Turn, propensities
+from palate.policies.propensities import propensity
 from palate.policies.scores import Scores
 
 
@@ -111,3 +112,17 @@ def test_decay_is_halfway_at_its_half_life(shape, scores):
 def test_bad_policies_are_refused(name):
     with pytest.raises(palate.InputError):
         palate.Recommender(policy=name)
+
+
+def test_thompsons_draws_at_once_agree_with_asking_it_again(rec):
+    class OneByOne(palate.policies.Thompson):
+        """Not Palate's own, so its chances come from asking again."""
+
+    gaps = []
+    for user in range(12):
+        quick = rec.recommend(user, 3, policy="thompson", id=str(user))
+        policy, scores, picks, turn = quick.inputs
+        slow = propensity(OneByOne(), scores, picks, turn).chances
+        assert quick.estimated and policy.hits(scores, picks, turn, 1) is not None
+        gaps += list((quick.propensity - slow) / np.sqrt((quick.propensity + slow) / 400))
+    assert abs(np.mean(gaps)) < 3 / 6 and np.abs(gaps).max() < 4

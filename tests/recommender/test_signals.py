@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 from scipy.special import log_softmax
 
+import palate
 from palate.compute.sorting import largest
 from palate.data.attributes import Records
 from palate.data.catalogue import Catalogue
@@ -164,3 +165,35 @@ def test_a_taste_for_attributes_is_an_average_of_gaussian_processes(rng):
         likelihoods.append(scipy.stats.multivariate_normal(cov=covariance).pdf(answers))
     found = kernel @ attribute_taste.regression_weights(kernel, answers, noise)
     assert np.allclose(found, np.average(means, axis=0, weights=likelihoods))
+
+
+def test_a_signal_of_ones_own_finds_what_the_log_alone_cannot(rng, tmp_path):
+    """Each user likes a few chapters of one book, and the books are too many to learn from so few."""
+    books = rng.integers(600, size=500)
+    likes = [
+        (user, 8 * book + at) for user, book in enumerate(books) for at in rng.choice(8, 5, False)
+    ]
+    log = dict(zip(("user", "item"), zip(*likes, strict=True), strict=True))
+    seen = []
+
+    class ByBook(palate.factor.Hybrid):
+        def signal(self, likes, ids):
+            seen.append(len(likes.items))
+            return np.equal.outer(np.array(ids) // 8, np.array(ids) // 8)
+
+    rec = palate.Recommender(model=ByBook()).fit(log)
+    assert min(seen) < max(seen) == 2500
+    worth = rec.signals["known"]
+    assert max(worth, key=worth.get) == "custom"
+    rec.save(tmp_path / "model")
+    for own in (rec, palate.load(tmp_path / "model", model=ByBook())):
+        for item in rec.items[:40:8]:
+            own.observe(f"fan of {item}", item, 1)
+            assert {other // 8 for other in own.recommend(f"fan of {item}", 4)} == {item // 8}
+
+
+@pytest.mark.parametrize("table", [None, np.ones((2, 2)), np.full((120, 120), np.nan)])
+def test_a_signal_that_is_no_table_of_items_is_refused(world, table):
+    model = type("Wrong", (palate.factor.Hybrid,), {"signal": lambda *_: table})()
+    with pytest.raises(palate.InputError, match="a signal must"):
+        palate.Recommender(model=model).fit(world.log)

@@ -1,6 +1,7 @@
 """Fitting the hybrid model's signals, and training its rankers on what is held out from them."""
 
 import functools
+import threading
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
@@ -10,6 +11,7 @@ import numpy as np
 from palate.compute import Array, steps, together
 from palate.errors import InputError
 from palate.factor.factors import Factors
+from palate.factor.likes import Hybrid
 from palate.recommender.ranking import ranker
 from palate.recommender.ranking.arrivals import Arrivals
 from palate.recommender.ranking.examples import rows_of
@@ -18,6 +20,7 @@ from palate.recommender.ranking.queries import Queries
 from palate.recommender.ranking.ranker import Ranker
 from palate.recommender.ranking.ranking import Ranking
 from palate.recommender.ranking.stages import KNOWN, STAGES
+from palate.recommender.signals import custom
 from palate.recommender.signals.content import Content
 from palate.recommender.signals.links import MOST_ITEMS
 from palate.recommender.signals.signals import Signals
@@ -33,7 +36,9 @@ _MOST_EVENTS_AT_ONCE = (
 type FitTaste = Callable[[TrainingData], Factors]
 
 
-def fit_ranking(data: TrainingData, seen: Array, fit_taste: FitTaste, seed: int) -> Ranking | None:
+def fit_ranking(
+    data: TrainingData, seen: Array, model: Hybrid, fit_taste: FitTaste, seed: int
+) -> Ranking | None:
     """None if nothing was liked."""
     if len(data.catalogue.ids) > MOST_ITEMS:
         raise InputError(f"the hybrid model takes up to {MOST_ITEMS:,} items; use model='likes'")
@@ -48,9 +53,16 @@ def fit_ranking(data: TrainingData, seen: Array, fit_taste: FitTaste, seed: int)
         return None
     knots = knots_of(whole.likes.times)
     content = Content.fit(data.catalogue.attributes, whole.n_items)
+
+    def fit_signals(timelines: Timelines, knots: Array) -> Signals:
+        with one_at_a_time:  # someone's own code need not be safe in threads
+            own = custom.fit(model, timelines, data.catalogue.ids.ids)
+        return Signals.fit(timelines, knots, content, own)
+
+    one_at_a_time = threading.Lock()
     jobs: list[Callable[[], Any]] = [
-        lambda: _rankers(data, whole, knots, content, horizon, fit_taste, seed),
-        lambda: Signals.fit(whole, knots, content),
+        lambda: _rankers(data, whole, knots, fit_signals, horizon, fit_taste, seed),
+        lambda: fit_signals(whole, knots),
     ]
     is_small = data.events.rows.size < _MOST_EVENTS_AT_ONCE
     (rankers, period), signals = together(*jobs) if is_small else (job() for job in jobs)
@@ -78,7 +90,7 @@ def _rankers(
     data: TrainingData,
     whole: Timelines,
     knots: Array,
-    content: Content,
+    fit_signals: Callable[[Timelines, Array], Signals],
     horizon: float,
     fit_taste: FitTaste,
     seed: int,
@@ -99,7 +111,7 @@ def _rankers(
     next(progress)
     factors, signals, later = together(
         lambda: fit_taste(rest),
-        lambda: Signals.fit(earlier, earlier_knots, content),
+        lambda: fit_signals(earlier, earlier_knots),
         lambda: _timelines(data.with_events(holdout.held), horizon),
     )
     tables, timelines = signals.tables(factors), (whole, earlier, later)

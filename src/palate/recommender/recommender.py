@@ -133,6 +133,12 @@ class Recommender(DecisionMaker):
             rows = cold.rows[catalogue.available[cold.rows]].tolist()
             return {catalogue.ids.ids[row]: len(cold.terms.get(row, ())) for row in rows}
 
+    @property
+    def signals(self) -> dict[str, dict[str, float]]:
+        """For each kind of user who has a ranker: the signals that it kept, and their worth in nats."""
+        rankers = self._state.ranking.rankers if self._state.ranking else {}
+        return {stage: dict(ranker.worth) for stage, ranker in rankers.items()}
+
     def new_among(self, items: list[Id]) -> list[Id]:
         cold, row = self._state.cold, self._state.catalogue.row
         return [item for item in items if cold.place(row(item)) >= 0] if cold else []

@@ -18,6 +18,7 @@ _PERSONAL = {
     "regression": "the closest ties among popular items",
     "order": "what comes next after an item",
     "baskets": "what goes in one basket",
+    "custom": "your own signal",
     "content": "items' descriptions",
     "repeats": "each user's own repeats",
 }

@@ -100,7 +100,9 @@ def _fit(model: Model, data: TrainingData, evidence: Evidence) -> tuple[Posterio
         return model.fit(_evidence(replace(part, uses_item_features=False), None, evidence.seed))
 
     seen = evidence.by_item.counts > 0
-    posterior, ranking = together(fit, lambda: fit_ranking(data, seen, fit_taste, evidence.seed))
+    posterior, ranking = together(
+        fit, lambda: fit_ranking(data, seen, model, fit_taste, evidence.seed)
+    )
     return posterior, ranking
 
 

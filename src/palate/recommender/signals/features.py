@@ -29,7 +29,7 @@ from palate.recommender.signals.candidates import (
     mark,
     passes,
 )
-from palate.recommender.signals.links import LANES, Sums, clear_up_to
+from palate.recommender.signals.links import LANES, Links, Sums, clear_up_to
 from palate.recommender.signals.neighbours import ITEM_COLUMNS
 from palate.recommender.signals.taste import RECENT_COLUMNS, Taste, fetch, recent, taste_of
 
@@ -40,6 +40,7 @@ _WIDTHS = {
     "neighbours": 1 + neighbours.COLUMNS,
     "baskets": LANES,
     "order": order.COLUMNS + 1,
+    "custom": LANES,
     "content": content.COLUMNS,
     "repeats": repeats.COLUMNS + 1,
     "popularity": ITEM_COLUMNS,
@@ -55,6 +56,7 @@ COLUMNS = {name: slice(*_EDGES[at : at + 2]) for at, name in enumerate(_WIDTHS)}
     _TOP_NEIGHBOUR,
     _,
     _,
+    _CUSTOM,
     _CONTENT,
     _REPEATS,
     _POPULARITY,
@@ -62,9 +64,10 @@ COLUMNS = {name: slice(*_EDGES[at : at + 2]) for at, name in enumerate(_WIDTHS)}
     USER,
     WIDTH,
 ) = _EDGES
-# The lanes of the sums lie between the highest values of two of them.
-_LINKS, _TOP_AFTER = _TOP_NEIGHBOUR + 1, _CONTENT - 1
-_N_LANES = _TOP_AFTER - _LINKS
+# The built-in lanes of the sums lie between the highest values of two of them.
+_LINKS, _TOP_AFTER = _TOP_NEIGHBOUR + 1, _CUSTOM - 1
+_BUILT_IN = (_TOP_AFTER - _LINKS) // LANES  # tables of lanes, after which comes any custom one
+_N_LANES = LANES * (_BUILT_IN + 1)
 # What is the same for all of a user's candidates.
 ONE, LIKES, _MISSES, VISITS, ABSENCE, LATELY, TOP_TASTE = range(USER, WIDTH)
 
@@ -77,6 +80,7 @@ class Tables(NamedTuple):
     regression: regression.Regression
     neighbours: neighbours.Neighbours
     order: order.Order
+    custom: Links
     content: content.Vectors
     repeat_rates: Array
     trend_counts: Array
@@ -121,6 +125,10 @@ def features_of(
     clear_up_to(sums, own.size)
     size = neighbours.add(tables.neighbours, own, sources, sums)
     size = order.add(tables.order, own, sums, neighbours.COLUMNS // LANES, size)
+    if len(tables.custom.packed):
+        size = neighbours.first_step(
+            tables.custom, tables.neighbours.damping, own, sources, sums, _BUILT_IN, size
+        )
     tops, merits = _merits(sums, tables.popularity.prominence, own.met, size)
     totals = regression.predicted(tables.regression, own, sums)
     if len(totals) > 1:
@@ -185,7 +193,7 @@ def features_of(
     shared[_MISSES], shared[ABSENCE] = np.log1p(len(timeline) - own.likes), np.log1p(absence / 8)
     shared[LATELY] = np.log1p(trend.count_lately(knots, now, timeline))
     shared[TOP_TASTE], top_neighbour = np.log(top_taste), np.log(tops[0] + 1e-3)
-    top_after = np.log(tops[_N_LANES - order.COLUMNS + 1] + 1e-3)
+    top_after = np.log(tops[LANES * _BUILT_IN - order.COLUMNS + 1] + 1e-3)
     for row in range(len(features)):
         for column in (TASTE, _REGRESSION):
             features[row, column] = squash(features[row, column + 1])
@@ -203,11 +211,12 @@ def _room(tables: Tables, timeline: Array, spare: int) -> Sums:
         liked += entry["strength"] > 0
     sources = min(liked, neighbours.MOST_SOURCES) + neighbours.SECOND_STEPS
     sources += 2 * min(liked, order.MOST_SOURCES) * has_order
+    n_tables = _BUILT_IN if has_order else neighbours.COLUMNS // LANES
+    if len(tables.custom.packed):
+        sources, n_tables = sources + min(liked, neighbours.MOST_SOURCES), _BUILT_IN + 1
     spare += len(timeline) + 2 * len(tables.popularity.rising)
     size = 2 + min(len(tables.vectors), sources * tables.most_links + spare)
-    lanes = np.empty(
-        ((_N_LANES if has_order else neighbours.COLUMNS) // LANES, size, LANES), np.float32
-    )
+    lanes = np.empty((n_tables, size, LANES), np.float32)
     return Sums(
         np.zeros(len(tables.vectors), np.int32),
         np.empty(size, np.int32),
@@ -273,10 +282,9 @@ def _rows(tables: Tables, sums: Sums, tops: Array, habits: Array, items: Array) 
     for row, item in enumerate(items):
         slot, cells = np.uint32(sums.slots[item]), features[row]
         for table in range(len(sums.lanes)):
+            first = _CUSTOM if table == _BUILT_IN else _LINKS + LANES * table
             for lane in range(LANES):
-                cells[np.uint64(_LINKS + LANES * table + lane)] = shares[
-                    row, np.uint64(LANES * table + lane)
-                ]
+                cells[np.uint64(first + lane)] = shares[row, np.uint64(LANES * table + lane)]
         for column in range(repeats.COLUMNS if slot < len(habits) else 0):
             cells[_REPEATS + column] = habits[slot, column]
         if len(habits):

@@ -56,14 +56,27 @@ def _item_means(items: Array, values: Array, counts: Array) -> Array:
 
 
 @kernel
-def add(neighbours: Neighbours, history: History, sources: Array, sums: Sums) -> int:
+def first_step(
+    table: Links,
+    damping: Array,
+    history: History,
+    sources: Array,
+    sums: Sums,
+    lanes: int,
+    size: int,
+) -> int:
+    """From a history as it is, damped by its items' popularity, and faded."""
     weights = np.empty((LANES, history.size), np.float32)
     for slot in range(1, history.size):
         weights[0, slot] = weights[3, slot] = history.strengths[slot]
-        weights[1, slot] = history.strengths[slot] * neighbours.damping[sums.items[slot]]
+        weights[1, slot] = history.strengths[slot] * damping[sums.items[slot]]
         weights[2, slot] = history.faded[2, slot]
-    size = follow(neighbours.links, sources, weights, sums, 0, history.size)
+    return follow(table, sources, weights, sums, lanes, size)
 
+
+@kernel
+def add(neighbours: Neighbours, history: History, sources: Array, sums: Sums) -> int:
+    size = first_step(neighbours.links, neighbours.damping, history, sources, sums, 0, history.size)
     scores = np.empty(size, np.float32)
     for slot in span(0, size):
         scores[slot] = sums.lanes[0, slot, 0]

@@ -13,7 +13,7 @@ from palate.recommender.signals import links, repeats
 from palate.recommender.signals.candidates import Popularity
 from palate.recommender.signals.content import NO_VECTORS, Content
 from palate.recommender.signals.features import COLUMNS, Tables
-from palate.recommender.signals.links import NO_LINKS
+from palate.recommender.signals.links import NO_LINKS, Links
 from palate.recommender.signals.neighbours import Neighbours
 from palate.recommender.signals.order import Order
 from palate.recommender.signals.regression import NO_REGRESSION, Regression
@@ -28,13 +28,14 @@ class Signals:
     regression: Regression
     neighbours: Neighbours
     order: Order
+    custom: Links
     content: Content
     repeat_rates: Array  # empty where nobody likes an item twice
     trend: Trend | None  # None for a log with no times
     prominence: Array
 
     @classmethod
-    def fit(cls, timelines: Timelines, knots: Array, content: Content) -> Signals:
+    def fit(cls, timelines: Timelines, knots: Array, content: Content, custom: Links) -> Signals:
         likes, trend = timelines.distinct_likes, Trend.fit(timelines, knots) if len(knots) else None
         counts = np.bincount(likes.items, likes.strengths, timelines.n_items)[:, None]
         counts = np.hstack([counts, trend.counts]) if trend else counts
@@ -43,6 +44,7 @@ class Signals:
             Regression.fit(timelines),
             Neighbours.fit(timelines),
             Order.fit(timelines, trend is not None),
+            custom,
             content,
             repeats.item_column(timelines) if has_repeats else np.empty(0, np.float32),
             trend,
@@ -70,6 +72,7 @@ class Signals:
             self.regression if "regression" in used else NO_REGRESSION,
             self.neighbours if "neighbours" in used else self.neighbours._replace(links=NO_LINKS),
             order if "baskets" in used else order._replace(together=NO_LINKS),
+            self.custom if "custom" in used else NO_LINKS,
             self.content.vectors if "content" in used else NO_VECTORS,
             self.repeat_rates[: None if "repeats" in used else 0],
             trend.counts if trend else np.empty((0, 0)),
