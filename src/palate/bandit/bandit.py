@@ -104,6 +104,9 @@ class Bandit(DecisionMaker):
         with self._lock:
             return list(self._state.pending.users) if user is None else [key(user, "user")]
 
+    def knows(self, user: Id) -> bool:
+        return key(user, "user") in self._state.pending.users
+
     @property
     def decisions(self) -> Lookups:
         return Lookups(self._decider, self._lock)
@@ -247,13 +250,16 @@ class Bandit(DecisionMaker):
         guesses = [dict(zip(offer.ids, row, strict=True)) for row in zip(*each, strict=True)]
         return guesses if batch else guesses[0]
 
-    def report(self) -> BanditReport:
-        """How each arm does, which is best and for whom, and what choosing has gained."""
+    def report(self, arms: Iterable[Id] | None = None) -> BanditReport:
+        """How each arm does, which is best and for whom, and what choosing has gained.
+
+        With `arms`, it compares only those, on the visitors who got one of them.
+        """
         from palate.bandit.report import report_on
 
         with self._lock:
             saved = self._state.state()
-        return report_on(BanditState(self.model, self._settings, saved), self._settings)
+        return report_on(BanditState(self.model, self._settings, saved), self._settings, arms)
 
     # Changing
 

@@ -19,6 +19,7 @@ from palate.policies import Hopeful, Policy, Turn
 from palate.policies.picks import pick, snapshot_of
 
 _MOST_SLOTS = 1000
+_REQUESTS_SEARCHED = 100  # of one user's, for a decision to repeat
 
 
 def slot_ids(id: str | int, k: int) -> list[str]:
@@ -112,11 +113,14 @@ class Decider:
         return _choices(ids or self.names(len(inputs[2])), offer, inputs)
 
     def _waiting_for(self, user: str, offer: Offer, time: float, k: int) -> list[str] | None:
-        """The user's last decisions, if there are k, and they all still wait and are on offer."""
+        """The user's latest k decisions of one request that all still wait, and are on offer."""
         pending = self.state.pending
-        if len(ids := pending.latest(user)) != k or not all(pending.waits(id, time) for id in ids):
-            return None
-        return ids if all(pending.arm_of(id) in offer.rows for id in ids) else None
+        for ids in pending.users.get(user, [])[: -1 - _REQUESTS_SEARCHED : -1]:
+            if len(ids) == k and all(
+                pending.waits(id, time) and pending.arm_of(id) in offer.rows for id in ids
+            ):
+                return ids
+        return None
 
     def _repeat(self, rows: Array, offer: Offer, ids: list[str]) -> list[Choice]:
         picks = np.array([self.state.pending.arm_of(id) for id in ids], np.int32)
@@ -152,7 +156,8 @@ class Decider:
         for at, row in zip(
             again, self.state.slots.rows(contexts.take(np.array(again, int))), strict=True
         ):
-            (found[at],) = self._repeat(row[None], offer, pending.latest(str(users[at])))
+            earlier = self._waiting_for(user := str(users[at]), offer, time, 1)
+            (found[at],) = self._repeat(row[None], offer, earlier or pending.latest(user))
             self.rename([found[at]], ids and [ids[at]])
         return [found[at] for at in range(len(users))]
 

@@ -10,7 +10,7 @@ from palate.compute import Array
 from palate.contextual.contexts import label
 from palate.contextual.hierarchy.hurdle import Hurdle
 from palate.contextual.slots import Slots
-from palate.contextual.trials import ARM
+from palate.contextual.trials import ARM, DELAY
 from palate.data.ids import Id
 from palate.reports.results import Figure
 
@@ -24,6 +24,7 @@ class ArmResult:
     arm: Id
     decisions: int
     share: float  # of all decisions
+    earned: float  # its rewards in all: for clicks, their number
     reward: float | None  # the plain mean of its known outcomes
     rate: float  # its expected reward, were it shown to everyone
     low: float
@@ -87,7 +88,14 @@ class Sample(NamedTuple):
     was_offered: Array  # (arms, visitors)
 
     @classmethod
-    def of(cls, state: BanditState, start: int, promise: Array, rng: np.random.Generator) -> Sample:
+    def of(
+        cls,
+        state: BanditState,
+        start: int,
+        promise: Array,
+        among: Array | None,
+        rng: np.random.Generator,
+    ) -> Sample:
         """From the rows since `start`. Of too many arms, those with most `promise` are kept."""
         trials, standing, rows = state.trials, state.arms.standing, np.arange(state.trials.size)
         # An arm that came with requests was on offer from its first decision to its last, as far as is known.
@@ -97,8 +105,10 @@ class Sample(NamedTuple):
         is_current = last >= max(trials.size * 0.9 - 100, 0)
         is_current[state.arms.withdrawn] = False
         is_current |= is_standing
+        if among is not None:
+            is_current = is_standing = among
         arms = np.lexsort((-promise, ~is_current))[:_MOST_ARMS]
-        arms = arms[is_current[arms] | (np.array(state.arms.tries)[arms] > 0)]
+        arms = arms[is_current[arms] | (np.array(state.arms.tries)[arms] > 0) & (among is None)]
 
         slots = np.array(state.slots.of_slots(), int)
         wanted = ~trials.features[rows[:, None], slots].any(axis=1) & np.isin(played, arms)
@@ -142,29 +152,46 @@ def _draw(
     return rates, np.where(is_null, at_random, chosen), at_random
 
 
-def find(state: BanditState, hurdle: Hurdle, rng: np.random.Generator) -> Findings:
+def find(
+    state: BanditState, hurdle: Hurdle, among: Array | None, rng: np.random.Generator
+) -> Findings:
+    """`among` marks the arms of one experiment, if the bandit runs several."""
     known, sums = state.arms.outcomes(state.trials, np.ones(state.trials.size, bool))
-    tries, reward = (
-        np.array(state.arms.tries, int),
-        sums.sum() / known.sum() if known.any() else None,
-    )
-    totals = int(tries.sum()), state.pending.waiting, reward
+    tries, waiting = np.array(state.arms.tries, int), state.pending.waiting
+    if among is not None:
+        known, sums, tries = known * among, sums * among, tries * among
+        waiting = int(among[state.trials[ARM][np.isnan(state.trials[DELAY])].astype(int)].sum())
+    reward = sums.sum() / known.sum() if known.any() else None
+    totals = int(tries.sum()), waiting, reward
 
     def result(arm: int, rate: Figure, chance_best: float | None) -> ArmResult:
         traffic = int(tries[arm]), float(tries[arm] / max(tries.sum(), 1))
         mean = float(sums[arm] / known[arm]) if known[arm] else None
         id = state.arms.ids.ids[arm]
         return ArmResult(
-            id, traffic[0], traffic[1], mean, rate.mean, rate.low, rate.high, chance_best
+            id,
+            traffic[0],
+            traffic[1],
+            float(sums[arm]),
+            mean,
+            rate.mean,
+            rate.low,
+            rate.high,
+            chance_best,
         )
 
     start = max(part.start for part in hurdle.parts)
     if reward is None or start == state.trials.size:
-        arms = sorted({*np.flatnonzero(tries).tolist(), *state.arms.standing})[:_MOST_ARMS]
+        arms = sorted(
+            {
+                *np.flatnonzero(tries).tolist(),
+                *(state.arms.standing if among is None else np.flatnonzero(among).tolist()),
+            }
+        )[:_MOST_ARMS]
         unknown = Figure(np.nan, np.nan, np.nan)
         return Findings(*totals, [result(arm, unknown, None) for arm in arms], None, [], None, None)
 
-    sample = Sample.of(state, start, (sums + reward) / (known + 1), rng)
+    sample = Sample.of(state, start, (sums + reward) / (known + 1), among, rng)
     segments = _segments(state.slots, sample.visitors)
     rates, chosen, at_random = _draw(sample, list(segments.values()), hurdle, rng)
     rivals = sample.on_offer

@@ -2,14 +2,18 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from palate.bandit.findings import SURE, ArmResult, Findings, find
 from palate.bandit.state import BanditState, Settings
+from palate.compute import Array
 from palate.contextual.ensemble import Ensemble
 from palate.contextual.hierarchy.form import Form
 from palate.contextual.hierarchy.hurdle import Hurdle
+from palate.data.ids import Id, as_list
+from palate.errors import InputError
 from palate.reports.report import Recommendation, Report
 from palate.reports.results import Cell, Figure, Plot, Section, show
 
@@ -27,8 +31,9 @@ class BanditReport(Findings, Report):
         return "\n".join([str(self.recommendation), self.about, *arms, *later])
 
 
-def report_on(state: BanditState, settings: Settings) -> BanditReport:
+def report_on(state: BanditState, settings: Settings, arms: Any = None) -> BanditReport:
     """It changes the state, so give it a copy."""
+    among = None if arms is None else _marked(state, as_list(arms, "arms"))
     state.agent.settle()
     if isinstance(state.agent, Ensemble):
         hurdle = state.agent.hurdle
@@ -40,19 +45,23 @@ def report_on(state: BanditState, settings: Settings) -> BanditReport:
             state.trials, state.slots, settings.forgetting, settings.default_reward or 0.0
         )
         hurdle.learn(state.trials.counted())
-    found = find(state, hurdle, np.random.default_rng(settings.seed))
+    found = find(state, hurdle, among, np.random.default_rng(settings.seed))
+    standing = {str(state.arms.ids.ids[arm]) for arm in state.arms.standing}
     are_clicks = hurdle.form[:5] == Form()[:5]
     amount = (
         (lambda rate: f"{100 * rate:.3g}%")
         if are_clicks
         else lambda rate: show(float(f"{rate:.3g}"))
     )
-    about = f"{found.decisions:,} decisions" + f", of which {found.waiting:,} still wait" * bool(
-        found.waiting
+    about = (
+        f"{found.decisions:,} decisions"
+        + f", of which {found.waiting:,} may still get a reward" * bool(found.waiting)
     )
     about += "." if found.reward is None else f". They earned {amount(found.reward)} on average."
     if any(part.changes for part in hurdle.parts):
         about += " Rewards shifted along the way, so the rates are those since then."
+    if among is None and any(str(one.arm) not in standing for one in found.arms):
+        about += " Some arms came with requests. If those are separate experiments, report on the arms of each."
     sections = [_arms(found, amount, are_clicks), _segments(found, amount), _lift(found, amount)]
     return BanditReport(
         "Which arm is best",
@@ -61,6 +70,14 @@ def report_on(state: BanditState, settings: Settings) -> BanditReport:
         recommendation=_recommendation(found),
         **vars(found),
     )
+
+
+def _marked(state: BanditState, arms: list[Id]) -> Array:
+    rows = state.arms.ids.find(arms, "arms")
+    if not arms or rows.min() < 0:
+        fault = f"{arms[rows.argmin()]!r} has never been on offer" if arms else "name at least one"
+        raise InputError(f"arms: {fault}")
+    return np.isin(np.arange(len(state.arms.tries)), rows)
 
 
 def _percent(chance: float) -> str:
@@ -80,7 +97,7 @@ def _recommendation(found: Findings) -> Recommendation:
         reason = (
             f"There is no winner yet. {leader.arm} leads, and its chance of being best is {chance}."
         )
-        reason += f" A winner needs {SURE:.0%}."
+        reason += f" A winner needs {SURE:.0%}, which an even split would reach sooner."
     if found.segments:
         reason += " But some visitors clearly prefer another arm."
         return Recommendation("Let the bandit choose for each visitor", True, reason)
@@ -96,15 +113,19 @@ def _arms(found: Findings, amount: Callable[[float], str], are_clicks: bool) -> 
         return traffic | {
             "rate": amount(arm.rate),
             "95% interval": f"{amount(arm.low)} to {amount(arm.high)}",
-            "chance of being best": "not on offer"
+            "chance of being best": "unknown, as it is no longer shown"
             if arm.chance_best is None
             else _percent(arm.chance_best),
+            "clicks" if are_clicks else "earned": f"{arm.earned:,.0f}"
+            if are_clicks
+            else amount(arm.earned),
             "plain average": None if arm.reward is None else amount(arm.reward),
         }
 
     method = (
         "The rate is what a decision would earn if every visitor got that arm. The plain average is "
-        "what it did earn, from the visitors that the bandit chose for it."
+        "what it did earn, from the visitors that the bandit chose for it, "
+        "leaving out some of the decisions that may still get a reward."
     )
     method += f" These are the first {_SHOWN} of {len(found.arms):,} arms." * (
         len(found.arms) > _SHOWN

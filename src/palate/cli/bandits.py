@@ -159,6 +159,7 @@ def report(
         str,
         typer.Argument(metavar="MODEL_OR_STORE", help="A bandit's file, or its service's store."),
     ],
+    arms: Annotated[list[str] | None, typer.Option(help="Those of one experiment.")] = None,
     output: options.Output = Path("report.html"),
     as_json: options.Json = False,
 ) -> None:
@@ -171,7 +172,7 @@ def report(
     with terminal.progress():
         if is_store(source):
             served = import_extra("palate.service.stored_model", "server", "a store")
-            found = served.load_bandit(source).report()
+            found = served.load_bandit(source).report(options.listed(arms))
         else:
-            found = load_for_command(source, kind=palate.Bandit).report()
+            found = load_for_command(source, kind=palate.Bandit).report(options.listed(arms))
     terminal.report(found, output, as_json)

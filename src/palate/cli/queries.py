@@ -189,7 +189,9 @@ def search(
 ) -> None:
     """Find items by their titles."""
     found = (rec := open_recommender(model)).search(" ".join(words), k, where=rules.where(where))
-    _print_found(rec, found, as_json, "No title has those words.")
+    has_titles = len(found) or any(rec.title(item) != str(item) for item in rec.items)
+    lack = "No id has those words, and the items have no titles; give some with `fit --items`."
+    _print_found(rec, found, as_json, "No title has those words." if has_titles else lack)
 
 
 @app.command()

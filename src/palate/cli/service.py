@@ -120,12 +120,16 @@ def export(
     output: options.Output = Path("events.parquet"),
     decisions: Annotated[bool, typer.Option("--decisions", help="In place of the events.")] = False,
 ) -> None:
-    """Write a store's events as Parquet or CSV. The service may be running."""
+    """Write a store's events as Parquet or CSV, or its model as FILE.palate. The service may be running."""
     options.check_output(output)
     source = open_store(store)
+    from palate.service.stored_model import whole
     from palate.store.export import export
 
-    terminal.say(f"Wrote {export(source, output, decisions):,} rows to {output}.")
+    if output.suffix == ".palate" and not decisions:
+        whole(source)[1].save(output)
+        return terminal.say(f"Wrote the model to {output}.")
+    return terminal.say(f"Wrote {export(source, output, decisions):,} rows to {output}.")
 
 
 @app.command()

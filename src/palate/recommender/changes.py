@@ -22,7 +22,10 @@ def prepare(state: ModelState, event: Event) -> Callable[[], object]:
         return lambda: None
     if kind in INTERACTIONS:
         name, events = key(event.user, "the user"), interactions_of(state, event)
-        return lambda: state.observe(users.resolve(name), events)
+        is_a_part = kind == "event" and state.fitted.encoding.scale.values == "counts"
+        return lambda: state.observe(
+            users.resolve(name), _on_top(state, name, events) if is_a_part else events
+        )
     if kind == "retract":
         user, item = users.owner(event.user), catalogue.row(event.item)
         return lambda: state.retract(user, item)
@@ -49,6 +52,13 @@ def prepare(state: ModelState, event: Event) -> Callable[[], object]:
         return lambda: state.beliefs.drop(*describe())
     add_items = catalogue.adding(table, event.time, again=kind == "put_items")
     return lambda: state.add_cold_items(add_items())
+
+
+def _on_top(state: ModelState, name: str, events: list[Interaction]) -> list[Interaction]:
+    """A live count is a new total, so a further purchase is the old one and more."""
+    own, *misses = events
+    so_far = state.pair(state.users.resolve(name), own.item).values.sum() if own.value > 0 else 0
+    return [own._replace(value=own.value + max(float(so_far), 0.0)), *misses]
 
 
 def interactions_of(state: ModelState, event: Event) -> list[Interaction]:

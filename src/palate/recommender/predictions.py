@@ -28,7 +28,7 @@ def predict(state: ModelState, users: Any, items: Any, times: Any) -> Prediction
         numbers = {user: number for number, user in enumerate(dict.fromkeys(users))}
     except TypeError:
         raise InputError("each user must be text, a whole number or a UUID") from None
-    names = [state.users.resolve(key(user, "each user")) for user in numbers]
+    names = [state.users.owner(key(user, "each user")) for user in numbers]
     rows = state.catalogue.ids.find(items, "the items")
     rows = rows if len(items) != 1 or len(users) == 1 else rows.repeat(len(users))
     if times is not None:

@@ -155,6 +155,10 @@ class Recommender(DecisionMaker):
                 return self._state.names()
             return users.names(users.owner(user))
 
+    def knows(self, user: Id) -> bool:
+        with self._lock:
+            return self._state.users.knows(self._state.users.owner(user))
+
     def attributes(self, item: Id) -> dict[str, Any]:
         catalogue = self._state.catalogue
         cells = catalogue.attributes.row(catalogue.row(item))
@@ -308,7 +312,7 @@ class Recommender(DecisionMaker):
         state = self._state
         found: Iterable[Any] = [None] * len(users)
         if not variety and batches.suits(state, len(users), k, rules, policy):
-            found = batches.best_for(state, list(map(state.users.resolve, users)), k, rules)
+            found = batches.best_for(state, list(map(state.users.owner, users)), k, rules)
         for user, id, best in zip(users, ids, found, strict=True):
             slate = self._slate(user, k, rules, policy, variety, id, best)
             yield slate.settled() if best is None and len(users) >= batches.MANY else slate
@@ -327,7 +331,7 @@ class Recommender(DecisionMaker):
         state, is_kept = self._state, rules.given is None
         name = (self._decisions if is_kept else _UNKEPT) if id is None else id
         if best is None:
-            owner = state.users.resolve(user)
+            owner = user and state.users.owner(user)
             slate = decide(state, owner, k, rules, policy, variety, self.seed, name)
         else:
             ids = state.catalogue.ids.ids
@@ -452,6 +456,8 @@ class Recommender(DecisionMaker):
             skip_unknown and not self.has_item(item)
         ):
             return False
+        with self._lock:
+            self._state.users.check_spelling(key(user, "the user"))
         kind, said = ("rate", value) if event is None else ("event", event)
         change = Event(
             kind,
@@ -525,6 +531,8 @@ class Recommender(DecisionMaker):
         """Raise as `apply` would, and change nothing."""
         event = self._embedded(event) if event.kind in ITEM_TABLES else event
         with self._lock:
+            if event.user is not None:
+                self._state.users.check_spelling(key(event.user, "the user"))
             prepare(self._state, event)
 
     def _embedded(self, event: Event) -> Event:

@@ -114,7 +114,7 @@ class ModelState:
             if before:
                 is_repeat = before.has_met(event.item)
                 pair = (
-                    self._pair(user, event.item)
+                    self.pair(user, event.item)
                     if is_repeat
                     else Interactions.from_bytes(to_bytes([event]))
                 )
@@ -150,7 +150,7 @@ class ModelState:
         for counter in counters:
             counter.recount(old, events())
 
-    def _pair(self, user: str, item: int) -> Interactions:
+    def pair(self, user: str, item: int) -> Interactions:
         events = self.users.histories.get(user)
         return self.fitted.merged(events.select(events.items == item))
 

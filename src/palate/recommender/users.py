@@ -28,7 +28,20 @@ class Users(abc.ABC):
 
     def owner(self, user: Any) -> str:
         """The user whom an id stands for."""
-        return self.resolve(key(user, "the user"))
+        self.check_spelling(name := key(user, "the user"))
+        return self.resolve(name)
+
+    def check_spelling(self, name: str) -> None:
+        """An export may write whole numbers as 17.0, which reading undoes."""
+        if (
+            name.endswith(".0")
+            and name[:-2].isdecimal()
+            and self.knows(name[:-2]) > self.knows(name)
+        ):
+            raise InputError(f"user {name!r} is not known, but {name[:-2]} is; leave off the '.0'")
+
+    def knows(self, name: str) -> bool:
+        return bool(self.histories.get(self.resolve(name)).size or self.attributes(name))
 
     @abc.abstractmethod
     def resolve(self, name: str) -> str:

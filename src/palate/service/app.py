@@ -84,8 +84,10 @@ def create_app(settings: Settings) -> FastAPI:
     async def erase_user(user: str) -> Response:
         """Erase a user and their aliases from the model and the store."""
         names = (await journal.current(key(user, "the user"))).names(user)
+        await journal.flush()
+        is_known = replica.model.knows(names[0]) or await journal.ask(store.mentions, names)
         await journal.erase(names)
-        return reply({"erased": len(names)})
+        return reply({"erased": len(names) if is_known else 0})
 
     @app.get("/health", response_model=replies.Health, tags=["monitoring"])
     async def health() -> Response:

@@ -76,8 +76,8 @@ class Decisions:
         choices = bandit.propose(context, arms, name, policy, k=k, user=user)
         if choices[0].is_repeat:
             if id:
-                ids = dict(zip(slot_ids(id, k), after, strict=False))
-                await self.service.record(row("alias", user, decision=after[0], said=ids))
+                ids = dict(zip(slot_ids(id, k), (one.id for one in choices), strict=False))
+                await self.service.record(row("alias", user, decision=choices[0].id, said=ids))
                 for choice, alias in zip(choices, ids, strict=True):
                     choice.id = alias
             return _replies(choices)

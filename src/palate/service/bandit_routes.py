@@ -2,9 +2,9 @@
 
 import asyncio
 import dataclasses
-from typing import Any
+from typing import Annotated, Any
 
-from fastapi import FastAPI
+from fastapi import FastAPI, Query
 from starlette.responses import Response
 
 from palate.bandit.bandit import Bandit
@@ -57,9 +57,13 @@ def add_routes(app: FastAPI, service: Service) -> None:
         return await decisions.reward(body.each())
 
     @app.get("/v1/report/findings", response_model=Findings, tags=["monitoring"])
-    async def findings() -> Response:
+    async def findings(
+        arms: Annotated[
+            list[str] | None, Query(description="Those of one experiment; repeat it for each.")
+        ] = None,
+    ) -> Response:
         """What the model concludes. Each arm's rate and chance of being best, by segment too, and the lift."""
-        found = await asyncio.to_thread((await journal.current()).report)
+        found = await asyncio.to_thread((await journal.current()).report, arms)
         return reply(
             {field.name: getattr(found, field.name) for field in dataclasses.fields(Findings)}
         )

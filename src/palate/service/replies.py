@@ -44,7 +44,10 @@ class Health(BaseModel):
 
 
 class Erased(BaseModel):
-    erased: int = Field(description="How many ids: the user's own, and its aliases.", examples=[1])
+    erased: int = Field(
+        description="How many ids: the user's own, and its aliases. 0 if nothing was known of them.",
+        examples=[1],
+    )
 
 
 # A recommender's

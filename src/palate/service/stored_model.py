@@ -16,6 +16,7 @@ from palate.recommender.stored.cache import RecordCache
 from palate.recommender.stored.record import Record
 from palate.recommender.stored.served import ServedRecommender, parted
 from palate.store import files
+from palate.store.backends import Unavailable
 from palate.store.database import Store
 from palate.store.generations import Head
 from palate.store.replay import digest, digests_in, events_of
@@ -23,6 +24,7 @@ from palate.store.schema import EventRow, user_key
 
 _log = logging.getLogger("palate.service")
 _AT_A_TIME = 2000  # events, whose users are read together
+_TRIES = 5
 
 
 def restored(state: dict[str, Any]) -> Any:
@@ -37,6 +39,10 @@ def _for_serving(model: Any) -> Any:
 def read(store: Store) -> tuple[Head, Any]:
     """As of its checkpoint. It is read again if another replica writes one meanwhile."""
     generations = store.generations
+    if not store.is_current:
+        raise InputError(
+            f"{store.name}: is from an earlier Palate; serve it once, which migrates it"
+        )
     while True:
         head, snapshot, data = generations.head(), generations.snapshot(), generations.checkpoint()
         if not head or head != generations.head():
@@ -135,8 +141,15 @@ def _refusal(apply: Callable[[Event], object], event: Event) -> InputError | Non
 
 def whole(store: Store) -> tuple[Head, Any]:
     """With all its users in memory, and every event applied."""
-    head, model = read(store)
-    model = model.whole() if isinstance(model, ServedRecommender) else model
+    for _ in range(_TRIES):
+        head, model = read(store)
+        if not isinstance(model, ServedRecommender):
+            break
+        model = model.whole()
+        if store.generations.head() == head:  # or else some rows were ahead of the rest
+            break
+    else:
+        raise Unavailable("the store's users keep changing as they are read; try at a quieter time")
     catch_up(model, store.events(model.sequence))
     return head, model
 

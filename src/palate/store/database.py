@@ -66,7 +66,8 @@ class Store:
         try:
             if claimed:
                 backend.claim()
-            if not self._is_current(may_be_empty=create) and create:
+            self.is_current = self._is_current(may_be_empty=create)
+            if create and not self.is_current:
                 self._migrate()
         except BaseException:
             self.close()
@@ -92,6 +93,7 @@ class Store:
         # Replicas that start together wait for the first.
         with self.upkeep(wait=True), self._backend.transaction(quick=False) as connection:
             alembic.command.upgrade(_alembic(connection=connection), "head")
+        self.is_current = True
 
     # Events and decisions
 
@@ -174,6 +176,15 @@ class Store:
         return map(
             EventRow._make, itertools.chain.from_iterable(self._pages(schema.events, after, quick))
         )
+
+    def mentions(self, users: Sequence[str]) -> bool:
+        """Whether any event or decision is of one of these."""
+        found = (
+            sa.select(column).where(column.in_(some)).limit(1)
+            for column in (_events.user, _decisions.user)
+            for some in in_parts(users)
+        )
+        return any(map(self._backend.read, found))
 
     def last_sequence(self) -> int:
         return self._backend.read(_LAST)[0][0]

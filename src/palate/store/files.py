@@ -127,6 +127,10 @@ def header_of(data: bytes) -> dict[str, str]:
 
 def from_bytes(data: bytes, name: str) -> dict[str, Any]:
     header = header_of(data)
+    if data.startswith(b"SQLite format"):
+        raise InputError(
+            f"{name}: is a store; `palate export {name} -o FILE.palate` writes its model"
+        )
     if header.get("format") != "palate" or not str(header.get("version")).isdecimal():
         raise InputError(f"{name}: is not a Palate model file, or is truncated")
     if int(header["version"]) > VERSION:

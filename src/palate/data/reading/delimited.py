@@ -13,6 +13,7 @@ import numpy as np
 import polars as pl
 
 from palate.compute import Array, kernel, span
+from palate.data import names
 from palate.data.reading import cells
 from palate.data.reading.sheets import HEAD_ROWS, Row, Sheet, without_empty_rows
 from palate.data.reading.table import Table, check_width, from_one, numbered, tidy
@@ -20,6 +21,7 @@ from palate.errors import InputError
 
 _UNIT = "\x1f"  # stands in for "::", since libraries take one character
 _SEPARATORS = (_UNIT, "\t", ";", ",", "|", " ")
+_LONE_HEADERS = ("arm", "item", "id", "variant", "headline", "title")
 _HEAD_BYTES = 1_000_000
 _PLAIN_INTEGER = r"^(0|-?[1-9][0-9]{0,17})$"
 
@@ -38,6 +40,8 @@ def _find_separator(start: str) -> str:
     """The one that splits most lines alike. Spaces count only where nothing else does."""
     lines = [line.strip(" \r") for line in start.split("\n")[:HEAD_ROWS] if line.strip()]
     best, found = -1.0, ","
+    if lines and names.squeeze(lines[0]) in _LONE_HEADERS and lines[0].isalpha():
+        return found  # one column, whose cells may hold spaces
     for separator in _SEPARATORS:
         rows = list(csv.reader(lines, delimiter=separator, skipinitialspace=True))
         widths = Counter(width for width in map(len, rows) if width > 1)

@@ -48,6 +48,10 @@ class ProfileSchema:
                 columns[name] = Column(np.zeros((1, 1), np.int32), labels)
         return Attributes(columns)
 
+    def for_prior(self) -> Attributes:
+        """A table in which the prior's codes hold. Its first row is nobody's."""
+        return self._table([part["name"] for part in self.prior.parts] if self.prior else [])
+
     def checking(self, table: Records) -> Callable[[], list[dict[str, Any]]]:
         """Check cells against their attributes' sorts. The change notes new ones, and gives each row."""
         check_count(len(self.widths) + sum(map(self.is_new, table.cells)))
@@ -64,7 +68,7 @@ class ProfileSchema:
     def prior_mean(self, attributes: Mapping[str, Any] | None) -> Array | None:
         if not (self.prior and attributes):
             return None
-        table, row = self._table([part["name"] for part in self.prior.parts]), np.array([1])
+        table, row = self.for_prior(), np.array([1])
         table.setting(row, {name: [cell] for name, cell in attributes.items()})()
         return self.prior.predict(table, row)[0] - self.prior.mean
 

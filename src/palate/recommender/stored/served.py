@@ -188,7 +188,7 @@ class ServedRecommender(Recommender):
             if rules.notes or not batches.is_plain(state, k, rules, policy):
                 return None
             return batches.begin_cached(
-                state, list(map(state.users.resolve, users)), resting, k, rules
+                state, list(map(state.users.owner, users)), resting, k, rules
             )
 
     def checkpoint(self, since: int) -> tuple[Tree, list[Record]]:
@@ -203,7 +203,7 @@ class ServedRecommender(Recommender):
         ]
 
     def whole(self) -> Recommender:
-        """For a refit: with every user read into memory, a page at a time. It uses this one up."""
+        """With every user read into memory, a page at a time. It uses this one up."""
         blocks, numbers, priors, described = [], [np.empty(0, int)], [], []
         for page in self.records.scan():
             described += [one._replace(events=b"") for one in page if one.owner or one.attributes]
@@ -216,23 +216,25 @@ class ServedRecommender(Recommender):
         del blocks
         ids = Vocabulary(map(table.users.ids.__getitem__, order.tolist()))
         histories = PackedHistories(table.take(order)._replace(users=ids))
-        profiles = _profiles(sorted(described, key=lambda one: one.number))
+        profiles = _profiles(sorted(described, key=lambda one: one.number), self._users.schema)
         aliases = {str(one.id): one.owner for one in described if one.owner}
         self._replace_users(
-            PackedUsers(histories, profiles, aliases),
+            PackedUsers(histories, profiles, aliases, self._users.schema.prior),
             priors_of([priors[at] for at in order.tolist()], self._usual),
         )
         vars(rec := Recommender.__new__(Recommender)).update(vars(self))
         return rec
 
 
-def _profiles(records: Iterable[Record]) -> Catalogue:
+def _profiles(records: Iterable[Record], schema: ProfileSchema) -> Catalogue:
     described, spellings = [one for one in records if one.attributes], dict[str, str]()
     cells: dict[str, dict[int, Any]] = defaultdict(dict)
-    for row, record in enumerate(described):
+    for row, record in enumerate(described, 1):
         for name, cell in (record.attributes or {}).items():
             cells[spellings.setdefault(attributes.bare(name), name)][row] = cell
-    profiles = Catalogue.of([one.id for one in described])
+    profiles = Catalogue.of([nobody := " ", *(one.id for one in described)])
+    profiles.attributes = schema.for_prior()
     for name, column in cells.items():
         profiles.attributes.setting(np.array(list(column)), {name: list(column.values())})()
+    profiles.erase(nobody)
     return profiles
