@@ -17,6 +17,7 @@ SUITES = (
     "bandit",
     "deep_bandits",
     "catalogue",
+    "large_catalogues",
     "service",
     "many_users",
     "kills",

@@ -3,8 +3,7 @@
 Launches are on ml-100k, unless another log is named, and items are added in a random order. With
 old and new items both on offer, half of the old items' rows are kept from the fit, so that there is
 something old left to like. Hindsight shows everyone the 20 most liked items. An impression log shows
-up to 6,000 users a random few of up to 500 items, and a like is a click. The million items have rank
-64 and log-normal norms; implicit scores the same vectors. Generated logs have long-tailed users and
+up to 6,000 users a random few of up to 500 items, and a like is a click. Generated logs have long-tailed users and
 items, and ratings of rank 8; a dated one gives each row a random day in three years.
 Memory is the whole process's peak, the log included.
 """
@@ -14,7 +13,6 @@ import logging
 import time
 
 import numpy as np
-from threadpoolctl import threadpool_limits
 
 import palate
 from benchmarks.common import SEEDS, Row, alone, log, rating_split, rmse
@@ -22,9 +20,6 @@ from palate.data.ids import Vocabulary
 from palate.data.reading.logs import interpret
 from palate.evaluate.baselines import target_matrix
 from palate.evaluate.launch import Launch
-from palate.factor import Likes
-from palate.factor.factors import Factors, item_table
-from palate.factor.output import Output
 from palate.policies.scores import top_places
 
 PACKAGES = ("implicit",)
@@ -134,77 +129,6 @@ def with_features():
     )
 
 
-def median_ms(work, count=60):
-    times = []
-    for turn in range(count):
-        start = time.perf_counter()
-        work(turn)
-        times.append(time.perf_counter() - start)
-    return 1e3 * np.median(times)
-
-
-def million():
-    import implicit
-
-    n, rng = 1_000_000, np.random.default_rng(0)
-    ids = np.arange(n, dtype=np.int32)
-    for name, tail in (("long-tailed", 1.0), ("flat", 0.0)):
-        size = 0.002 * rng.lognormal(0, tail, n)
-        vectors = rng.standard_normal((n, 64), np.float32) * size[:, None].astype(np.float32)
-        table, output = item_table(vectors, size, size / 100, 0.1), Output.clipped(0, 1, 0.1, 0.1)
-        factors = Factors(vectors, table, np.zeros(64), np.zeros(0, bool), vectors[:0], output)
-        given = type("Given", (Likes,), {"fit": lambda *_, factors=factors: factors})()
-        rec = palate.Recommender(model=given).fit(
-            palate.Log(
-                Vocabulary(range(1000)),
-                Vocabulary(range(n)),
-                ids % 1000,
-                ids,
-                *interpret(np.ones(n), "none"),
-            )
-        )
-        rec.update_items({"item": rec.items, "in_stock": rng.random(n) < 0.5})
-        for user in range(60):
-            for _ in range(5):
-                rec.observe(f"u{user}", rec.recommend(f"u{user}", 1).items[0], rng.integers(2))
-        tastes = np.array([rec.belief(f"u{user}").mean for user in range(60)], np.float32)
-        exact = True
-        for user in range(10):
-            scan = table[:, 0] + vectors @ tastes[user]
-            scan[[answer.item for answer in rec.history(f"u{user}")]] = -np.inf
-            exact &= np.argsort(-scan)[:10].tolist() == rec.recommend(f"u{user}").items
-        with threadpool_limits(1, "blas"):
-            peer = implicit.als.AlternatingLeastSquares(factors=64)
-            peer.item_factors, peer.user_factors = vectors, tastes
-            theirs = median_ms(
-                lambda user, peer=peer: peer.recommend(user, None, filter_already_liked_items=False)
-            )
-        mine, filtered, ucb, thompson = (
-            median_ms(
-                lambda user, rec=rec, more=more: rec.recommend(f"u{user}", **more),
-                60 if tail else 5,
-            )
-            for more in (
-                {},
-                {"where": {"in_stock": True}},
-                {"policy": palate.policies.UCB()},
-                {"policy": palate.policies.Thompson()},
-            )
-        )
-        figures = f"{mine:.2f} ms against {theirs:.1f}; {'equal' if exact else 'unequal'} to a scan"
-        target, met = (
-            ("< 2 ms, ≥ 5× faster than implicit", mine < 2 and theirs >= 5 * mine)
-            if tail
-            else ("no slower than implicit's scan", mine <= theirs)
-        )
-        yield Row(f"Top 10 of a million {name} items", target, figures, met and exact)
-        yield Row(
-            "… with a filter; under `ucb`; under `thompson`",
-            "",
-            f"{filtered:.2f}; {ucb:.2f}; {thompson:.2f} ms",
-        )
-
-
 def generated(rows):
     """160,000 users and 60,000 items at 25 million rows, and in proportion below that."""
     rng, users, items = np.random.default_rng(0), rows * 160 // 25_000, rows * 60 // 25_000
@@ -276,5 +200,5 @@ def scale():
 
 
 def run():
-    for part in (million, scale, launches, no_log, impressions, with_features):
+    for part in (scale, launches, no_log, impressions, with_features):
         yield from part()

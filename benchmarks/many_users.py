@@ -4,11 +4,13 @@ A generated shop of 20,000 items, whose users have ten dated purchases each, an 
 of 16 characters. It is served from SQLite at default settings. A process's own memory is its anonymous memory,
 after 100,000 slates and 50,000 feedback events for users drawn at random. The restart follows
 `kill -9` under that feedback, and ends at the first slate. Then 200 users are erased, one after
-another, and the store's files are searched for their ids, their attributes and their events' times.
+another, and the store's files are searched for their ids and their events' times.
+The 12.5 million are one cell of [the plan for 100 million](guides/production.md#a-plan-for-100-million-users-and-50000-requests-a-second).
+They repeat the histories of the 200,000, since their fit would not go into this machine.
 """
 
+import contextlib
 import struct
-import sys
 import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -22,6 +24,12 @@ import palate
 from benchmarks.common import Row
 from benchmarks.scaling_out import own_memory
 from benchmarks.service import load
+from palate.recommender.stored.served import parted
+from palate.service import stored_model
+from palate.store import files
+from palate.store.database import Store
+from palate.store.generations import Head
+from palate.store.schema import user_key
 
 PACKAGES = ("fastapi", "sqlalchemy")
 ITEMS, EACH = 20_000, 10
@@ -55,9 +63,30 @@ def residue(store, traces):
     return len(found)
 
 
-def measure(folder, users):
-    model, store, (log, people) = folder / f"{users}.palate", folder / f"{users}.db", shop(users)
-    if not model.exists():
+def cloned(model, store, users):
+    """A store of more users than a fit could hold here, who repeat the histories of a file's."""
+    rec = stored_model.restored(files.read(model))
+    parts, head = parted(rec), Head(1, files.checksum_of(model), None, 0)
+    records = {record.id: record for page in parts.pages for record in page}
+    order = np.array([user_key(name(user)) for user in range(users)], "S16").argsort()
+
+    def row(user):
+        return (
+            records[name(user % len(records))]._replace(id=name(user), number=user - users).to_row()
+        )
+
+    pages = (map(row, some.tolist()) for some in np.array_split(order, users // 1000))
+    with contextlib.closing(Store(str(store))) as opened:
+        opened.generations.publish(None, head, *map(files.to_bytes, parts[:2]), pages)
+
+
+def measure(folder, users, like=None):
+    """With `like`, the users are clones of so many, and there is no refit."""
+    model, store = folder / f"{like or users}.palate", folder / f"{users}.db"
+    if like:
+        cloned(model, store, users)
+    else:
+        log, people = shop(users)
         palate.Recommender().fit(log, users=people).save(model)
     who = f"string.format('customer%08d', math.random({users}) - 1)"
     ask = f"""string.format('{{"user":"%s","k":10}}', {who})"""
@@ -78,13 +107,16 @@ def measure(folder, users):
         found["restart"] = time.perf_counter() - start
         erased, times = np.random.default_rng(1).choice(users, 200, replace=False).tolist(), []
         traces = [name(user).encode() for user in erased]
-        traces += [struct.pack("<d", log["time"][EACH * user]) for user in erased]
-        assert residue(store, traces) == len(traces)
+        if not like:
+            traces += [struct.pack("<d", log["time"][EACH * user]) for user in erased]
+            assert residue(store, traces) == len(traces)
         for user in erased:
             start = time.perf_counter()
             server.client.delete(f"/v1/users/{name(user)}", headers=ADMIN).raise_for_status()
             times.append(time.perf_counter() - start)
         found |= {"erasure": np.median(times), "slowest": max(times)}
+        if like:
+            return found
         found["left"] = residue(store, traces)
         start, found["refit memory"] = time.perf_counter(), 0
         with ThreadPoolExecutor() as pool:
@@ -101,6 +133,7 @@ def measure(folder, users):
 def run():
     with tempfile.TemporaryDirectory() as folder:
         few, many = (measure(Path(folder), users) for users in (200_000, 2_000_000))
+        cell = measure(Path(folder), 12_500_000, like=200_000)
 
     def both(measure, key, form):
         figures = f"{form.format(few[key])}; {form.format(many[key])}"
@@ -121,7 +154,8 @@ def run():
     yield both("The store's size, a user", "bytes a user", "{:.0f} bytes")
     yield both("A refit", "refit", "{:.0f} s")
     yield both("… its process's memory", "refit memory", "{:.1f} GB")
-
-
-if __name__ == "__main__":
-    print(measure(Path(sys.argv[1]), int(sys.argv[2])))
+    figures = (
+        "{memory:.0f} MB; restart {restart:.1f} s; erasure {erasure:.3f} s, slowest {slowest:.3f}; "
+        "{recommend:,.0f} slates or {feedback:,.0f} feedback events a second"
+    )
+    yield Row("12.5 million users", "", figures.format(**cell))
