@@ -5,7 +5,7 @@ of 16 characters. It is served from SQLite at default settings. A process's own 
 after 100,000 slates and 50,000 feedback events for users drawn at random. The restart follows
 `kill -9` under that feedback, and ends at the first slate. Then 200 users are erased, one after
 another, and the store's files are searched for their ids and their events' times.
-The 12.5 million are one cell of [the plan for 100 million](guides/production.md#a-plan-for-100-million-users-and-50000-requests-a-second).
+The 12.5 million are one cell of the plan in [Production](guides/production.md).
 They repeat the histories of the 200,000, since their fit would not go into this machine.
 """
 

@@ -13,7 +13,7 @@ import palate
 from palate.compute.sorting import largest
 from palate.data.attributes import Records
 from palate.data.catalogue import Catalogue
-from palate.evaluate import baselines
+from palate.evaluate import baselines, evaluate_log
 from palate.recommender import attribute_taste
 from palate.recommender.ranking.network import surprise
 from palate.recommender.signals.candidates import ELIGIBLE, GIVEN, REFERENCE
@@ -185,6 +185,12 @@ def test_a_signal_of_ones_own_finds_what_the_log_alone_cannot(rng, tmp_path):
     assert min(seen) < max(seen) == 2500
     worth = rec.signals["known"]
     assert max(worth, key=worth.get) == "custom"
+    assert "Your own signal was kept" in rec.summary
+    report = evaluate_log(log, model=ByBook(), policies=["greedy"], protocols=["warm-ranking"])
+    assert "The like model is ByBook" in repr(report)
+    ours, default = (report["warm_ranking"].rows[name] for name in ("greedy", "the default model"))
+    gap = ours["NDCG@10"].mean - default["NDCG@10"].mean
+    assert gap > 0 and f"the default model's is {gap:+.4f}" in repr(report)
     rec.save(tmp_path / "model")
     for own in (rec, palate.load(tmp_path / "model", model=ByBook())):
         for item in rec.items[:40:8]:
@@ -192,7 +198,9 @@ def test_a_signal_of_ones_own_finds_what_the_log_alone_cannot(rng, tmp_path):
             assert {other // 8 for other in own.recommend(f"fan of {item}", 4)} == {item // 8}
 
 
-@pytest.mark.parametrize("table", [None, np.ones((2, 2)), np.full((120, 120), np.nan)])
+@pytest.mark.parametrize(
+    "table", [None, np.ones((2, 2)), -np.ones((120, 120)), np.full((120, 120), np.nan)]
+)
 def test_a_signal_that_is_no_table_of_items_is_refused(world, table):
     model = type("Wrong", (palate.factor.Hybrid,), {"signal": lambda *_: table})()
     with pytest.raises(palate.InputError, match="a signal must"):

@@ -1,6 +1,7 @@
 """Top-ten lists from policies and baselines, scored against what users went on to like."""
 
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -10,10 +11,12 @@ from palate.data.log import Log, is_guest
 from palate.evaluate import metrics
 from palate.evaluate.new_users import Policies, ranking_cells, under_each
 from palate.evaluate.splits import Split
+from palate.policies.picks import is_builtin, name_of
 from palate.recommender.recommender import Recommender
 from palate.reports.comparison import judge
 from palate.reports.results import Figure, Section
 
+DEFAULT_MODEL = "the default model"
 MOST_CASES = 2000
 _CELLS_AT_ONCE = 10_000_000
 
@@ -92,6 +95,14 @@ def compare(
     lists = under_each(
         section.title, rec, policies, lambda own: np.array([served(own, case) for case in cases])
     )
+    rivals = list(baselines)
+    if not is_builtin(
+        rec.model
+    ):  # whose author wants to know whether it beats what they started from
+        plain, first = Recommender(seed=rec.seed), next(iter(policies.values()))
+        plain.fit(replace(train, item_table=None)).policy = first
+        lists[DEFAULT_MODEL] = np.array([served(plain, case) for case in cases])
+        rivals.append(DEFAULT_MODEL)
     for name, tries in baselines.items():
         found = map(ranked, tries if isinstance(tries, list) else [tries])
         lists[name] = max(found, key=lambda picks: metrics.ndcg(hits(picks), relevant).sum())
@@ -103,7 +114,13 @@ def compare(
             "coverage": len(np.unique(lists[name][lists[name] >= 0])) / len(ids),
         }
     gains = {name: metrics.ndcg(hit, relevant) for name, hit in found_hits.items()}
-    return judge(section, gains, f"NDCG@{k}", baselines=baselines)
+    if DEFAULT_MODEL in gains:
+        gap = Figure.of(gains[next(iter(policies))] - gains[DEFAULT_MODEL])
+        section.method += (
+            f" Case by case, {name_of(rec.model)}'s NDCG@{k} less the default model's is "
+        )
+        section.method += f"{gap.mean:+.4f} (95% interval {gap.low:+.4f} to {gap.high:+.4f})."
+    return judge(section, gains, f"NDCG@{k}", baselines=rivals)
 
 
 @kernel

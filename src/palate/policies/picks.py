@@ -20,6 +20,16 @@ def name_of(thing: Any) -> str:
     if isinstance(thing, str):
         return thing
     name = getattr(thing, "name", None) or getattr(thing, "__name__", None)
+    # A subclass of one of Palate's is not that one.
+    if (
+        name
+        and not is_builtin(thing)
+        and any(
+            base.__module__.startswith("palate.") and vars(base).get("name") == name
+            for base in type(thing).__mro__
+        )
+    ):
+        name = None
     return str(name or (repr(thing) if is_builtin(thing) else type(thing).__name__))
 
 

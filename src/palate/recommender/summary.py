@@ -62,6 +62,10 @@ def _what_mattered(ranking: Ranking) -> list[str]:
                 f"what mattered for {whom}, most first: {'; '.join(map(_SIGNALS.__getitem__, names))}"
             )
     lines = lines or ["ranked by broad taste alone: held-out rows rewarded no other signal"]
+    if len(ranking.signals.custom.packed):
+        users = [stage for stage, ranker in ranking.rankers.items() if "custom" in ranker.worth]
+        kept = f"kept by these rankers: {', '.join(users)}" if users else "tried, and dropped"
+        lines.append(f"your own signal was {kept}")
     if KNOWN in ranking.rankers:
         when = "while their history grows by a quarter"
         when = f"in the next {period_in_words(ranking.period)}" if ranking.period else when

@@ -28,7 +28,7 @@ class Recommendation:
         return f"{self.action}. {self.sureness} {self.reason}"
 
 
-@dataclass
+@dataclass(repr=False)
 class Report:
     title: str
     about: str
@@ -37,6 +37,10 @@ class Report:
 
     def __getitem__(self, key: str) -> Section:
         return {section.key: section for section in self.sections}[key]
+
+    def __repr__(self) -> str:
+        parts = (f"{one.title} ({one.key!r}). {one.method} {one.verdict}" for one in self.sections)
+        return "\n\n".join([str(self.recommendation or self.title), self.about, *parts])
 
     def to_json(self) -> str:
         # JSON has no infinity, which is where an interval from one sample ends.

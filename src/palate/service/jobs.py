@@ -23,7 +23,6 @@ from palate.service import stored_model
 from palate.service.settings import Settings
 from palate.service.succession import check_descent, check_kind, on_offer
 from palate.store import files
-from palate.store.backends import Unavailable
 from palate.store.database import Store
 from palate.store.schema import Refit
 
@@ -83,6 +82,7 @@ class Apart:
 
     def __init__(self) -> None:
         self._process: subprocess.Popen[str] | None = None
+        self.is_stopped = False
 
     def run(self, job: Any, settings: Settings) -> Any:
         own = dataclasses.asdict(settings) | {"api_key": None, "admin_key": None, "host": "::1"}
@@ -98,24 +98,20 @@ class Apart:
             said = self._process.stdout.read().splitlines()  # type: ignore[union-attr]
         if code := self._process.returncode:
             raise OSError(f"its process ended with status {code}")
-        result, error, message = json.loads(said[-1])
-        if error:
-            raise (InputError if error == InputError.__name__ else Unavailable)(message)
+        result, is_refusal = json.loads(said[-1])
+        if is_refusal is not None:
+            raise (InputError if is_refusal else OSError)(result)
         return result
 
     def stop(self) -> None:
+        self.is_stopped = True
         if self._process:
             self._process.kill()
 
 
-def _do(name: str, settings: Settings) -> tuple[Any, str | None, str | None]:
-    try:
-        with contextlib.closing(Store(settings.store, create=False)) as store:
-            return _JOBS[name](store, settings), None, None
-    except InputError as error:
-        return None, InputError.__name__, str(error)
-    except Unavailable as error:
-        return None, Unavailable.__name__, str(error)
+def _do(name: str, settings: Settings) -> Any:
+    with contextlib.closing(Store(settings.store, create=False)) as store:
+        return _JOBS[name](store, settings)
 
 
 def _end_with_the_service() -> None:
@@ -130,9 +126,12 @@ def _main() -> None:
     if os.name == "posix" and name == "refit":
         os.nice(_NICENESS)
     settings = Settings(**own)
-    with cluster.connect(settings.ray if name == "refit" else None):
-        ray = cluster.current()
-        found = ray.get(ray.start(_do, name, settings)) if ray else _do(name, settings)
+    try:
+        with cluster.connect(settings.ray if name == "refit" else None):
+            ray = cluster.current()
+            found = [ray.get(ray.start(_do, name, settings)) if ray else _do(name, settings), None]
+    except (InputError, OSError) as error:
+        found = [str(error), isinstance(error, InputError)]
     print(json.dumps(found), flush=True)
     os._exit(0)  # freeing every user one by one would only keep the service waiting
 

@@ -225,6 +225,8 @@ class Replica:
         except InputError as error:
             outcome = f"kept the old model: {error}"
         except OSError as error:
+            if self._apart.is_stopped:
+                raise Unavailable("the service is stopping") from None
             outcome = f"failed: {error}"
         _log.info("Refit: %s", outcome)
         return Refit(time.time(), self._follow().version, swapped, outcome)

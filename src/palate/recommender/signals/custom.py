@@ -26,6 +26,8 @@ def fit(model: Any, timelines: Timelines, ids: list[Id]) -> Links:
     if not np.isfinite(table.data).all():
         raise InputError("a signal must hold finite numbers")
     kept = (table.data > 0) & (table.row != table.col)
+    if not kept.any():
+        raise InputError("a signal must have some entries above 0, off its diagonal")
     sources, targets, values = table.row[kept], table.col[kept], table.data[kept].astype(float)
     order = np.lexsort((-values, sources))
     firsts = sources[order].searchsorted(sources[order])
@@ -33,6 +35,6 @@ def fit(model: Any, timelines: Timelines, ids: list[Id]) -> Links:
     order, tops = order[kept], values[order[firsts[kept]]]
     roots = np.rint(255 * np.sqrt(values[order] / tops)).astype(np.uint32)
     units = np.zeros(size, np.float32)
-    units[sources[order]] = np.sqrt(tops / values.max(initial=0)) / 255
+    units[sources[order]] = np.sqrt(tops / values.max()) / 255
     starts = np.append(0, np.bincount(sources[order], minlength=size).cumsum())
     return Links(starts, targets[order].astype(np.uint32) << 8 | roots, units)
