@@ -2,7 +2,8 @@
 
 `kill -9` at a random moment, on each store. Under load, four clients send feedback and retry it, and
 a fifth erases every third user and then sends one of their events again. The service refits without
-pause, and writes a checkpoint every 50 events. At the end, what was acknowledged is compared with the
+pause, and writes a checkpoint every 50 events. Every fourth kill is aimed at a refit as it writes.
+At the end, what was acknowledged is compared with the
 service's answers, the store's events and its users' rows; and SQLite's files are checked, and searched for erased ids.
 A migration starts from a store of release 0.1.0, is killed up to five times, and is then left to finish.
 """
@@ -81,8 +82,7 @@ def run():
         stores = {"SQLite": Path(folder, "store.db"), "PostgreSQL": database.database()}
         with ThreadPoolExecutor() as pool:
             started = [
-                pool.submit(crash_repeatedly, model, store, UNDER_LOAD, longest=8)
-                for store in stores.values()
+                pool.submit(crash_repeatedly, model, store, UNDER_LOAD) for store in stores.values()
             ]
     for name, audit, changed in zip(stores, (one.result() for one in started), wrong, strict=True):
         figures = (
@@ -90,6 +90,11 @@ def run():
             "{} lost, {} doubled, {} users brought back"
         ).format(*audit)
         target = "none lost, doubled or brought back"
-        yield Row(f"{name}, {UNDER_LOAD} kills under load", target, figures, not any(audit[3:]))
+        yield Row(
+            f"{name}, {UNDER_LOAD} kills under load",
+            target,
+            figures,
+            audit.refits and not any(audit[3:]),
+        )
         measure = f"{name}, {IN_MIGRATION} kills in migrations"
         yield Row(measure, "the store opens whole", f"{changed} stores differed", not changed)

@@ -136,15 +136,28 @@ def names_in_files(store):
     return set(map(bytes.decode, re.findall(rb"user-\d{7}", data)))
 
 
-def crash_repeatedly(model, store, kills, longest=1.2):
-    """Each kill comes up to `longest` seconds after the service is back."""
+def wait_for_a_refit_to_write(store):
+    """Until a generation that is newer than any so far is in the store."""
+    with contextlib.closing(Store(str(store), create=False)) as opened:
+        newest, start = max(opened.generations.others(None)), time.perf_counter()
+        while max(opened.generations.others(None)) <= newest:
+            assert time.perf_counter() - start < 300
+            time.sleep(0.005)
+
+
+def crash_repeatedly(model, store, kills):
+    """Every fourth kill comes as a refit writes its users, or just after."""
     rng = random.Random(0)
     with Server(model, "--store", store, *BUSY) as server:
         traffic = Traffic(server)
         with traffic.flowing():
-            for _ in range(kills):
+            for kill in range(1, kills + 1):
                 traffic.wait_for(1)
-                time.sleep(rng.uniform(0.1, longest))
+                if kill % 4:
+                    time.sleep(rng.uniform(0.1, 1.2))
+                else:
+                    wait_for_a_refit_to_write(store)
+                    time.sleep(rng.uniform(0, 0.5) ** 2)
                 server.restart()
         return traffic.audit(store)
 
