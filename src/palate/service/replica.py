@@ -22,8 +22,10 @@ from palate.store.schema import DecisionRow, EventRow, Refit
 
 _log = logging.getLogger("palate.service")
 _SMALL_FILE, _FEW_EVENTS = 16 << 20, 100_000  # which are not worth a process of their own
-_LONGEST_REPLAY = 0.5  # seconds that a restart should spend on events
-_CHECKPOINT_SHARE = 0.1  # of the time, at most, unless `snapshot_every` says otherwise
+# Commits wait while a checkpoint is written, so it comes after few events: these seconds' worth of applying them.
+_LONGEST_REPLAY = 0.05
+_CHECKPOINT_PACE = 5e6  # bytes a second, so that a large catalogue is written less often
+_DROPPING = 0.5  # seconds at a time, for old rows
 _GRACE = 30.0  # seconds for which a replaced fit's rows stay, for replicas that still serve it
 
 
@@ -38,8 +40,8 @@ class Replica:
             threading.Lock(),
             jobs.Apart(),
         )
-        self._refit_time = self._expiry_time = self._checkpoint_time = time.monotonic()
-        self._replay_seconds = self._checkpoint_seconds = 0.0
+        self._refit_time = self._expiry_time = self._next_checkpoint = time.monotonic()
+        self._replay_seconds = 0.0
         self._erased: list[str] = []  # digests, until their recent slates are dropped
         self._erased_at = 0  # a sequence number
         self._start()
@@ -173,20 +175,15 @@ class Replica:
         behind, has_erased = self.model.sequence - head.sequence, head.sequence < self._erased_at
         if behind >= self.settings.snapshot_every or (has_erased and self.holds_users):
             return True
-        rested = _CHECKPOINT_SHARE * (time.monotonic() - self._checkpoint_time)
-        is_wanted = has_erased or self._replay_seconds > _LONGEST_REPLAY
-        return (
-            behind > 0 and not self.holds_users and is_wanted and rested > self._checkpoint_seconds
-        )
+        is_wanted = behind > 0 and (has_erased or self._replay_seconds > _LONGEST_REPLAY)
+        return is_wanted and not self.holds_users and time.monotonic() > self._next_checkpoint
 
     def _checkpoint(self, head: Head) -> None:
-        started = time.monotonic()
         with self._applying:  # so that it falls between rows
             save = stored_model.begin_checkpoint(self.store, head, self.model)
-        save()
+        size = save()
+        self._next_checkpoint = time.monotonic() + size / _CHECKPOINT_PACE
         self._follow()
-        self._checkpoint_time = time.monotonic()
-        self._checkpoint_seconds = self._checkpoint_time - started
 
     def _refit_is_due(self) -> bool:
         every, model = self.settings.refit_every, self.model
@@ -213,7 +210,7 @@ class Replica:
                 self.store.note_refit(done := self._refit(force))
                 self.last_refit = done._asdict()
             elif has_litter and now > self._adopted_time:
-                generations.drop_others(self._follow(), seconds=_LONGEST_REPLAY)
+                generations.drop_others(self._follow(), seconds=_DROPPING)
 
     def _refit(self, force: bool) -> Refit:
         self._refit_at, self._refit_time = self.model.sequence, time.monotonic()

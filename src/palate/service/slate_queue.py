@@ -9,12 +9,14 @@ from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, NamedTuple
 
+from palate.compute import Array
 from palate.errors import InputError
 from palate.policies import Mixed, Turn
 from palate.policies.builtin import is_at_random
 from palate.recommender.cooldown import Page
 from palate.recommender.stored.served import ServedRecommender
 from palate.service.context import Service, to_json
+from palate.store.schema import DecisionRow
 
 _OPTIONS = {"where", "repeats"}  # those that many requests share
 _WORTH_A_THREAD = 3  # requests
@@ -76,9 +78,10 @@ class SlateQueue:
 
     def _answer(self, user: str, answer: Answer | Exception) -> None:
         if (future := self._answers.pop(user, None)) and not future.done():
-            future.set_exception(answer) if isinstance(answer, Exception) else future.set_result(
-                answer
+            finish: Any = (
+                future.set_exception if isinstance(answer, Exception) else future.set_result
             )
+            finish(answer)
 
     def _start(self, group: _Group) -> None:
         rec, policy, now = self._journal.model, self._service.policy, time.time()
@@ -104,34 +107,45 @@ class SlateQueue:
     def _finish(
         self, group: _Group, rec: ServedRecommender, now: float, ranked: Callable[[], Any]
     ) -> None:
-        service, journal, k = self._service, self._journal, group.k
-        policy, label, (picks, reported) = service.policy, rec.labeller(), ranked()
-        usual = [policy.usual_chance(picks.shape[1]) if type(policy) is Mixed else 1.0] * k
-        best, figures, logged = picks.tolist(), reported[:, :, :k].tolist(), []
-        for at, (user, rows, (means, stds)) in enumerate(
-            zip(group.users, best, figures, strict=True)
-        ):
-            if rows[-1] < 0:
+        picks, reported = ranked()
+        logged = []
+        for user, good, figures in zip(group.users, picks, reported, strict=True):
+            if good[-1] < 0:
                 self._answer(user, None)
                 continue
-            turn, shown, chances = Turn(rec.seed, journal.decision_id(now), 0), picks[at, :k], usual
-            if at_random := is_at_random(policy, turn):
-                places, chances = policy.drawn_places(picks.shape[1], k, turn)  # type: ignore[attr-defined]
-                shown, (means, stds) = picks[at, places], reported[at][:, places].tolist()
-                rows = shown.tolist()
-            entries = [
-                {**item, "mean": mean, "std": std, "propensity": chance}
-                for item, mean, std, chance in zip(
-                    map(label, rows), means, stds, chances, strict=False
-                )
-            ]
-            id, items = str(turn.key), [entry["item"] for entry in entries]
-            journal.cooldown.note(Page(id, user, now, items, shown.tobytes(), rec.version))
-            logged.append(
-                service.decision_row(id, now, user, items, chances, False, group.context, at_random)
-            )
-            self._answer(
-                user, {"decision": id, "items": entries, "estimated": False, "version": rec.version}
-            )
-        journal.decisions += logged
-        service.statistics.decided(logged, k)
+            answer, row = self._slate(group, rec, now, user, good, figures)
+            logged.append(row)
+            self._answer(user, answer)
+        self._journal.decisions += logged
+        self._service.statistics.decided(logged, group.k)
+
+    def _slate(
+        self,
+        group: _Group,
+        rec: ServedRecommender,
+        now: float,
+        user: str,
+        good: Array,
+        figures: Array,
+    ) -> tuple[Answer, DecisionRow]:
+        """From the `good` items' rows, best first, and their means over their standard deviations."""
+        policy, id, k = self._service.policy, self._journal.decision_id(now), group.k
+        places: Any = slice(k)
+        chances, at_random = [1.0] * k, False
+        if type(policy) is Mixed:
+            if at_random := is_at_random(policy, turn := Turn(rec.seed, id, 0)):
+                places, chances = policy.drawn_places(len(good), k, turn)
+            else:
+                chances = [policy.usual_chance(len(good))] * k
+        rows, (means, stds) = good[places], figures[:, places].tolist()
+        labels = rec.labels(rows.tolist())
+        entries = [
+            {**label, "mean": mean, "std": std, "propensity": chance}
+            for label, mean, std, chance in zip(labels, means, stds, chances, strict=True)
+        ]
+        items = [label["item"] for label in labels]
+        self._journal.cooldown.note(Page(id, user, now, items, rows.tobytes(), rec.version))
+        row = self._service.decision_row(
+            id, now, user, items, chances, False, group.context, at_random
+        )
+        return {"decision": id, "items": entries, "estimated": False, "version": rec.version}, row

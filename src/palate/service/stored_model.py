@@ -70,18 +70,28 @@ def publish(store: Store, replacing: Head | None, model: Any, origin: str) -> No
         store.generations.publish(replacing, head, files.to_bytes(model.state()))
 
 
-def begin_checkpoint(store: Store, head: Head, model: Any) -> Callable[[], None]:
-    """Quickly fix a moment, and return the slow work of storing it."""
+def begin_checkpoint(store: Store, head: Head, model: Any) -> Callable[[], int]:
+    """Quickly fix a moment, and return the slow work of storing it, which gives its size but for users' rows."""
     generations, sequence = store.generations, model.sequence
     if not isinstance(model, ServedRecommender):
-        state, new = model.begin_state(), head._replace(sequence=sequence)
-        return lambda: generations.publish(head, new, files.to_bytes(state()))
+        state = model.begin_state()
+
+        def save_whole() -> int:
+            generations.publish(
+                head, head._replace(sequence=sequence), data := files.to_bytes(state())
+            )
+            return len(data)
+
+        return save_whole
     tree, changed = model.checkpoint(head.sequence)
 
-    def save() -> None:
+    def save() -> int:
         rows = [record.to_row() for record in changed if not record.is_blank]
         gone = [user_key(str(record.id)) for record in changed if record.is_blank]
-        generations.save_checkpoint(head, sequence, files.to_bytes(tree), sorted(rows), gone)
+        generations.save_checkpoint(
+            head, sequence, data := files.to_bytes(tree), sorted(rows), gone
+        )
+        return len(data)
 
     return save
 

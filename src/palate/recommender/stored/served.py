@@ -167,8 +167,8 @@ class ServedRecommender(Recommender):
         rows = self._state.catalogue.ids.find(items)
         return rows[rows >= 0].tobytes()
 
-    def labeller(self) -> Callable[[int], dict[str, Any]]:
-        return self._state.catalogue.label
+    def labels(self, rows: list[int]) -> list[dict[str, Any]]:
+        return list(map(self._state.catalogue.label, rows))
 
     def begin_plain(
         self,
