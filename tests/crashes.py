@@ -16,6 +16,7 @@ import httpx
 from serving import ADMIN, Server, served
 
 from palate.store.database import Store
+from palate.store.generations import Outdated
 
 BUSY = ("--refit-every", "0.2s", "--snapshot-every", 50)
 EACH = 50  # events a user
@@ -137,12 +138,16 @@ def names_in_files(store):
 
 
 def wait_for_a_refit_to_write(store):
-    """Until a generation that is newer than any so far is in the store."""
+    """Until a generation that is newer than any so far has rows."""
     with contextlib.closing(Store(str(store), create=False)) as opened:
-        newest, start = max(opened.generations.others(None)), time.perf_counter()
-        while max(opened.generations.others(None)) <= newest:
+        generations, start = opened.generations, time.perf_counter()
+        newest = max(generations.others(None))
+        while True:
+            with contextlib.suppress(Outdated):
+                if (id := max(generations.others(None))) > newest and next(generations[id].pages()):
+                    return
             assert time.perf_counter() - start < 300
-            time.sleep(0.005)
+            time.sleep(0.01)
 
 
 def crash_repeatedly(model, store, kills):

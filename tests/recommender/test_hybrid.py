@@ -187,7 +187,7 @@ def test_the_service_refits_a_growing_shop_and_can_be_forced(shop, tmp_path, mon
         post(client, "feedback/batch", events=events[:1000])
         assert post(client, "refit", ADMIN)["swapped"]
         # In this process, where the patch holds.
-        monkeypatch.setattr(jobs.Apart, "run", lambda _, job, own: job(Store(own.store), own))
+        monkeypatch.setattr(jobs.Apart, "run", lambda _, job, own, __: job(Store(own.store), own))
         monkeypatch.setattr("palate.recommender.recommender.would_be_worse", lambda *_: True)
         assert not post(client, "refit", ADMIN)["swapped"]
         assert post(client, "refit", ADMIN, force=True)["swapped"]

@@ -162,11 +162,13 @@ def test_an_erasure_during_a_refit_or_checkpoint_stands(model, postgres, monkeyp
         save()
         head, whole = stored_model.whole(first.store)
         erase(second, "4")
+        commit(second, row("rate", "ana", 2, 5.0))
+        stored_model.begin_checkpoint(second.store, head, second.model)()
         stored_model.publish(first.store, head, whole.refit(), head.origin)
         for replica in (first, second):
             replica.upkeep()
             assert replica.model.version == 2
-            assert [len(replica.model.history(user)) for user in (3, 4, "ana")] == [0, 0, 1]
+            assert [len(replica.model.history(user)) for user in (3, 4, "ana")] == [0, 0, 2]
         for id in first.store.generations.others(None):
             kept = {
                 json.loads(one.about)[0]

@@ -13,6 +13,8 @@ import subprocess
 import sys
 import threading
 import time
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor, wait
 from typing import Any
 
 from palate.compute import cluster, cores
@@ -67,10 +69,13 @@ def check_policy(model: Any, settings: Settings) -> None:
 def refit(store: Store, settings: Settings) -> bool:
     """Whether the new fit was stored. With `force` it is, even if it is worse on recent feedback."""
     head, rec = stored_model.whole(store)
+    into = store.generations.begin(
+        head
+    ).id  # which tells the service that its checkpoints may go on
     if rec.refit(cautious=not settings.force).version == head.version:
         return False
     stored_model.catch_up(rec, store.events(rec.sequence))
-    stored_model.publish(store, head, rec, head.origin)
+    stored_model.publish(store, head, rec, head.origin, into)
     return True
 
 
@@ -84,7 +89,9 @@ class Apart:
         self._process: subprocess.Popen[str] | None = None
         self.is_stopped = False
 
-    def run(self, job: Any, settings: Settings) -> Any:
+    def run(
+        self, job: Any, settings: Settings, meanwhile: Callable[[], None] = lambda: None
+    ) -> Any:
         own = dataclasses.asdict(settings) | {"api_key": None, "admin_key": None, "host": "::1"}
         command, pipe = [sys.executable, "-P", "-m", __name__], subprocess.PIPE
         # A refit leaves a core to requests.
@@ -92,13 +99,15 @@ class Apart:
         self._process = subprocess.Popen(
             command, stdin=pipe, stdout=pipe, text=True, env=os.environ | threads
         )
-        with self._process:
+        with self._process, ThreadPoolExecutor(1) as reader:
             # Not as arguments, which would show the store's password.
             print(json.dumps([job.__name__, own]), file=self._process.stdin, flush=True)
-            said = self._process.stdout.read().splitlines()  # type: ignore[union-attr]
+            output = reader.submit(self._process.stdout.read)  # type: ignore[union-attr]
+            while not wait([output], timeout=0.25).done:
+                meanwhile()
         if code := self._process.returncode:
             raise OSError(f"its process ended with status {code}")
-        result, is_refusal = json.loads(said[-1])
+        result, is_refusal = json.loads(output.result().splitlines()[-1])
         if is_refusal is not None:
             raise (InputError if is_refusal else OSError)(result)
         return result

@@ -1,6 +1,7 @@
 """This process's model, kept in step with the store: its events, checkpoints and refits."""
 
 import asyncio
+import contextlib
 import logging
 import threading
 import time
@@ -216,8 +217,18 @@ class Replica:
         self._refit_at, self._refit_time = self.model.sequence, time.monotonic()
         self.model.postpone_refit()
         swapped, outcome = False, "kept the old model, which is better on recent feedback"
+        generations = self.store.generations
+
+        def keep_checkpointing() -> None:
+            """Once the refit has read every user, and so has begun a generation."""
+            with contextlib.suppress(Unavailable):
+                has_read = not self.holds_users and max(generations.others(None)) > newest
+                if has_read and self._checkpoint_is_due(head := self._follow()):
+                    self._checkpoint(head)
+
         try:
-            if swapped := self._apart.run(jobs.refit, replace(self.settings, force=force)):
+            newest, settings = max(generations.others(None)), replace(self.settings, force=force)
+            if swapped := self._apart.run(jobs.refit, settings, keep_checkpointing):
                 outcome = "swapped in"
         except InputError as error:
             outcome = f"kept the old model: {error}"

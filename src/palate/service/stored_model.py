@@ -59,9 +59,11 @@ def read(store: Store) -> tuple[Head, Any]:
             return head, _for_serving(rec)
 
 
-def publish(store: Store, replacing: Head | None, model: Any, origin: str) -> None:
-    """A model that holds all its users, and that nothing else is changing."""
-    head = Head(model.version, origin, None, model.sequence)
+def publish(
+    store: Store, replacing: Head | None, model: Any, origin: str, into: int | None = None
+) -> None:
+    """A model that holds all its users, and that nothing else is changing; `into` a generation, or a new one."""
+    head = Head(model.version, origin, into, model.sequence)
     if parts := isinstance(model, Recommender) and parted(model):
         pages = (map(Record.to_row, page) for page in parts.pages)
         snapshot, checkpoint = map(files.to_bytes, parts[:2])
@@ -78,7 +80,9 @@ def begin_checkpoint(store: Store, head: Head, model: Any) -> Callable[[], int]:
 
         def save_whole() -> int:
             generations.publish(
-                head, head._replace(sequence=sequence), data := files.to_bytes(state())
+                head,
+                head._replace(generation=None, sequence=sequence),
+                data := files.to_bytes(state()),
             )
             return len(data)
 

@@ -152,12 +152,22 @@ class Generations:
             self._backend.insert(connection, table, [row])
 
     @contextlib.contextmanager
-    def _succeeding(self, expected: Head | None) -> Iterator[sa.Connection]:
+    def _succeeding(self, expected: Head | None, parts: int) -> Iterator[sa.Connection]:
+        """So many of the head's parts must be as expected."""
         with self._backend.transaction(quick=False, ordered=False) as connection:
-            connection.execute(sa.select(_generations.id).with_for_update())
-            if connection.execute(_HEAD).first() != expected:
+            connection.execute(sa.select(_snapshots.part).with_for_update())
+            found = connection.execute(_HEAD).first()
+            if (found and found[:parts]) != (expected and expected[:parts]):
                 raise self._backend.unavailable("another replica has changed the model meanwhile")
             yield connection
+
+    def begin(self, head: Head | None) -> Generation:
+        """An empty one, which replaces any that a crash left unfinished."""
+        self.drop_others(head)
+        generation = self[time.time_ns() // 1000]
+        with self._backend.transaction(quick=False) as connection:
+            self._backend.insert(connection, schema.generations, [(generation.id, None, 0)])
+        return generation
 
     def publish(
         self,
@@ -167,23 +177,22 @@ class Generations:
         checkpoint: bytes = b"",
         pages: Iterable[Iterable[UserRow]] = (),
     ) -> None:
-        """Replace the model, whole or not at all."""
-        backend, generation = self._backend, self[time.time_ns() // 1000]
-        self.drop_others(expected)
-        with backend.transaction(quick=False) as connection:
-            backend.insert(connection, schema.generations, [(generation.id, None, new.sequence)])
+        """Replace the model, whole or not at all. The old one may have had checkpoints meanwhile."""
+        backend = self._backend
+        generation = self[new.generation] if new.generation else self.begin(expected)
         own = _generations.id == generation.id
         for page in map(list, pages):
             with backend.transaction(quick=False) as connection:
                 if not connection.execute(sa.select(_generations.id).where(own)).first():
                     break
                 generation.insert(connection, page, new.sequence)
-        with self._succeeding(expected) as connection:
+        with self._succeeding(expected, Head._fields.index("sequence")) as connection:
             update = sa.update(schema.generations)
             connection.execute(
                 update.where(_generations.version == new.version).values(version=None)
             )
-            if not connection.execute(update.where(own).values(version=new.version)).rowcount:
+            serve = update.where(own).values(version=new.version, sequence=new.sequence)
+            if not connection.execute(serve).rowcount:
                 raise backend.unavailable("another replica has taken over meanwhile")
             about = new.version, new.sequence, new.origin
             self._replace(connection, schema.snapshots, snapshot, *about)
@@ -195,7 +204,7 @@ class Generations:
     ) -> None:
         """With the rows that have changed since the last, and the keys of those that are gone."""
         generation = self[head.generation or 0]
-        with self._succeeding(head) as connection:
+        with self._succeeding(head, len(head)) as connection:
             self._replace(connection, schema.checkpoints, data)
             self._backend.take_turn(connection)  # only now, since commits wait from here on
             generation.delete(connection, [*gone, *(row.key for row in rows)])
