@@ -1,3 +1,4 @@
+import contextlib
 import gc
 import os
 from pathlib import Path
@@ -13,6 +14,8 @@ from serving import in_process
 import palate
 from palate.cli import main
 from palate.data import text
+from palate.service import jobs
+from palate.store.database import Store
 
 # The tests' models are tiny, so compiling them well, or spinning threads for them, only costs time.
 os.environ.setdefault("JAX_DISABLE_MOST_OPTIMIZATIONS", "1")
@@ -23,6 +26,20 @@ gc.set_threshold(100_000)
 
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40)
 hypothesis.settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def quick_refits(monkeypatch):
+    """A service in this process refits here, which saves seconds. Real servers, and Ray, start a process."""
+    apart = jobs.Apart.run
+
+    def run(self, job, settings, *more):
+        if settings.ray:
+            return apart(self, job, settings, *more)
+        with contextlib.closing(Store(settings.store)) as store:
+            return job(store, settings)
+
+    monkeypatch.setattr(jobs.Apart, "run", run)
 
 
 @pytest.fixture(scope="session")

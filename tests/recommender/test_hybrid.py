@@ -11,8 +11,6 @@ from shop_logs import DAY, DAYS, FAD, MILK, START
 
 import palate
 from palate.evaluate import evaluate_log
-from palate.service import jobs
-from palate.store.database import Store
 
 
 @pytest.fixture(scope="module")
@@ -186,8 +184,6 @@ def test_the_service_refits_a_growing_shop_and_can_be_forced(shop, tmp_path, mon
     with in_process(tmp_path / "model", str(tmp_path / "store.db"), refit_every=0) as client:
         post(client, "feedback/batch", events=events[:1000])
         assert post(client, "refit", ADMIN)["swapped"]
-        # In this process, where the patch holds.
-        monkeypatch.setattr(jobs.Apart, "run", lambda _, job, own, __: job(Store(own.store), own))
         monkeypatch.setattr("palate.recommender.recommender.would_be_worse", lambda *_: True)
         assert not post(client, "refit", ADMIN)["swapped"]
         assert post(client, "refit", ADMIN, force=True)["swapped"]
