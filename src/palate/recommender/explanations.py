@@ -122,12 +122,7 @@ def _effect_of_rising(state: ModelState, user: CachedUser, item: int) -> float:
 def _first_order(state: ModelState, user: str, observations: Observations, item: int) -> Array:
     similarity = similarity_of(state)
     if not isinstance(similarity, ByLoadings):
-        return (
-            similarity.to(item, np.arange(len(state.fitted.warm), dtype=np.int32))[
-                observations.items
-            ]
-            * observations.targets
-        )
+        return similarity.to(item, observations.items) * observations.targets
     root, slopes = gaussian.covariance_root(state.gaussian(user)), similarity.slopes
     own = slopes[item] if item < len(slopes) else similarity.directions(np.array([item]))[0]
     pull = slopes[observations.items] @ (root @ (root.T @ own)).astype(np.float32)

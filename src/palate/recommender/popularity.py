@@ -18,7 +18,7 @@ class Popularity:
 
     @classmethod
     def of(cls, pairs: Interactions, scale: Scale, n_items: int) -> Popularity:
-        likes = pairs.select(np.flatnonzero(scale.liked(pairs.values, pairs.outcomes)))
+        likes = _likes(pairs, scale)
         pace = pace_of(likes.size)
         knots = np.sort(likes.times)[int(pace) // 2 :: int(pace)]
         return cls(Trend.of(likes, np.append(0.0, knots), pace, n_items), scale)
@@ -30,8 +30,9 @@ class Popularity:
 
     def recount(self, old: Interactions, new: Interactions) -> None:
         """Some of a user's events have become others."""
-        self.trend.change(self._likes(old), self._likes(new))
+        before, after = (_likes(merged(own, self.scale), self.scale) for own in (old, new))
+        self.trend.change(before, after)
 
-    def _likes(self, events: Interactions) -> Interactions:
-        pairs = merged(events, self.scale)
-        return pairs.select(np.flatnonzero(self.scale.liked(pairs.values, pairs.outcomes)))
+
+def _likes(pairs: Interactions, scale: Scale) -> Interactions:
+    return pairs.select(np.flatnonzero(scale.liked(pairs.values, pairs.outcomes)))

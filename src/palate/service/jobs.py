@@ -69,9 +69,8 @@ def check_policy(model: Any, settings: Settings) -> None:
 def refit(store: Store, settings: Settings) -> bool:
     """Whether the new fit was stored. With `force` it is, even if it is worse on recent feedback."""
     head, rec = stored_model.whole(store)
-    into = store.generations.begin(
-        head
-    ).id  # which tells the service that its checkpoints may go on
+    # This tells the service that its checkpoints may go on.
+    into = store.generations.begin(head).id
     if rec.refit(cautious=not settings.force).version == head.version:
         return False
     stored_model.catch_up(rec, store.events(rec.sequence))

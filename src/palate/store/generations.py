@@ -16,7 +16,7 @@ import sqlalchemy as sa
 from palate.errors import InputError
 from palate.store import schema
 from palate.store.backends import Backend, Unavailable, in_parts
-from palate.store.schema import KEY_BYTES, UserRow, user_key
+from palate.store.schema import UserRow, key_of_digest, user_key
 
 PAGE = 1000  # users. Feedback waits while a page is written
 _PART_BYTES = 32 << 20
@@ -93,7 +93,7 @@ class Generation:
 
     def insert(self, connection: sa.Connection, rows: Iterable[UserRow], sequence: int) -> None:
         """Rows that are as of a sequence number, but for those of users who have been erased since."""
-        erased = {bytes.fromhex(one)[:KEY_BYTES] for one in erasures(connection, sequence)[1]}
+        erased = set(map(key_of_digest, erasures(connection, sequence)[1]))
         kept = [(self._prefix + row.key, *row[1:]) for row in rows if row.key not in erased]
         self._backend.insert(connection, schema.users, kept)
 

@@ -6,8 +6,10 @@ from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
+from palate.store.replay import digest
+
 VOID = "void"  # the kind of a row that was refused, and only keeps its sequence number taken
-KEY_BYTES = 16
+_KEY_BYTES = 16
 
 
 class EventRow(NamedTuple):
@@ -85,8 +87,12 @@ class UserRow(NamedTuple):
 
 
 def user_key(user: str) -> bytes:
-    """The start of the digest that an erasure leaves."""
-    return hashlib.sha256(user.encode(errors="surrogatepass")).digest()[:KEY_BYTES]
+    return key_of_digest(digest(user))
+
+
+def key_of_digest(hexadecimal: str) -> bytes:
+    """A row's key is the start of the digest that an erasure leaves."""
+    return bytes.fromhex(hexadecimal)[:_KEY_BYTES]
 
 
 class Sums(NamedTuple):

@@ -15,9 +15,8 @@ class Record(NamedTuple):
     number: int = 0  # rises in the order that users came
     events: bytes = b""
     prior: bytes | None = None  # None if the fit did not know them, and empty for the usual one
-    terms: bytes | None = (
-        None  # what cold items have learned from them, on its way to or from a row
-    )
+    # What cold items have learned from them, on its way to or from a row.
+    terms: bytes | None = None
     owner: str | None = None  # if this id is an alias
     aliases: tuple[str, ...] = ()
     attributes: Mapping[str, Any] | None = None

@@ -123,7 +123,6 @@ class ServedRecommender(Recommender):
 
     records: RecordCache
     _users: StoredUsers
-    _usual: Array
 
     @classmethod
     def of(
@@ -141,16 +140,14 @@ class ServedRecommender(Recommender):
             ranking["arrivals"] = checkpoint["ranking"]["arrivals"]
             ranking["signals"] |= checkpoint["ranking"]["signals"]
         rec = cls.restore(snapshot, policy=policy)
-        rec.records, rec._usual, state = records, checkpoint["usual"], rec._state
-        rec._users = StoredUsers(
-            records, from_state(ProfileSchema, checkpoint["schema"]), rec._usual
-        )
+        rec.records, usual, state = records, checkpoint["usual"], rec._state
+        rec._users = StoredUsers(records, from_state(ProfileSchema, checkpoint["schema"]), usual)
         if cold := state.cold:
             for record in answering:
                 for term in np.frombuffer(record.terms or b"").reshape(-1, cold.means.shape[1] + 4):
                     cold.terms.setdefault(int(term[0]), {})[str(record.id)] = term[1:]
             cold.rebuild_all()
-        rec._replace_users(rec._users, UserPriors(np.ones(1, bool), rec._usual[None]))
+        rec._replace_users(rec._users, UserPriors(np.ones(1, bool), usual[None]))
         return rec
 
     def _replace_users(self, users: Any, priors: UserPriors) -> None:
@@ -194,7 +191,7 @@ class ServedRecommender(Recommender):
     def checkpoint(self, since: int) -> tuple[Tree, list[Record]]:
         """With the records that have changed after a sequence number."""
         with self._lock:
-            tree = _checkpoint(self, self._users.schema, self._usual)
+            tree = _checkpoint(self, self._users.schema, self._users.usual_prior)
             changed = {str(record.id): record for record in self.records.changed(since)}
             terms = _terms_by_user(self._state, set(changed))
         return tree, [
@@ -220,7 +217,7 @@ class ServedRecommender(Recommender):
         aliases = {str(one.id): one.owner for one in described if one.owner}
         self._replace_users(
             PackedUsers(histories, profiles, aliases, self._users.schema.prior),
-            priors_of([priors[at] for at in order.tolist()], self._usual),
+            priors_of([priors[at] for at in order.tolist()], self._users.usual_prior),
         )
         vars(rec := Recommender.__new__(Recommender)).update(vars(self))
         return rec

@@ -20,7 +20,7 @@ from palate.recommender.users import Users
 class StoredUsers(Users):
     def __init__(self, records: RecordCache, schema: ProfileSchema, usual_prior: Array) -> None:
         self.histories, self._records = StoredHistories(records), records
-        self.schema, self._usual_prior = schema, usual_prior
+        self.schema, self.usual_prior = schema, usual_prior
 
     def resolve(self, name: str) -> str:
         return self._records[name].owner or name
@@ -54,7 +54,7 @@ class StoredUsers(Users):
         records = list(map(self._records.__getitem__, users))
         if all(record.prior is None for record in records):
             return posterior, [-1] * len(users)
-        priors = priors_of([record.prior for record in records], self._usual_prior)
+        priors = priors_of([record.prior for record in records], self.usual_prior)
         return posterior.with_user_priors(priors), list(range(len(users)))
 
     def erase_identity(self, user: str) -> None:
