@@ -1,9 +1,11 @@
 """Users who stay in the store behave as those of a recommender that holds them all."""
 
 import contextlib
+import itertools
 import json
 import re
 import sqlite3
+import time
 import uuid
 from pathlib import Path
 
@@ -185,6 +187,45 @@ def test_a_replica_that_falls_behind_a_checkpoint_counts_nothing_twice(model, po
         first.upkeep()
         assert commit(second, row("rate", "ana", 2, 5.0)) == [True]
         assert second.model._state.users.histories.get("ana").size == 2
+
+
+def test_other_replicas_get_a_head_start_on_a_checkpoint(model, postgres, monkeypatch):
+    url = postgres.database()
+    with replica_of(model, url, snapshot_every=1) as first, replica_of(model, url) as second:
+        before = second.model
+        commit(first, row("rate", "ana", 1, 5.0))
+        monkeypatch.setattr("palate.service.replica.time.sleep", lambda _: commit(second))
+        first.upkeep()
+        assert first.store.generations.head().sequence == 1
+        commit(second, row("rate", "ana", 2, 5.0))
+        assert second.model is before and len(before.history("ana")) == 2
+
+
+def test_the_model_can_be_read_however_often_checkpoints_come(model, postgres, monkeypatch):
+    url, items, parse = postgres.database(), itertools.count(1), files.from_bytes
+    with replica_of(model, url, snapshot_every=1) as busy:
+
+        def parse_slowly(*arguments):
+            item = next(items)
+            assert item < 20, "it is read again and again"
+            commit(busy, row("rate", "ana", item, 5.0))
+            busy.upkeep()
+            return parse(*arguments)
+
+        monkeypatch.setattr(files, "from_bytes", parse_slowly)
+        with replica_of(model, url) as late:
+            assert late.model.history("ana") == busy.model.history("ana")
+        assert served(url).history("ana") == busy.model.history("ana")
+        busy.upkeep()
+        assert busy.store.generations.head().sequence == busy.model.sequence
+
+
+def test_a_dead_readers_lease_lapses(model, store, monkeypatch):
+    with replica_of(model, store) as replica, replica.store.readers.lease():
+        assert replica.store.readers.any()
+        later = time.time() + 11
+        monkeypatch.setattr(time, "time", lambda: later)
+        assert not replica.store.readers.any()
 
 
 def test_a_replaced_fits_rows_are_dropped(model, store, monkeypatch):

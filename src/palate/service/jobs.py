@@ -69,12 +69,10 @@ def check_policy(model: Any, settings: Settings) -> None:
 def refit(store: Store, settings: Settings) -> bool:
     """Whether the new fit was stored. With `force` it is, even if it is worse on recent feedback."""
     head, rec = stored_model.whole(store)
-    # This tells the service that its checkpoints may go on.
-    into = store.generations.begin(head).id
     if rec.refit(cautious=not settings.force).version == head.version:
         return False
     stored_model.catch_up(rec, store.events(rec.sequence))
-    stored_model.publish(store, head, rec, head.origin, into)
+    stored_model.publish(store, head, rec, head.origin)
     return True
 
 

@@ -26,6 +26,7 @@ _SMALL_FILE, _FEW_EVENTS = 16 << 20, 100_000  # which are not worth a process of
 # Commits wait while a checkpoint is written, so it comes after few events: these seconds' worth of applying them.
 _LONGEST_REPLAY = 0.05
 _CHECKPOINT_PACE = 5e6  # bytes a second, so that a large catalogue is written less often
+_HEAD_START, _LONGEST_HEAD_START = 0.25, 5.0  # seconds that other replicas get before a checkpoint
 _DROPPING = 0.5  # seconds at a time, for old rows
 _GRACE = 30.0  # seconds for which a replaced fit's rows stay, for replicas that still serve it
 
@@ -81,7 +82,7 @@ class Replica:
 
     def _adopt(self, old: Any) -> None:
         """Read the store's model, unless another thread has replaced the `old` one meanwhile."""
-        with self._adopting:
+        with self._adopting, self.store.readers.lease():
             while self.model is old:
                 try:
                     head, model = stored_model.read(self.store)
@@ -179,9 +180,19 @@ class Replica:
         is_wanted = behind > 0 and (has_erased or self._replay_seconds > _LONGEST_REPLAY)
         return is_wanted and not self.holds_users and time.monotonic() > self._next_checkpoint
 
+    def _is_being_read(self) -> bool:
+        return not self.holds_users and self.store.readers.any()
+
     def _checkpoint(self, head: Head) -> None:
+        if self._is_being_read():
+            return
         with self._applying:  # so that it falls between rows
             save = stored_model.begin_checkpoint(self.store, head, self.model)
+        if self.store.shared and not self.holds_users:
+            # A replica that has yet to apply these events needs their users' rows as they were.
+            time.sleep(min(_HEAD_START + 2 * self._replay_seconds, _LONGEST_HEAD_START))
+        if self._is_being_read():
+            return
         size = save()
         self._next_checkpoint = time.monotonic() + size / _CHECKPOINT_PACE
         self._follow()
@@ -217,17 +228,14 @@ class Replica:
         self._refit_at, self._refit_time = self.model.sequence, time.monotonic()
         self.model.postpone_refit()
         swapped, outcome = False, "kept the old model, which is better on recent feedback"
-        generations = self.store.generations
 
         def keep_checkpointing() -> None:
-            """Once the refit has read every user, and so has begun a generation."""
             with contextlib.suppress(Unavailable):
-                has_read = not self.holds_users and max(generations.others(None)) > newest
-                if has_read and self._checkpoint_is_due(head := self._follow()):
+                if not self.holds_users and self._checkpoint_is_due(head := self._follow()):
                     self._checkpoint(head)
 
         try:
-            newest, settings = max(generations.others(None)), replace(self.settings, force=force)
+            settings = replace(self.settings, force=force)
             if swapped := self._apart.run(jobs.refit, settings, keep_checkpointing):
                 outcome = "swapped in"
         except InputError as error:

@@ -59,11 +59,9 @@ def read(store: Store) -> tuple[Head, Any]:
             return head, _for_serving(rec)
 
 
-def publish(
-    store: Store, replacing: Head | None, model: Any, origin: str, into: int | None = None
-) -> None:
-    """A model that holds all its users, and that nothing else is changing; `into` a generation, or a new one."""
-    head = Head(model.version, origin, into, model.sequence)
+def publish(store: Store, replacing: Head | None, model: Any, origin: str) -> None:
+    """A model that holds all its users, and that nothing else is changing."""
+    head = Head(model.version, origin, None, model.sequence)
     if parts := isinstance(model, Recommender) and parted(model):
         pages = (map(Record.to_row, page) for page in parts.pages)
         snapshot, checkpoint = map(files.to_bytes, parts[:2])
@@ -79,11 +77,8 @@ def begin_checkpoint(store: Store, head: Head, model: Any) -> Callable[[], int]:
         state = model.begin_state()
 
         def save_whole() -> int:
-            generations.publish(
-                head,
-                head._replace(generation=None, sequence=sequence),
-                data := files.to_bytes(state()),
-            )
+            data = files.to_bytes(state())
+            generations.publish(head, head._replace(sequence=sequence), data)
             return len(data)
 
         return save_whole
@@ -155,15 +150,16 @@ def _refusal(apply: Callable[[Event], object], event: Event) -> InputError | Non
 
 def whole(store: Store) -> tuple[Head, Any]:
     """With all its users in memory, and every event applied."""
-    for _ in range(_TRIES):
-        head, model = read(store)
-        if not isinstance(model, ServedRecommender):
-            break
-        model = model.whole()
-        if store.generations.head() == head:  # or else some rows were ahead of the rest
-            break
-    else:
-        raise Unavailable("the store's users keep changing as they are read; try at a quieter time")
+    with store.readers.lease():
+        for _ in range(_TRIES):
+            head, model = read(store)
+            if not isinstance(model, ServedRecommender):
+                break
+            model = model.whole()
+            if store.generations.head() == head:  # or else some rows were ahead of the rest
+                break
+        else:
+            raise Unavailable("the store's users keep changing as they are read")
     catch_up(model, store.events(model.sequence))
     return head, model
 

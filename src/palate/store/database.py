@@ -19,6 +19,7 @@ from palate.store.backends import Backend, in_parts
 from palate.store.counting import Counting
 from palate.store.generations import PAGE, Generations, erasures
 from palate.store.postgresql import PostgreSQL
+from palate.store.readers import Readers
 from palate.store.schema import VOID, DecisionRow, EventRow, Refit
 from palate.store.sqlite import SQLite
 
@@ -63,6 +64,7 @@ class Store:
         self.name, self.shared = backend.name, backend.shared
         self.close, self.upkeep, self.scrub = backend.close, backend.upkeep, backend.scrub
         self.counting, self.generations = Counting(backend), Generations(backend)
+        self.readers = Readers(backend)
         try:
             if claimed:
                 backend.claim()

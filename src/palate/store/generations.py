@@ -161,7 +161,7 @@ class Generations:
                 raise self._backend.unavailable("another replica has changed the model meanwhile")
             yield connection
 
-    def begin(self, head: Head | None) -> Generation:
+    def _begin(self, head: Head | None) -> Generation:
         """An empty one, which replaces any that a crash left unfinished."""
         self.drop_others(head)
         generation = self[time.time_ns() // 1000]
@@ -179,7 +179,7 @@ class Generations:
     ) -> None:
         """Replace the model, whole or not at all. The old one may have had checkpoints meanwhile."""
         backend = self._backend
-        generation = self[new.generation] if new.generation else self.begin(expected)
+        generation = self._begin(expected)
         own = _generations.id == generation.id
         for page in map(list, pages):
             with backend.transaction(quick=False) as connection:

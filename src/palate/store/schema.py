@@ -123,6 +123,7 @@ logged_decisions = _table("decisions", *DecisionRow._fields[:8])
 snapshots = _table("snapshots", "part", "version", "sequence", "origin", "data")
 checkpoints = _table("checkpoints", "part", "data")
 generations = _table("generations", "id", "version", "sequence")
+readers = _table("readers", "id", "until")
 users = _table("users", *UserRow._fields)
 receipts = _table("receipts", "fingerprint")  # outlive an erasure, so that a retry cannot undo it
 origins = _table("origins", "checksum")  # of every model file that has been served

@@ -28,6 +28,11 @@ def upgrade() -> None:
         sa.Column("prior", sa.LargeBinary),
         sa.Column("terms", sa.LargeBinary),
     )
+    op.create_table(
+        "readers",
+        sa.Column("id", sa.Text, primary_key=True),
+        sa.Column("until", sa.Double, nullable=False),
+    )
     some = sa.text("terms IS NOT NULL")
     op.create_index("users_with_terms", "users", ["key"], sqlite_where=some, postgresql_where=some)
     erasures = sa.text("kind = 'forget'")
