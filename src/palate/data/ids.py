@@ -59,6 +59,14 @@ def is_erased(id: Id) -> bool:
     return type(id) is str and id[:1] == " "
 
 
+def to_json(id: Id) -> Any:
+    return {"uuid": str(id)} if isinstance(id, uuid.UUID) else id
+
+
+def from_json(id: Any) -> Id:
+    return uuid.UUID(id["uuid"]) if type(id) is dict else id
+
+
 class Vocabulary:
     """Ids in row order, each in the type that it came with."""
 
@@ -124,10 +132,8 @@ class Vocabulary:
     def state(self) -> list[Any]:
         if set(map(type, self.ids)) <= {str, int}:
             return self.ids[:]
-        return [id if isinstance(id, str | int) else {"uuid": str(id)} for id in self.ids]
+        return list(map(to_json, self.ids))
 
     @classmethod
     def restore(cls, ids: list[Any]) -> Vocabulary:
-        if dict not in set(map(type, ids)):
-            return cls(ids)
-        return cls(uuid.UUID(id["uuid"]) if isinstance(id, dict) else id for id in ids)
+        return cls(map(from_json, ids) if dict in set(map(type, ids)) else ids)

@@ -14,6 +14,7 @@ from palate.factor.factors import Factors, belief_given
 from palate.factor.output import report
 from palate.policies import Balanced, Greedy, Policy
 from palate.recommender.ranking.chances import assess, link_of, variances
+from palate.recommender.ranking.ranking import Ranking
 from palate.recommender.ranking.scores import breadth_of, places_of, score
 from palate.recommender.ranking.stages import KNOWN
 from palate.recommender.rules import Rules
@@ -54,6 +55,12 @@ def _offer(state: ModelState, k: int, rules: Rules) -> Any:
     )
 
 
+def _ranker(ranking: Ranking, stage: str) -> tuple[Any, ...]:
+    """As `_best` takes it."""
+    ranker = ranking.rankers[stage]
+    return ranker.network, ranker.curve, ranker.root, ranking.tables(stage), ranking.signals.knots
+
+
 def best_for(
     state: ModelState, users: list[str], k: int, rules: Rules
 ) -> Iterator[tuple[Array, Array] | None]:
@@ -70,19 +77,18 @@ def best_for(
     is_usual = np.array(list(map(factors.knows, rows)))
     is_usual[pairs.owners[~fitted.is_seen(pairs.rows.items)]] = False
     is_usual &= np.bincount(pairs.owners, observed.targets > LEAST_LIKE, len(users)) > 0
-    outcomes, ranker = pairs.rows.outcomes, ranking.rankers[KNOWN]
+    outcomes = pairs.rows.outcomes
     barred = pairs.select(outcomes == SKIPPED if rules.repeats else outcomes >= SKIPPED)
     picks, reported = np.full((len(users), k), -1, np.int32), np.empty((len(users), 2, k))
     shared: Any = (
-        (ranker.network, ranker.curve, ranker.root, ranking.tables(KNOWN), ranking.signals.knots),
         (factors.vectors, factors.table, 1 + factors.known_precision, factors.information),
         (np.array(rows), timelines.starts, timelines.entries, barred.starts, barred.rows.items),
         (observed.starts, observed.columns, observed.targets, observed.weights),
         (state.scoring.allowed(state.cold, rules.among), rules.excluded, picks, reported),
     )
-    parts = np.array_split(np.flatnonzero(is_usual), 4 * cores())
+    ranker, parts = _ranker(ranking, KNOWN), np.array_split(np.flatnonzero(is_usual), 4 * cores())
     with serial_blas():
-        spread(lambda part: _rank(part, *itertools.chain(*shared)), parts)
+        spread(lambda part: _rank(part, ranker, *itertools.chain(*shared)), parts)
     for is_full, best, figures in zip((picks[:, -1] >= 0).tolist(), picks, reported, strict=True):
         yield (best, figures) if is_full else None
 
@@ -90,11 +96,7 @@ def best_for(
 @kernel
 def _rank(
     users: Array,
-    network: Any,
-    curve: Any,
-    root: Array,
-    tables: Any,
-    knots: Array,
+    ranker: Any,
     vectors: Array,
     table: Array,
     prior: Array,
@@ -123,19 +125,7 @@ def _rank(
         )
         timeline = entries[entry_starts[user] : entry_starts[user + 1]]
         out = np.concatenate((barred[barred_starts[user] : barred_starts[user + 1]], excluded))
-        _best(
-            network,
-            curve,
-            root,
-            tables,
-            knots,
-            timeline,
-            belief,
-            allowed,
-            out,
-            picks[user],
-            reported[user],
-        )
+        _best(ranker, timeline, belief, allowed, out, picks[user], reported[user])
 
 
 def begin_cached(
@@ -156,11 +146,9 @@ def begin_cached(
     allowed, like = state.scoring.allowed(state.cold, rules.among), state.beliefs[""].belief
     for stage, members in stages.items():
         places, timelines, beliefs, bars = zip(*members, strict=True)
-        ranker = ranking.rankers[stage]
-        shared = ranker.network, ranker.curve, ranker.root, ranking.tables(stage)
         gaussians = _joined(beliefs, like.dtype)[1].reshape(-1, *like.shape)
         own_parts = *_joined(timelines, ENTRY), gaussians, *_joined(bars, np.dtype(np.int32))
-        calls.append((np.array(places), *shared, ranking.signals.knots, *own_parts, allowed))
+        calls.append((np.array(places), _ranker(ranking, stage), *own_parts, allowed))
 
     def rank() -> tuple[Array, Array]:
         for call in calls:
@@ -179,11 +167,7 @@ def _joined(parts: Sequence[bytes], kind: np.dtype[Any]) -> tuple[Array, Array]:
 @kernel
 def _rank_cached(
     places: Array,
-    network: Any,
-    curve: Any,
-    root: Array,
-    tables: Any,
-    knots: Array,
+    ranker: Any,
     entry_starts: Array,
     entries: Array,
     beliefs: Array,
@@ -196,28 +180,12 @@ def _rank_cached(
     for at, place in enumerate(places):
         timeline = entries[entry_starts[at] : entry_starts[at + 1]]
         out = barred[barred_starts[at] : barred_starts[at + 1]]
-        _best(
-            network,
-            curve,
-            root,
-            tables,
-            knots,
-            timeline,
-            beliefs[at],
-            allowed,
-            out,
-            picks[place],
-            reported[place],
-        )
+        _best(ranker, timeline, beliefs[at], allowed, out, picks[place], reported[place])
 
 
 @kernel
 def _best(
-    network: Any,
-    curve: Any,
-    root: Array,
-    tables: Any,
-    knots: Array,
+    ranker: Any,
     timeline: Array,
     belief: Array,
     allowed: Array,
@@ -225,6 +193,7 @@ def _best(
     picks: Array,
     reported: Array,
 ) -> None:
+    network, curve, root, tables, knots = ranker
     k = len(picks)
     one = min(k, 1)  # as a literal, it would have `score` compiled again
     scored, kinds, features, units, scores, best = score(

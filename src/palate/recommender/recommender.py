@@ -168,6 +168,11 @@ class Recommender(DecisionMaker):
         """Its title or name, or else its id."""
         return self._state.catalogue.title(item)
 
+    def label(self, item: Id) -> dict[str, Any]:
+        """Its id as `item`, and its `title` if it has one."""
+        catalogue = self._state.catalogue
+        return catalogue.label(catalogue.row(item)) | {"item": item}
+
     # Fitting
 
     def fit(self, log: Any, *, items: Any = None, users: Any = None) -> Recommender:

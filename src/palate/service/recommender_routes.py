@@ -47,7 +47,7 @@ def add_routes(app: FastAPI, service: Service) -> None:
         history = rec.history(user)
         given = [
             one._asdict()
-            | slate_routes.named(rec, one.item)
+            | rec.label(one.item)
             | {"skipped": one.kind == "skipped", "liked": _is_liked(rec, one)}
             for one in history
             if one.kind != "missed"
@@ -71,7 +71,7 @@ def add_routes(app: FastAPI, service: Service) -> None:
     async def read_item(item: str) -> Response:
         """An item's title and attributes."""
         rec = await journal.current()
-        return reply(slate_routes.named(rec, item) | {"attributes": rec.attributes(item)})
+        return reply(rec.label(item) | {"attributes": rec.attributes(item)})
 
     async def items_event(kind: str, body: schemas.Items) -> EventRow:
         names = {name for entry in body.items for name in entry.attributes}
@@ -132,7 +132,7 @@ def describe(rec: Recommender) -> dict[str, Any]:
         "scale": {"values": rec.scale.values, "low": rec.scale.low, "high": rec.scale.high},
         "new_count": len(new),
         "new_items": [
-            {**slate_routes.named(rec, item), "answers": new[item], "mean": mean, "std": std}
+            {**rec.label(item), "answers": new[item], "mean": mean, "std": std}
             for item, mean, std in sorted(rows, key=lambda row: busiest.index(row[0]))
         ],
     }

@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 
 from palate.bandit.bandit import Bandit
-from palate.service.slate_routes import named
 from palate.service.timeline import ERRORS, GROUPS, Outcomes, Timeline
 from palate.store.database import Store
 from palate.store.schema import Sums
@@ -80,7 +79,7 @@ def _arms(
 def _items(store: Store, rec: Any, window: Window, k: int) -> dict[str, Any]:
     found, shown = store.counting.top_items(window, "reward", k)
     items = [
-        (named(rec, item) if rec.has_item(item) else {"item": item})
+        (rec.label(item) if rec.has_item(item) else {"item": item})
         | (own := Outcomes.of(sums, 0.0)).earned(own, 0.0)
         for item, sums in found.items()
     ]

@@ -20,17 +20,12 @@ from palate.service.settings import MAX_K
 from palate.service.slate_queue import SlateQueue
 
 
-def named(rec: Recommender, item: Any) -> dict[str, Any]:
-    title = rec.title(item)
-    return {"item": item} if title == str(item) else {"item": item, "title": title}
-
-
 def _reasons(
     rec: Recommender, user: Any, item: Any, k: int, given: Any = None, skip_unknown: bool = False
 ) -> list[dict[str, Any]]:
     given = given and [one for one in given if not skip_unknown or rec.has_item(one)]
     return [
-        {**named(rec, r.item), "value": r.value, "effect": r.effect, "text": r.text}
+        {**rec.label(r.item), "value": r.value, "effect": r.effect, "text": r.text}
         for r in rec.explain(user, item, k, given=given)
     ]
 
@@ -38,7 +33,7 @@ def _reasons(
 def _scored(rec: Recommender, slate: Slate) -> list[dict[str, Any]]:
     columns = slate.items, slate.mean.tolist(), slate.std.tolist(), slate.propensity.tolist()
     return [
-        {**named(rec, item), "mean": mean, "std": std, "propensity": chance}
+        {**rec.label(item), "mean": mean, "std": std, "propensity": chance}
         for item, mean, std, chance in zip(*columns, strict=True)
     ]
 
@@ -51,7 +46,7 @@ def _remarks(body: schemas.Rules, slate: Slate) -> dict[str, Any]:
 def _listed(rec: Recommender, found: Found) -> Response:
     rows = zip(found.items, found.score.tolist(), strict=True)
     return reply(
-        {"items": [{**named(rec, item), "score": score} for item, score in rows]}
+        {"items": [{**rec.label(item), "score": score} for item, score in rows]}
         | ({"notes": found.notes} if found.notes else {})
     )
 
@@ -147,7 +142,7 @@ def add_routes(app: FastAPI, service: Service) -> None:
         found = await asyncio.to_thread(rec.similar, body.item, body.k, where=body.where)
         rows = zip(found.items, found.similarity.tolist(), found.reasons, strict=True)
         items = [
-            {**named(rec, item), "similarity": value, "reason": why} for item, value, why in rows
+            {**rec.label(item), "similarity": value, "reason": why} for item, value, why in rows
         ]
         return reply({"items": items})
 

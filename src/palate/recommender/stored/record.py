@@ -1,11 +1,10 @@
 """All that is one user's own, and its row in a store. See docs/formats.md."""
 
 import json
-import uuid
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from palate.data.ids import Id
+from palate.data.ids import Id, from_json, to_json
 from palate.store.schema import UserRow, user_key
 
 
@@ -30,11 +29,11 @@ class Record(NamedTuple):
         return not (self.is_listed or self.owner or self.aliases)
 
     def to_row(self) -> UserRow:
-        id = {"uuid": str(self.id)} if isinstance(self.id, uuid.UUID) else self.id
+        id = to_json(self.id)
         about = [id, *self[6:]] if any(self[6:]) else [id]
         return UserRow(user_key(str(self.id)), json.dumps(about), *self[1:6])
 
     @classmethod
     def of_row(cls, row: UserRow) -> Record:
         id, *more = json.loads(row[1])
-        return cls(uuid.UUID(id["uuid"]) if type(id) is dict else id, *row[2:], *more)
+        return cls(from_json(id), *row[2:], *more)
