@@ -49,6 +49,7 @@ class Traffic:
     def __init__(self, *servers):
         self.servers, self.acknowledged, self.statuses = servers, set(), Counter()
         self.erased, self._doomed = set(), set()
+        self.pause = 0.0  # seconds after each event
         self._numbers, self._stop = itertools.count(), threading.Event()
 
     def _insist(self, client, method, route, **request):
@@ -66,6 +67,7 @@ class Traffic:
             if not self._insist(client, "POST", "/v1/feedback", json=said(number)):
                 return
             self.acknowledged.add(number)
+            time.sleep(self.pause)
 
     def _erase(self, client):
         for user in itertools.count(0, 3):
@@ -147,7 +149,7 @@ def wait_for_a_refit_to_write(store):
                 if (id := max(generations.others(None))) > newest and next(generations[id].pages()):
                     return
             assert time.perf_counter() - start < 300
-            time.sleep(0.01)
+            time.sleep(0.02)
 
 
 def crash_repeatedly(model, store, kills):
@@ -161,7 +163,11 @@ def crash_repeatedly(model, store, kills):
                 if kill % 4:
                     time.sleep(rng.uniform(0.1, 1.2))
                 else:
+                    traffic.pause = (
+                        0.2  # or the refit, which yields to requests, would take minutes
+                    )
                     wait_for_a_refit_to_write(store)
+                    traffic.pause = 0.0
                     time.sleep(rng.uniform(0, 0.5) ** 2)
                 server.restart()
         return traffic.audit(store)

@@ -1,5 +1,7 @@
 import dataclasses
 import json
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -7,6 +9,8 @@ from scipy import stats
 
 import palate
 from palate.evaluate import baselines, evaluate_log, metrics, splits
+from palate.evaluate.list_baselines import Baselines
+from palate.evaluate.lists import Case
 from palate.reports.comparison import judge
 from palate.reports.results import Figure, Section
 
@@ -56,6 +60,35 @@ def test_ease_is_a_ridge_regression_of_each_item_on_the_others(world):
         np.linalg.solve(others.T @ others + ridge, others.T @ likes[:, 0]),
         atol=1e-5,
     )
+
+
+def test_item_knn_sums_shrunk_cosines(world):
+    simple = Baselines(world.log, 0)
+    likes = simple.targets.toarray()
+    lengths = np.sqrt((likes**2).sum(axis=0) + 10)
+    cosines = likes.T @ likes / np.outer(lengths, lengths)
+    knn, cart = simple.item_knn(), np.array([3, 9])
+    users = [Case(user, cart, cart) for user in range(5)]
+    np.testing.assert_allclose(knn(users), likes[:5] @ cosines, rtol=1e-4)
+    np.testing.assert_allclose(knn([Case(-1, cart, cart)])[0], cosines[cart].sum(axis=0), rtol=1e-4)
+
+
+def test_forked_policies_play_as_they_do_alone():
+    # In a new interpreter, as this one may have loaded JAX or Ray, and then never forks.
+    program = """
+import multiprocessing, palate
+from palate.evaluate import evaluate_log
+
+def figures():
+    log = palate.synthetic.world().log[:1500]
+    protocols = ["warm-ranking", "launch"]
+    return evaluate_log(log, policies=["balanced", "thompson"], protocols=protocols).to_json()
+
+forked = figures()
+multiprocessing.current_process().daemon = True
+assert forked == figures() and "thompson" in forked and "Not run" not in forked
+"""
+    subprocess.run([sys.executable, "-c", program], check=True, timeout=300)
 
 
 def test_the_page_opens_with_the_deciding_result(world, tmp_path):

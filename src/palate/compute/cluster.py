@@ -114,9 +114,12 @@ def _init(ray: Any, address: str) -> None:
 
 
 def each[T](
-    task: str, work: Callable[[Any], T], jobs: Sequence[Any], processes: bool = False
+    task: str,
+    work: Callable[[Any], T],
+    jobs: Sequence[Any],
+    local: Callable[..., Iterable[T]] = map,
 ) -> list[T]:
-    """`work` on each job, with progress: over the cluster, or else here or in local `processes`."""
+    """`work` on each job, with progress: over the cluster, or else by the `local` map."""
     results: Iterable[T]
     if cluster := current():
         from ray import cloudpickle
@@ -125,12 +128,8 @@ def each[T](
         packed = cluster.put(cloudpickle.dumps(work))
         started = [cluster.start(_unpack_and_call, packed, job) for job in jobs]
         results = map(cluster.get, started)
-    elif processes:
-        import joblib
-
-        results = joblib.Parallel(cores(), return_as="generator")(map(joblib.delayed(work), jobs))
     else:
-        results = map(work, jobs)
+        results = local(work, jobs)
     return [result for _, result in zip(steps(task, len(jobs)), results, strict=True)]
 
 

@@ -1,6 +1,7 @@
 """The launch protocol: new items must find their audience."""
 
 from collections.abc import Callable
+from itertools import starmap
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,7 @@ from palate.compute.sorting import group
 from palate.data.attributes import Records
 from palate.data.log import Log
 from palate.errors import InputError
-from palate.evaluate.new_users import Policies, responder
+from palate.evaluate.new_users import Policies, map_for, responder
 from palate.evaluate.splits import Truth
 from palate.recommender.recommender import Recommender
 from palate.reports.comparison import judge, leading
@@ -119,12 +120,15 @@ def launch(rec: Recommender, world: Launch, policies: Policies) -> Section:
         first = next(iter(policies))
         runs[f"{first}, with attributes"] = policies[first], features
 
-    def play(run: tuple[Any, Any]) -> Array:
-        fresh = rec.copy(run[0])
-        fresh.add_items(world.new_ids, run[1])
-        return world.by_recommender(fresh, candidates=world.new_ids)
+    def launched(policy: Any, features: Any) -> Recommender:
+        fresh = rec.copy(policy)
+        fresh.remove_items(fresh.items)
+        fresh.add_items(world.new_ids, features)
+        return fresh
 
-    hits = dict(zip(runs, each("Launch", play, list(runs.values())), strict=True))
+    copies, local = list(starmap(launched, runs.values())), map_for(rec, policies.values())
+    played = each("Launch", lambda at: world.by_recommender(copies[at]), range(len(runs)), local)
+    hits = dict(zip(runs, played, strict=True))
     hits[_BASELINE] = world.tuned_beta_thompson()
     curves = [Series.of(name, hit, name == _BASELINE) for name, hit in hits.items()]
     section = Section(

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import scipy.sparse
 
-from palate.compute import Array
+from palate.compute import Array, cores, inline, kernel, span, spread
 from palate.data.log import Log
 from palate.evaluate import baselines
 from palate.evaluate.lists import Baseline, Case
@@ -66,9 +66,17 @@ class Baselines:
                 events.user_rows[order]
             ] - np.arange(len(order))
             histories = self._of_events(np.exp2(-later / half_life))
-        unit = groups * ((groups**2).sum(axis=0) + _SHRINKAGE) ** -0.5
-        by_item = unit.T.tocsr()
-        return lambda cases: (by_item @ (self._histories(cases, histories) @ by_item).T.toarray()).T
+        unit = (groups * ((groups**2).sum(axis=0) + _SHRINKAGE) ** -0.5).tocsr()
+        by_group, by_item = _arrays(unit), _arrays(unit.T.tocsr())
+
+        def scores(cases: Sequence[Case]) -> Array:
+            own = _arrays(self._histories(cases, histories))
+            found = np.zeros((len(cases), unit.shape[1]), np.float32)
+            parts = np.array_split(np.arange(len(cases)), cores())
+            spread(lambda part: _add_cosines(part, own, by_item, by_group, found), parts)
+            return found
+
+        return scores
 
     def ease(self) -> list[Baseline]:
         def at(items: Array, weights: Array) -> Baseline:
@@ -91,3 +99,36 @@ class Baselines:
         return lambda cases: (
             baselines.fold_in(self._histories(cases, self.targets), factors) @ factors.T * scale
         )
+
+
+type Sparse = tuple[Array, Array, Array]
+
+
+def _arrays(matrix: scipy.sparse.csr_array) -> Sparse:
+    return (
+        matrix.indptr.astype(np.int64),
+        matrix.indices.astype(np.uint32),
+        matrix.data.astype(np.float32),
+    )
+
+
+@inline
+def _add_row(matrix: Sparse, row: Any, weight: float, sums: Array) -> None:
+    starts, columns, values = matrix
+    for at in span(starts[row], starts[row + 1]):
+        sums[columns[at]] += weight * values[at]
+
+
+@kernel
+def _add_cosines(
+    cases: Array, histories: Sparse, by_item: Sparse, by_group: Sparse, scores: Array
+) -> None:
+    """Through each case's neighbours, since a table of all pairs of items would not fit."""
+    starts, items, weights = histories
+    overlaps = np.zeros(len(by_group[0]) - 1, np.float32)
+    for case in cases:
+        for at in span(starts[case], starts[case + 1]):
+            _add_row(by_item, items[at], weights[at], overlaps)
+        for group in np.flatnonzero(overlaps):
+            _add_row(by_group, group, overlaps[group], scores[case])
+            overlaps[group] = 0

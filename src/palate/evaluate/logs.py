@@ -35,7 +35,8 @@ _NEXT = {
     "next-period": next_likes.next_period,
     "cart": next_likes.cart,
 }
-_USUAL_POLICIES = [name for name in POLICIES if name not in ("bayes-ucb", "kl-ucb", "growing-ucb")]
+_FOR_BANDITS = "bayes-ucb", "kl-ucb", "growing-ucb", "hopeful"
+_USUAL_POLICIES = [name for name in POLICIES if name not in _FOR_BANDITS]
 _LAUNCH_POLICIES = ("balanced", "greedy")
 
 

@@ -1,18 +1,20 @@
 """Protocols in which held-out users respond to one recommendation at a time."""
 
-from collections.abc import Callable, Iterator, Mapping
-from typing import NamedTuple
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from palate.compute import Array
 from palate.compute.cluster import each
+from palate.compute.processes import forked
 from palate.data.ids import Id
 from palate.data.log import Log
 from palate.data.scale import Outcome
 from palate.evaluate import baselines, metrics
 from palate.evaluate.splits import Split, Truth, is_dated
-from palate.policies import Policy
+from palate.policies import Policy, resolve
+from palate.policies.picks import is_builtin
 from palate.policies.scores import top_places
 from palate.recommender.recommender import Recommender
 from palate.reports.comparison import judge, leading
@@ -26,11 +28,17 @@ NEWCOMER = "held-out user"
 type Policies = Mapping[str, str | Policy]
 
 
+def map_for(rec: Recommender, policies: Iterable[str | Policy]) -> Any:
+    """Someone's own code may use a library that does not survive a fork."""
+    return forked if all(map(is_builtin, [rec.model, *map(resolve, policies)])) else map
+
+
 def under_each[T](
     task: str, rec: Recommender, policies: Policies, play: Callable[[Recommender], T]
 ) -> dict[str, T]:
     """Each policy plays on a copy of its own, so no result depends on the others or on where it ran."""
-    results = each(task, lambda policy: play(rec.copy(policy)), list(policies.values()))
+    jobs = list(policies.values())
+    results = each(task, lambda policy: play(rec.copy(policy)), jobs, map_for(rec, jobs))
     return dict(zip(policies, results, strict=True))
 
 

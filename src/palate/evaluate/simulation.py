@@ -9,6 +9,7 @@ import numpy as np
 from palate.bandit.bandit import Bandit
 from palate.compute import Array, cores
 from palate.compute.cluster import current, each
+from palate.compute.processes import spawned
 from palate.data.tasks import Task, labelled
 from palate.errors import InputError
 from palate.policies import by_name
@@ -65,7 +66,7 @@ def compare(
         return _seeds(task, methods[job[0]], job[1], length)
 
     found: dict[str, Any] = {}
-    results = each(f"Simulating {task.name}", work, jobs, processes=True)
+    results = each(f"Simulating {task.name}", work, jobs, spawned)
     for (name, _), runs in zip(jobs, results, strict=True):
         found[name] = runs if isinstance(runs, str) else found.get(name, []) + runs
     return found

@@ -34,12 +34,14 @@ def hold_out(log: Log, in_train: Array, in_test: Array) -> Split:
     train, log = log[in_train].merged(), log[in_test].merged()
     item_rows, liked = train.item_ids.find(log.item_ids.ids)[log.item_rows], log.liked
     starts, order = group(log.user_rows, len(log.user_ids))
-    truths = []
+    is_known, truths = item_rows[order] >= 0, []
+    edges, order = np.append(0, is_known.cumsum())[starts].tolist(), order[is_known]
+    items, ratings, outcomes, liked = (
+        x[order] for x in (item_rows, log.ratings, log.outcomes, liked)
+    )
     for user in np.flatnonzero(np.diff(starts)).tolist():
-        own = order[starts[user] : starts[user + 1]]
-        own = own[item_rows[own] >= 0]
-        columns = item_rows[own], log.ratings[own], log.outcomes[own], liked[own]
-        truths.append(Truth(log.user_ids.ids[user], *columns))
+        own, id = slice(edges[user], edges[user + 1]), log.user_ids.ids[user]
+        truths.append(Truth(id, items[own], ratings[own], outcomes[own], liked[own]))
     return Split(train, truths, log)
 
 

@@ -84,7 +84,7 @@ class Scoring:
     ) -> Offer:
         """What is available, `among` a mask over the catalogue, for a list of k."""
         warm, available = self._fitted.warm, self._catalogue.available
-        pool = Pool(self.allowed(cold, among), barred, candidates)
+        pool = Pool(self.allowed(cold, among), barred, candidates if self._n_warm else NO_ROWS)
         scores = None
         if cold:
             # Dormant items can be many, and are scored only if they are asked for or needed.

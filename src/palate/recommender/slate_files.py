@@ -2,10 +2,7 @@
 
 import contextlib
 import itertools
-import multiprocessing
-import sys
-from collections.abc import Callable, Iterator
-from concurrent.futures import ProcessPoolExecutor
+from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
@@ -13,6 +10,7 @@ import numpy as np
 import polars as pl
 
 from palate.compute import Array, cores, steps
+from palate.compute.processes import forked
 from palate.data.catalogue import Catalogue
 from palate.data.ids import Id
 from palate.data.text import text_attributes
@@ -30,9 +28,6 @@ class Part(NamedTuple):
     mean: Array
     std: Array
     is_batched: bool
-
-
-_inherited: list[Callable[[slice], Part]] = []  # by a forked worker
 
 
 def write(
@@ -74,7 +69,11 @@ def write(
             }
         )
 
-    with _mapping(work, slices) as parts:
+    first = work(slices[0])
+    # Batches fill the cores by themselves.
+    rest = (work(some) for some in slices[1:]) if first.is_batched else forked(work, slices[1:])
+    with contextlib.closing(rest):
+        parts = itertools.chain([first], rest)
         turns = steps("Recommending", len(slices))
         return frames.write((frame(slices[at], next(parts)) for at in turns), path)
 
@@ -95,25 +94,3 @@ def _described(catalogue: Catalogue) -> pl.DataFrame:
             **({"title": pl.Series(titles, dtype=pl.String)} if any(titles) else {}),
         }
     )
-
-
-@contextlib.contextmanager
-def _mapping(work: Callable[[slice], Part], slices: list[slice]) -> Iterator[Iterator[Part]]:
-    """Slates that are made in Python need processes. Forked ones share the model, and only Linux forks safely."""
-    first, rest = work(slices[0]), slices[1:]
-    # Children forked after Ray has run die, and JAX warns that its own would deadlock.
-    can_fork = sys.platform == "linux" and not sys.modules.keys() & {"ray", "jax"}
-    if first.is_batched or len(rest) < 2 or cores() == 1 or not can_fork:
-        yield itertools.chain([first], map(work, rest))
-        return
-    pool = ProcessPoolExecutor(
-        cores(), multiprocessing.get_context("fork"), _inherited.append, (work,)
-    )
-    try:
-        yield itertools.chain([first], pool.map(_work, rest))
-    finally:
-        pool.shutdown(cancel_futures=True)
-
-
-def _work(some: slice) -> Part:
-    return _inherited[-1](some)
