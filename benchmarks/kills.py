@@ -2,8 +2,8 @@
 
 `kill -9` at a random moment, on each store. Under load, four clients send feedback and retry it, and
 a fifth erases every third user and then sends one of their events again. The service refits without
-pause, and writes a checkpoint every 50 events. Every fourth kill is aimed at a refit as it writes.
-At the end, what was acknowledged is compared with the
+pause, and writes a checkpoint every 50 events. Every fourth kill is aimed at a refit as it writes,
+and the clients slow down until that begins. At the end, what was acknowledged is compared with the
 service's answers, the store's events and its users' rows; and SQLite's files are checked, and searched for erased ids.
 A migration starts from a store of release 0.1.0, is killed up to five times, and is then left to finish.
 """
