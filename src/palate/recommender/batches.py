@@ -14,7 +14,6 @@ from palate.factor.factors import Factors, belief_given
 from palate.factor.output import report
 from palate.policies import Balanced, Greedy, Policy
 from palate.recommender.ranking.chances import assess, link_of, variances
-from palate.recommender.ranking.ranking import Ranking
 from palate.recommender.ranking.scores import breadth_of, places_of, score
 from palate.recommender.ranking.stages import KNOWN
 from palate.recommender.rules import Rules
@@ -55,12 +54,6 @@ def _offer(state: ModelState, k: int, rules: Rules) -> Any:
     )
 
 
-def _ranker(ranking: Ranking, stage: str) -> tuple[Any, ...]:
-    """As `_best` takes it."""
-    ranker = ranking.rankers[stage]
-    return ranker.network, ranker.curve, ranker.root, ranking.tables(stage), ranking.signals.knots
-
-
 def best_for(
     state: ModelState, users: list[str], k: int, rules: Rules
 ) -> Iterator[tuple[Array, Array] | None]:
@@ -77,18 +70,19 @@ def best_for(
     is_usual = np.array(list(map(factors.knows, rows)))
     is_usual[pairs.owners[~fitted.is_seen(pairs.rows.items)]] = False
     is_usual &= np.bincount(pairs.owners, observed.targets > LEAST_LIKE, len(users)) > 0
-    outcomes = pairs.rows.outcomes
+    outcomes, ranker = pairs.rows.outcomes, ranking.rankers[KNOWN]
     barred = pairs.select(outcomes == SKIPPED if rules.repeats else outcomes >= SKIPPED)
     picks, reported = np.full((len(users), k), -1, np.int32), np.empty((len(users), 2, k))
     shared: Any = (
+        (ranker.network, ranker.curve, ranker.root, ranking.tables(KNOWN), ranking.signals.knots),
         (factors.vectors, factors.table, 1 + factors.known_precision, factors.information),
         (np.array(rows), timelines.starts, timelines.entries, barred.starts, barred.rows.items),
         (observed.starts, observed.columns, observed.targets, observed.weights),
         (state.scoring.allowed(state.cold, rules.among), rules.excluded, picks, reported),
     )
-    ranker, parts = _ranker(ranking, KNOWN), np.array_split(np.flatnonzero(is_usual), 4 * cores())
+    parts = np.array_split(np.flatnonzero(is_usual), 4 * cores())
     with serial_blas():
-        spread(lambda part: _rank(part, ranker, *itertools.chain(*shared)), parts)
+        spread(lambda part: _rank(part, *itertools.chain(*shared)), parts)
     for is_full, best, figures in zip((picks[:, -1] >= 0).tolist(), picks, reported, strict=True):
         yield (best, figures) if is_full else None
 
@@ -96,7 +90,11 @@ def best_for(
 @kernel
 def _rank(
     users: Array,
-    ranker: Any,
+    network: Any,
+    curve: Any,
+    root: Array,
+    tables: Any,
+    knots: Array,
     vectors: Array,
     table: Array,
     prior: Array,
@@ -125,7 +123,19 @@ def _rank(
         )
         timeline = entries[entry_starts[user] : entry_starts[user + 1]]
         out = np.concatenate((barred[barred_starts[user] : barred_starts[user + 1]], excluded))
-        _best(ranker, timeline, belief, allowed, out, picks[user], reported[user])
+        _best(
+            network,
+            curve,
+            root,
+            tables,
+            knots,
+            timeline,
+            belief,
+            allowed,
+            out,
+            picks[user],
+            reported[user],
+        )
 
 
 def begin_cached(
@@ -146,9 +156,11 @@ def begin_cached(
     allowed, like = state.scoring.allowed(state.cold, rules.among), state.beliefs[""].belief
     for stage, members in stages.items():
         places, timelines, beliefs, bars = zip(*members, strict=True)
+        ranker = ranking.rankers[stage]
+        shared = ranker.network, ranker.curve, ranker.root, ranking.tables(stage)
         gaussians = _joined(beliefs, like.dtype)[1].reshape(-1, *like.shape)
         own_parts = *_joined(timelines, ENTRY), gaussians, *_joined(bars, np.dtype(np.int32))
-        calls.append((np.array(places), _ranker(ranking, stage), *own_parts, allowed))
+        calls.append((np.array(places), *shared, ranking.signals.knots, *own_parts, allowed))
 
     def rank() -> tuple[Array, Array]:
         for call in calls:
@@ -167,7 +179,11 @@ def _joined(parts: Sequence[bytes], kind: np.dtype[Any]) -> tuple[Array, Array]:
 @kernel
 def _rank_cached(
     places: Array,
-    ranker: Any,
+    network: Any,
+    curve: Any,
+    root: Array,
+    tables: Any,
+    knots: Array,
     entry_starts: Array,
     entries: Array,
     beliefs: Array,
@@ -180,12 +196,29 @@ def _rank_cached(
     for at, place in enumerate(places):
         timeline = entries[entry_starts[at] : entry_starts[at + 1]]
         out = barred[barred_starts[at] : barred_starts[at + 1]]
-        _best(ranker, timeline, beliefs[at], allowed, out, picks[place], reported[place])
+        _best(
+            network,
+            curve,
+            root,
+            tables,
+            knots,
+            timeline,
+            beliefs[at],
+            allowed,
+            out,
+            picks[place],
+            reported[place],
+        )
 
 
+# The ranker's parts are passed one by one: as a tuple they cost a tenth of a served slate's rate.
 @kernel
 def _best(
-    ranker: Any,
+    network: Any,
+    curve: Any,
+    root: Array,
+    tables: Any,
+    knots: Array,
     timeline: Array,
     belief: Array,
     allowed: Array,
@@ -193,7 +226,6 @@ def _best(
     picks: Array,
     reported: Array,
 ) -> None:
-    network, curve, root, tables, knots = ranker
     k = len(picks)
     one = min(k, 1)  # as a literal, it would have `score` compiled again
     scored, kinds, features, units, scores, best = score(
