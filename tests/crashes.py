@@ -163,9 +163,8 @@ def crash_repeatedly(model, store, kills):
                 if kill % 4:
                     time.sleep(rng.uniform(0.1, 1.2))
                 else:
-                    traffic.pause = (
-                        0.2  # or the refit, which yields to requests, would take minutes
-                    )
+                    # Or the refit, which yields to requests, would take minutes.
+                    traffic.pause = 0.2
                     wait_for_a_refit_to_write(store)
                     traffic.pause = 0.0
                     time.sleep(rng.uniform(0, 0.5) ** 2)

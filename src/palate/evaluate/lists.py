@@ -96,9 +96,8 @@ def compare(
         section.title, rec, policies, lambda own: np.array([served(own, case) for case in cases])
     )
     rivals = list(baselines)
-    if not is_builtin(
-        rec.model
-    ):  # whose author wants to know whether it beats what they started from
+    # A model's author wants to know whether it beats what they started from.
+    if not is_builtin(rec.model):
         plain, first = Recommender(seed=rec.seed), next(iter(policies.values()))
         plain.fit(replace(train, item_table=None)).policy = first
         lists[DEFAULT_MODEL] = np.array([served(plain, case) for case in cases])

@@ -5,7 +5,7 @@ import functools
 import itertools
 import threading
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import sqlalchemy as sa
@@ -114,6 +114,24 @@ class Backend:
 
     def scrub(self, every_page: bool = False) -> None:
         """Leave no copy of deleted rows in files that Palate controls."""
+
+
+@contextlib.contextmanager
+def repeating(work: Callable[[], object], seconds: float) -> Iterator[None]:
+    """Do `work` so often in another thread, until the block ends or its connection is lost."""
+    done = threading.Event()
+
+    def repeat() -> None:
+        with contextlib.suppress(sa.exc.DBAPIError):
+            while not done.wait(seconds):
+                work()
+
+    (thread := threading.Thread(target=repeat, daemon=True)).start()
+    try:
+        yield
+    finally:
+        done.set()
+        thread.join()
 
 
 def in_parts(rows: Sequence[Any], variables_each: int = 1) -> Iterator[Sequence[Any]]:

@@ -1,7 +1,6 @@
 """A store that replicas share."""
 
 import contextlib
-import threading
 import time
 from collections.abc import Iterator
 from typing import Any
@@ -9,7 +8,7 @@ from typing import Any
 import sqlalchemy as sa
 from sqlalchemy.dialects import postgresql
 
-from palate.store.backends import LOCK_WAIT, Backend
+from palate.store.backends import LOCK_WAIT, Backend, repeating
 
 _WRITE_LOCK, _UPKEEP_LOCK = 0x70616C01, 0x70616C02  # advisory locks
 
@@ -69,18 +68,9 @@ class PostgreSQL(Backend):
     @contextlib.contextmanager
     def _kept_alive(self, connection: sa.Connection) -> Iterator[None]:
         """Losing it costs only the lock: a snapshot replaces no other than the one it expects."""
-        done = threading.Event()
-
-        def ping() -> None:
-            with contextlib.suppress(sa.exc.DBAPIError):
-                while not done.wait(self._PING):
-                    connection.execute(sa.select(1))
-
-        (pinging := threading.Thread(target=ping, daemon=True)).start()
         try:
-            yield
+            with repeating(lambda: connection.execute(sa.select(1)), self._PING):
+                yield
         finally:
-            done.set()
-            pinging.join()
             with contextlib.suppress(sa.exc.DBAPIError):
                 connection.rollback()

@@ -5,7 +5,6 @@ A reader checks what it read, so a lease that lapses or cannot be written costs 
 """
 
 import contextlib
-import threading
 import time
 import uuid
 from collections.abc import Iterator
@@ -13,7 +12,7 @@ from collections.abc import Iterator
 import sqlalchemy as sa
 
 from palate.store import schema
-from palate.store.backends import Backend
+from palate.store.backends import Backend, repeating
 
 _LEASE, _RENEWAL = 10.0, 2.0  # seconds
 
@@ -30,19 +29,12 @@ class Readers:
 
     @contextlib.contextmanager
     def lease(self) -> Iterator[None]:
-        id, done = uuid.uuid4().hex, threading.Event()
-
-        def renew() -> None:
-            while not done.wait(_RENEWAL):
-                self._set(id, _LEASE)
-
+        id = uuid.uuid4().hex
         self._set(id, _LEASE)
-        (renewing := threading.Thread(target=renew, daemon=True)).start()
         try:
-            yield
+            with repeating(lambda: self._set(id, _LEASE), _RENEWAL):
+                yield
         finally:
-            done.set()
-            renewing.join()
             self._set(id, 0)
 
     def _set(self, id: str, seconds: float) -> None:
