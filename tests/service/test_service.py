@@ -404,7 +404,7 @@ def test_a_refit_drops_no_request(model, store):
                 slate = server.post("recommend", user=f"{thread}-{turn}")
                 server.post("feedback", user=f"{thread}-{turn}", item=items(slate)[0], value=5)
                 time.sleep(0.02)  # a refit gives way to requests
-                if slate["version"] >= 2 or stop.is_set():
+                if slate["version"] >= 3 or stop.is_set():
                     stop.set()
                     return turn
             return None
